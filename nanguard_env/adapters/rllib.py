@@ -1,0 +1,98 @@
+"""The guard for RLlib's MultiAgentEnv."""
+
+from typing import Any
+
+from gymnasium import Space, spaces
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from ..faults.options import Options
+from .roster import ByAgent, Roster, RosterGuard
+
+
+class GuardMultiAgentEnv(RosterGuard, MultiAgentEnv):
+    """No gymnasium.Wrapper: RLlib reads spaces from `unwrapped`, and its env check steps that."""
+
+    def __init__(self, env: Any, options: Options) -> None:
+        self.env, base = env, env.unwrapped
+        self._agent_ids = set(getattr(base, "_agent_ids", ()))
+        self.agents = list(base.agents)
+        known = base.possible_agents or base.agents or base.observation_spaces or self._agent_ids
+        self.possible_agents = list(known)
+        super().__init__()
+        self.metadata, self.render_mode = env.metadata, env.render_mode
+        self._live: list[Any] = []
+        self._roster = Roster(
+            env, options, self.possible_agents, self._own_observation_space, self._own_action_space
+        )
+        for name in ("observation_space", "action_space"):
+            self._present(name)
+
+    def get_observation_space(self, agent_id: Any) -> Space:
+        return self._roster.presentation(agent_id).observation_space
+
+    def get_action_space(self, agent_id: Any) -> Space:
+        return self._roster.presentation(agent_id).action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        result = self._roster.reset(lambda s: self.env.reset(seed=s, options=options), seed, options)
+        self._live = list(result[0])
+        self._follow_agents()
+        return result
+
+    def step(self, action_dict: ByAgent) -> tuple[ByAgent, ...]:
+        results, cut = self._roster.step(action_dict, self.env.step, self._live)
+        terminations, truncations = results.terminations, results.truncations
+        self._live = [
+            agent
+            for agent in dict.fromkeys([*self._live, *results.observations])
+            if not (terminations.get(agent) or truncations.get(agent))
+        ]
+        if cut:
+            ending = {agent: True for agent in results.observations if not terminations.get(agent)}
+            results = results._replace(
+                terminations={"__all__": False, **terminations},
+                truncations={**truncations, **ending, "__all__": True},
+            )
+        self._follow_agents()
+        return tuple(results)
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self, name) if hasattr(self, name) else self.env.get_wrapper_attr(name)
+
+    def _follow_agents(self) -> None:
+        base = self.env.unwrapped
+        self.agents = list(base.agents) or self.agents
+        self.possible_agents = list(base.possible_agents) or self.possible_agents
+
+    def _own_observation_space(self, agent: Any) -> Space:
+        return _declared(self.env.unwrapped.get_observation_space(agent), "observation", agent)
+
+    def _own_action_space(self, agent: Any) -> Space:
+        return _declared(self.env.unwrapped.get_action_space(agent), "action", agent)
+
+    def _present(self, name: str) -> None:
+        """Mirror the env's way to declare spaces: a dict by agent, a Dict, or one for all."""
+        base, getter = self.env.unwrapped, getattr(self, f"get_{name}")
+        if self.possible_agents:
+            setattr(self, f"{name}s", {agent: getter(agent) for agent in self.possible_agents})
+        joint = getattr(base, name)
+        by_agent = isinstance(joint, spaces.Dict) and set(joint.spaces) & {*self.possible_agents}
+        if by_agent:
+            setattr(self, name, spaces.Dict([(agent, getter(agent)) for agent in joint.spaces]))
+        elif joint is not None:
+            setattr(self, name, getter(next(iter(self.possible_agents), None)))
+
+
+def _declared(space: Space | None, kind: str, agent: Any) -> Space:
+    if space is None:
+        raise ValueError(
+            f"The env declares no {kind} space for agent {agent!r}. Set its {kind}_spaces, or "
+            "give with_agent_groups its obs_space and act_space."
+        )
+    return space

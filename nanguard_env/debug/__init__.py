@@ -1,0 +1,1 @@
+"""Replaying an incident, finding its origin, hunting for faults, and reporting."""

@@ -1,0 +1,1 @@
+"""What a fault is, how one is found, and what is done about it."""

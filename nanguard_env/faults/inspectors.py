@@ -1,0 +1,187 @@
+"""One inspector for each field of a space, built once."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ..spaces.bounds import FLOAT32_MAX, MAX_MAGNITUDE, healthy_range
+from ..spaces.fields import children, for_field, replace
+from ..spaces.frozen import Frozen, freeze, join
+from .fault import Fault
+from .numbers import NumbersInspector, as_numbers, describe, filled, first_bad, widen
+from .options import Options
+
+_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_MISSING = object()
+
+
+class Inspector(Protocol):
+    """NumbersInspector documents the methods."""
+
+    name: str
+
+    def screen(self, value: Any) -> Frozen | None: ...
+    def fill(self, value: Any) -> Any: ...
+    def faults(self, value: Any) -> list[Fault]: ...
+    def bad_rows(self, batch: Any) -> np.ndarray | None: ...
+    def repair(self, value: Any, last_good: Any) -> Any: ...
+    def blank(self) -> Any: ...
+
+
+def inspector(space: Space, name: str, options: Options, lead: tuple[int, ...] = ()) -> Inspector:
+    if isinstance(space, _NUMERIC):
+        return NumbersInspector(space, name, options, lead)
+    kind = _FreeForm if children(space) is None else _Group
+    return kind(space, name, options, lead)
+
+
+def reward_inspector(options: Options, lead: tuple[int, ...] = ()) -> Inspector:
+    return NumbersInspector(spaces.Box(-np.inf, np.inf, (), np.float64), "reward", options, lead)
+
+
+class _Group:
+    """A Dict or Tuple."""
+
+    def __init__(self, space: Space, name: str, options: Options, lead: tuple[int, ...]) -> None:
+        self.name, self._lead = name, lead
+        self._is_dict = isinstance(space, spaces.Dict)
+        self._children = [
+            (key, inspector(child, f"{name}.{key}", options, lead))
+            for key, child in children(space) or ()
+        ]
+        self._screens = [(key, child.screen) for key, child in self._children]
+        keys = [key for key, _ in self._children]
+        self._form_tail = join(keys, [])[0][2:] if self._is_dict else ()
+
+    def screen(self, value: Any) -> Frozen | None:
+        if not self._fits(value):
+            return None
+        forms, datas = [], []
+        for key, screen in self._screens:
+            try:
+                form, data = screen(value[key])  # type: ignore[misc]
+            except (KeyError, TypeError):  # the key is missing, or its screen gave None
+                return None
+            forms.append(form)
+            datas.append(data)
+        tag = "dict" if self._is_dict else "tuple"
+        return (tag, tuple(forms), *self._form_tail), b"".join(datas)
+
+    def fill(self, value: Any) -> Any:
+        for key, child in self._children:
+            part = self._part(value, key)
+            if part is not _MISSING and (new := child.fill(part)) is not part:
+                value = replace(value, (key,), new)
+        return value
+
+    def faults(self, value: Any) -> list[Fault]:
+        if not self._fits(value):
+            expected = "a dict" if self._is_dict else f"{len(self._children)} items"
+            detail = f"expected {expected}, got {describe(value)}"
+            return [Fault("malformed", self.name, detail=detail)]
+        found = []
+        for key, child in self._children:
+            part = self._part(value, key)
+            missing = [Fault("malformed", child.name, detail="the key is missing")]
+            found += missing if part is _MISSING else child.faults(part)
+        return found
+
+    def bad_rows(self, batch: Any) -> np.ndarray | None:
+        bad = np.zeros(self._lead, bool)
+        for key, child in self._children:
+            part = self._part(batch, key)
+            rows = None if part is _MISSING else child.bad_rows(part)
+            if rows is None:
+                return None
+            bad |= rows
+        return bad
+
+    def repair(self, value: Any, last_good: Any) -> Any:
+        parts = []
+        for key, child in self._children:
+            part = self._part(value, key)
+            parts.append(last_good[key] if part is _MISSING else child.repair(part, last_good[key]))
+        return self._build(parts)
+
+    def blank(self) -> Any:
+        return self._build([child.blank() for _, child in self._children])
+
+    def _fits(self, value: Any) -> bool:
+        if self._is_dict:
+            return type(value) is dict or isinstance(value, Mapping)
+        listed = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
+        return listed and len(value) == len(self._children)
+
+    def _part(self, value: Any, key: Any) -> Any:
+        present = self._fits(value) and (not self._is_dict or key in value)
+        return value[key] if present else _MISSING
+
+    def _build(self, parts: list[Any]) -> Any:
+        if self._is_dict:
+            return {key: part for (key, _), part in zip(self._children, parts, strict=True)}
+        return tuple(parts)
+
+
+class _FreeForm:
+    """Text, Sequence, Graph, OneOf or a custom space: its floats are checked wherever they sit."""
+
+    def __init__(self, space: Space, name: str, options: Options, lead: tuple[int, ...]) -> None:
+        self.name, self._space = name, space
+        self._fill = for_field(options.fill or {}, name, None)
+        limit = min(for_field(options.max_magnitude, name, MAX_MAGNITUDE), FLOAT32_MAX)
+        self._limit = max(limit, _largest_real_bound(space))
+
+    def screen(self, value: Any) -> Frozen | None:
+        return None if self.faults(value) else freeze(value)
+
+    def fill(self, value: Any) -> Any:
+        if not self._fill:
+            return value
+        if isinstance(value, Mapping):
+            return {key: self.fill(part) for key, part in value.items()}
+        if isinstance(value, spaces.GraphInstance):
+            return spaces.GraphInstance(*map(self.fill, value))
+        if isinstance(value, tuple | list):
+            return tuple(map(self.fill, value))
+        array = as_numbers(value)
+        return value if array is None or (new := filled(array, self._fill)) is array else new
+
+    def faults(self, value: Any) -> list[Fault]:
+        if value is None:
+            return [Fault("malformed", self.name, detail="got None")]
+        return self._float_faults(value, ())
+
+    def bad_rows(self, batch: Any) -> np.ndarray | None:
+        return np.array([bool(self.faults(row)) for row in batch])
+
+    def repair(self, value: Any, last_good: Any) -> Any:
+        return last_good if self.faults(value) else value
+
+    def blank(self) -> Any:
+        return copy.deepcopy(self._space).sample()  # the copy keeps the space's stream as it is
+
+    def _float_faults(self, value: Any, position: tuple[int, ...]) -> list[Fault]:
+        if isinstance(value, Mapping | tuple | list):
+            for at, part in enumerate(value.values() if isinstance(value, Mapping) else value):
+                if found := self._float_faults(part, (*position, at)):
+                    return found
+            return []
+        array = as_numbers(value)
+        if array is None or array.dtype.kind != "f":
+            return []
+        return [
+            Fault(fault.kind, self.name, (*position, *(fault.index or ())), fault.detail)
+            for fault in first_bad(self.name, widen(array), -self._limit, self._limit)
+        ]
+
+
+def _largest_real_bound(space: Any) -> float:
+    if isinstance(space, spaces.Box):
+        return float(np.abs(healthy_range(space, 0.0, "")).max(initial=0.0))
+    inner = getattr(space, "spaces", ())
+    nested = [getattr(space, name, None) for name in ("feature_space", "node_space", "edge_space")]
+    nested += inner.values() if isinstance(inner, Mapping) else inner
+    return max((_largest_real_bound(child) for child in nested if child is not None), default=0.0)

@@ -1,0 +1,106 @@
+"""The folder of incidents, which many processes may share."""
+
+import contextlib
+import os
+import re
+import secrets
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from ..errors import warn
+from ..faults.fault import Fault
+from . import format
+from .incident import Incident
+
+MAX_FILES = 1000
+SHARED_QUOTA = 3
+"""How many times one guard's quota all the guards of a run may use up between them."""
+_PARTIAL = ".partial"
+
+
+class Folder:
+    def __init__(self, directory: str, max_incidents: int, max_disk_mb: float) -> None:
+        self.directory = Path(directory).expanduser().absolute()  # trainers change directory
+        self._max_incidents, self._max_bytes = max_incidents, max_disk_mb * 1e6
+        self._opened = time.time()
+        self._attempts: Counter[str] = Counter()
+        self._warned = False
+
+    def admits(self, fault: Fault, fatal: bool) -> bool:
+        """Whether the quotas have room for this fault. If so, it takes its place in them.
+
+        Faults that stop the run have a quota of their own, and earlier runs' files do not count.
+        """
+        label = _label(fault, fatal)
+        if self._attempts[label] >= self._max_incidents:
+            return False
+        self._attempts[label] += 1
+        alike = [name for name, stat in self._files() if stat.st_mtime >= self._opened]
+        return sum(f"-{label}-" in name for name in alike) < SHARED_QUOTA * self._max_incidents
+
+    def save(self, incident: Incident) -> str | None:
+        label = _label(incident.fault, incident.response == "raised")
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        name = f"{stamp}-{label}-{os.getpid()}-{secrets.token_hex(4)}.npz"
+        return self.put(name, lambda file: format.write(incident, file))
+
+    def put(self, name: str, write: Callable[[IO[bytes]], object]) -> str | None:
+        """Write a file whole or not at all. Trouble with the disk warns, and returns None."""
+        path, partial = self.directory / name, self.directory / f"{name}{_PARTIAL}"
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            if path.exists():
+                return str(path)
+            with open(partial, "xb") as file:
+                try:
+                    write(file)
+                    file.flush()
+                    os.fsync(file.fileno())
+                    file.close()
+                    self._require_room()  # only now, so that simultaneous writers see each other
+                    partial.rename(path)
+                finally:
+                    with contextlib.suppress(OSError):
+                        file.close()
+                    partial.unlink(missing_ok=True)
+            return str(path)
+        except OSError as error:
+            if not self._warned:
+                self._warned = True
+                warn(f"No incident was written to {self.directory}: {error}. Training goes on.")
+            return None
+
+    def _require_room(self) -> None:
+        sizes = [stat.st_size for _, stat in self._files()]
+        if sum(sizes) > self._max_bytes or len(sizes) > MAX_FILES:
+            raise OSError(
+                f"it would pass max_disk_mb={self._max_bytes / 1e6:g} or {MAX_FILES} files, "
+                "so move or delete old incidents"
+            )
+
+    def _files(self) -> list[tuple[str, os.stat_result]]:
+        found = []
+        with contextlib.suppress(OSError):
+            for name in os.listdir(self.directory):
+                if re.match(r"\d{8}-\d{6}-", name):
+                    path = self.directory / name
+                    for candidate in (path, str(path).removesuffix(_PARTIAL)):  # renamed meanwhile?
+                        with contextlib.suppress(OSError):
+                            found.append((name, os.stat(candidate)))
+                            break
+        return found
+
+
+def incident_paths(directory: str | os.PathLike[str]) -> list[Path]:
+    return sorted(Path(directory).glob("*.npz"))
+
+
+def _label(fault: Fault, fatal: bool) -> str:
+    field = re.sub(r"[^A-Za-z0-9_.]", "_", fault.field)
+    if field != fault.field or len(field) > 60:  # keep fields apart that would look alike
+        field = f"{field[:50]}_{zlib.crc32(ascii(fault.field).encode()):08x}"
+    return f"{'fatal_' if fatal else ''}{fault.kind}-{field}"

@@ -1,0 +1,149 @@
+"""The incident file. docs/incidents.md describes it; every released version must stay readable."""
+
+import dataclasses
+import io
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ..errors import NanGuardError, printable
+from ..faults.fault import Fault
+from ..faults.numbers import as_numbers
+from ..spaces.fields import leaves
+from ..spaces.frozen import freeze, thaw
+from .incident import Incident, Step
+from .journal import DIGEST, Log
+from .series import Series
+
+FORMAT, VERSION = "nanguard_env incident", 1
+MAX_FILE_BYTES, MAX_HEADER_BYTES = 512_000_000, 32_000_000
+_PLAIN = {
+    "response": str,
+    "env_name": str,
+    "time": str,
+    "versions": dict,
+    "episode": int,
+    "terminated": bool,
+    "truncated": bool,
+    "options": dict,
+}
+_TRANSITION = ("action", "env_action", "observation", "reward")
+
+
+def write(incident: Incident, file: IO[bytes]) -> None:
+    values = {name: getattr(incident, name) for name in (*_TRANSITION, "recent", "history")}
+    series = {"values": Series.of([freeze({**values, "recipe": incident._recipe})])}
+    arrays: dict[str, Any] = {}
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "faults": [dataclasses.asdict(fault) for fault in incident.faults],
+        **{name: getattr(incident, name) for name in _PLAIN},
+    }
+    log = incident._log
+    if isinstance(log, Log):
+        series.update(actions=log.actions, marks=log.marks)
+        arrays["digests"] = log.digests
+        header["replay"] = {"from_birth": log.from_birth}
+    else:
+        header["replay"] = {"impossible": log}
+    header["forms"] = {name: one.forms for name, one in series.items()}
+    for name, one in series.items():
+        arrays[f"{name}_index"], arrays[f"{name}_data"] = one.index, one.data
+    for root in _TRANSITION:  # once more, as ordinary arrays, for readers with only NumPy
+        for name, leaf in leaves(values[root], root):
+            if (array := as_numbers(leaf)) is not None and name.isprintable():
+                arrays[name.replace("/", "_").replace("\\", "_")] = array
+    text = json.dumps(header, default=lambda v: v.item() if isinstance(v, np.generic) else str(v))
+    np.savez(file, header=np.array(text.encode()), **arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Incident:
+    """Read an incident file. This runs nothing that the file names.
+
+    Raises NanGuardError, naming the file, if it is missing, damaged, foreign or too new.
+    """
+    path = Path(path)
+    try:
+        return _read(path)
+    except _Refused as refusal:
+        problem = str(refusal)
+    except OSError as error:
+        problem = "is a folder" if path.is_dir() else f"cannot be read: {error.strerror or error}"
+    except Exception as error:  # damage can surface anywhere in zipfile, NumPy or our parsing
+        problem = f"is damaged, or is not an incident file ({str(error)[:200]})"
+    raise NanGuardError(printable(f"{path} {problem}."))
+
+
+class _Refused(Exception):
+    pass
+
+
+def _read(path: Path) -> Incident:
+    too_large = _Refused(f"is larger than the {MAX_FILE_BYTES // 10**6} MB an incident may take")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise too_large
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+            raise too_large
+        if "header.npy" not in archive.namelist():
+            raise _Refused("is not an incident file: it has no header")
+        if archive.getinfo("header.npy").file_size > MAX_HEADER_BYTES:
+            raise _Refused(f"has a header larger than {MAX_HEADER_BYTES // 10**6} MB")
+
+        def array(name: str) -> np.ndarray:
+            # Reading the member to its end is what makes zipfile verify its checksum.
+            return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+
+        header = json.loads(array("header").item())
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise _Refused("is not an incident file: its header is another program's")
+        if header["version"] > VERSION:
+            raise _Refused(
+                f"has format version {header['version']}, newer than the {VERSION} that this "
+                "release reads: upgrade nanguard_env"
+            )
+        series = {
+            name: Series(list(_tuples(forms)), array(f"{name}_index"), array(f"{name}_data"))
+            for name, forms in header["forms"].items()
+        }
+        log: Log | str = str(header["replay"].get("impossible"))
+        if "impossible" not in header["replay"]:
+            digests, from_birth = array("digests"), header["replay"]["from_birth"]
+            log = Log(series["actions"], series["marks"], digests, from_birth)
+            _require(digests.dtype == DIGEST and 0 < len(digests) <= len(log.actions), "digests")
+
+    values = thaw(series["values"][0])
+    for name, kind in _PLAIN.items():
+        _require(isinstance(header[name], kind), name)
+    _require(bool(header["faults"]), "faults")
+    return Incident(
+        faults=[_fault(fault) for fault in header["faults"]],
+        **{name: header[name] for name in _PLAIN},
+        **{name: values[name] for name in _TRANSITION},
+        recent=[Step(*step) for step in values["recent"]],
+        history=dict(values["history"]),
+        path=path,
+        _recipe=dict(values["recipe"]),
+        _log=log,
+    )
+
+
+def _fault(stored: dict[str, Any]) -> Fault:
+    fault = Fault(**{name: _tuples(value) for name, value in stored.items()})
+    texts, numbers = (fault.kind, fault.field, fault.detail), (fault.step, *(fault.index or ()))
+    _require(all(type(v) is str for v in texts) and all(type(v) is int for v in numbers), "faults")
+    return fault
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _require(condition: bool, part: str) -> None:
+    if not condition:
+        raise ValueError(f"bad {part}")

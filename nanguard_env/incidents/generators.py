@@ -1,0 +1,184 @@
+"""The random generators that an env draws from: capturing their states, and restoring them."""
+
+import contextlib
+import ctypes
+import pickle
+import random
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+_PROBATION_CALLS = 100  # in which we learn whether the env draws from the global generators
+_SPARE_CAPTURE_STEPS = 1000  # they are still captured this often, for envs that draw rarely
+_SEARCHED_EPISODES, _SEARCHED_OBJECTS, _MAX_OWN = 3, 300, 16
+_OWN_KINDS = (np.random.Generator, np.random.RandomState, random.Random)
+_MT19937_BYTES = 625 * 4
+
+
+class _Shared:
+    """A global generator, which the trainer and other envs draw from too."""
+
+    def __init__(self, generator: Any) -> None:
+        self.generator = generator
+        self.left_by: int | None = None
+        self.left_at: Any = None
+
+    def position(self) -> Any:
+        """Changes whenever the generator advances. For NumPy, 100 times cheaper than its state."""
+        if self.generator is np.random:
+            bits = np.random.get_bit_generator()
+            if type(bits) is np.random.MT19937:
+                return ctypes.string_at(bits.ctypes.state_address, _MT19937_BYTES)
+            return pickle.dumps(bits.state)
+        return random.getstate()
+
+
+_SHARED = {"numpy.random": _Shared(np.random), "random": _Shared(random)}
+
+
+class Generators:
+    """Says which states replay will need before each call of one env."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._own: list[str] = []
+        self._episodes = self._calls = 0
+        self._uncaptured_steps = _SPARE_CAPTURE_STEPS
+        self._drawn_in_reset: set[str] = set()
+        self._drawn_in_step: set[str] = set()
+        self._before: dict[str, bytes] = {}
+        self._after: dict[str, bytes] = {}
+        self.watching = True
+        """Whether `before_step` and `after_call` have anything to do."""
+
+    def before_reset(self, last_episode_steps: int) -> dict[str, Any]:
+        self._episodes += 1
+        if self._episodes <= _SEARCHED_EPISODES:
+            self._own = _search(self._env)
+        self._uncaptured_steps += last_episode_steps
+        states = {}
+        for path in self._own:
+            generator = _follow(self._env, path)
+            if isinstance(generator, _OWN_KINDS):
+                states[f"env.{path}"] = _state(generator)
+        names: Any = self._drawn_in_reset | self._drawn_in_step
+        if self._calls < _PROBATION_CALLS or self._uncaptured_steps >= _SPARE_CAPTURE_STEPS:
+            names, self._uncaptured_steps = _SHARED, 0
+        states.update({name: _state(_SHARED[name].generator) for name in names})
+        if self._calls < _PROBATION_CALLS:
+            self._before = _pickled_shared_states()
+        return states
+
+    def before_step(self) -> dict[str, Any]:
+        """The global generators that someone else has moved since the env's last call."""
+        if self._calls < _PROBATION_CALLS:
+            self._before = _pickled_shared_states()
+            moved = [name for name in _SHARED if self._before[name] != self._after.get(name)]
+        else:
+            # Another env may have taken NumPy's spare normal, which does not move its position.
+            moved = [
+                name
+                for name in self._drawn_in_step
+                if _SHARED[name].left_by != id(self)
+                or _SHARED[name].left_at != _SHARED[name].position()
+            ]
+        return {name: _state(_SHARED[name].generator) for name in moved}
+
+    def after_call(self, was_reset: bool) -> None:
+        if self._calls < _PROBATION_CALLS:
+            self._calls += 1
+            self._after = _pickled_shared_states()
+            drawn = {name for name in _SHARED if self._after[name] != self._before.get(name)}
+            (self._drawn_in_reset if was_reset else self._drawn_in_step).update(drawn)
+            self.watching = self._calls < _PROBATION_CALLS or bool(self._drawn_in_step)
+        for name in self._drawn_in_step:
+            _SHARED[name].left_by, _SHARED[name].left_at = id(self), _SHARED[name].position()
+
+    def newborn(self) -> dict[str, Any]:
+        """The first states of generators made during this episode.
+
+        Gymnasium makes `np_random` when it is first read. Reading it ahead of an unseeded reset
+        would change some envs, so we work back from its seed afterwards.
+        """
+        states = {}
+        if 0 < self._episodes <= _SEARCHED_EPISODES:
+            for path in set(_search(self._env)) - set(self._own):
+                bits = getattr(_follow(self._env, path), "bit_generator", None)
+                if bits is not None and isinstance(bits.seed_seq, np.random.SeedSequence):
+                    states[f"env.{path}"] = type(bits)(bits.seed_seq).state
+        return states
+
+
+def restore(env: Any, states: dict[str, Any]) -> None:
+    """Set the captured states. A generator that this env does not have is passed over."""
+    for name, state in states.items():
+        if name in _SHARED:
+            _set_state(_SHARED[name].generator, state)
+            continue
+        holder_path, _, attribute = name.removeprefix("env.").rpartition(".")
+        holder = _follow(env, holder_path)
+        if attribute == "_np_random" and isinstance(holder, gym.Env | gym.Space):
+            generator = holder.np_random  # made now, if it was not there
+        else:
+            generator = _follow(holder, attribute)
+        if isinstance(generator, _OWN_KINDS):
+            _set_state(generator, state)
+
+
+@contextlib.contextmanager
+def global_states_kept() -> Iterator[None]:
+    states = {name: _state(shared.generator) for name, shared in _SHARED.items()}
+    try:
+        yield
+    finally:
+        restore(None, states)
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if generator is random or isinstance(generator, random.Random):
+        return generator.getstate()
+    return generator.get_state(legacy=False)
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif generator is random or isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def _pickled_shared_states() -> dict[str, bytes]:
+    return {name: pickle.dumps(_state(shared.generator)) for name, shared in _SHARED.items()}
+
+
+def _follow(holder: Any, path: str) -> Any:
+    for name in path.split(".") if path else ():
+        holder = getattr(holder, "__dict__", {}).get(name)
+    return holder
+
+
+def _search(env: Any) -> list[str]:
+    """The attribute paths of the env's own generators, nearest first."""
+    found, seen, queue = [], {id(env)}, [("", env)]
+    for prefix, holder in queue:
+        for name, value in list(getattr(holder, "__dict__", {}).items()):
+            # The action space's generator is the caller's, and SystemRandom has no state.
+            if id(value) in seen or name == "action_space" or type(value) is random.SystemRandom:
+                continue
+            seen.add(id(value))
+            if isinstance(value, _OWN_KINDS):
+                found.append(f"{prefix}{name}")
+            elif (
+                len(queue) < _SEARCHED_OBJECTS
+                and not isinstance(value, type | types.ModuleType | types.FunctionType)
+                and type(value).__dictoffset__
+            ):
+                queue.append((f"{prefix}{name}.", value))
+    return found[:_MAX_OWN]

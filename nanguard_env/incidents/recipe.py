@@ -1,0 +1,118 @@
+"""How to build an env again: plain data, taken when the guard is made."""
+
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+
+from ..spaces.frozen import Unstored, freeze, thaw
+
+_MAX_ARGUMENT_BYTES = 1_000_000
+# These change no value, and some would write files or open windows in a replay.
+_ONLOOKERS = {
+    "HumanRendering",
+    "Monitor",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+}
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The env and all that it wraps, outermost first."""
+    while True:
+        yield env
+        inner = (getattr(env, "__dict__", {}).get(name) for name in ("env", "aec_env", "venv"))
+        beneath = next((layer for layer in inner if layer is not None), None)
+        if beneath is None or getattr(env, "unwrapped", None) is env:
+            return
+        env = beneath
+
+
+def significant_wrappers(env: Any) -> list[Any]:
+    """The wrappers that can change what the env does, innermost first."""
+    return [w for w in reversed(list(layers(env))[:-1]) if type(w).__name__ not in _ONLOOKERS]
+
+
+class Recipe:
+    def __init__(self, env: Any) -> None:
+        base = list(layers(env))[-1]
+        spec = getattr(base, "spec", None)
+        spec = spec if isinstance(spec, gym.envs.registration.EnvSpec) else None
+        self.name: str = spec.id if spec else type(base).__name__
+        self.wrappers = [
+            {"entry_point": _entry_point(type(wrapper)), "kwargs": _saved_arguments(wrapper)}
+            for wrapper in significant_wrappers(env)
+        ]
+        self.modules: list[str] = []
+        """To import first, because they register the id."""
+        self.id = spec.id if spec else None
+        self.args = list(getattr(base, "_ezpickle_args", ()))
+        if spec and spec.entry_point is not None:
+            self.entry_point = _entry_point(spec.entry_point)
+            self.args, self.kwargs = [], _storable(spec.kwargs)
+        else:
+            self.entry_point, self.kwargs = _entry_point(type(base)), _saved_arguments(base)
+        self._script = _script_name(type(base))
+
+    @property
+    def env_flag(self) -> str:
+        """The `--env` argument to suggest."""
+        return f"--env {self._script}:make_env"
+
+    @property
+    def needs_env_flag(self) -> bool:
+        parts = [{"entry_point": self.entry_point, "kwargs": self.kwargs}, *self.wrappers]
+        return any(
+            part["kwargs"] is None or not is_importable(str(part["entry_point"])) for part in parts
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        names = ("id", "entry_point", "modules", "args", "kwargs", "wrappers", "env_flag")
+        return {name: getattr(self, name) for name in names}
+
+
+def is_importable(entry_point: str) -> bool:
+    module, _, name = entry_point.partition(":")
+    return "<" not in name and not {"__main__", "__mp_main__"} & set(module.split("."))
+
+
+def _entry_point(creator: Any) -> str:
+    if isinstance(creator, str):
+        return creator
+    module = getattr(creator, "__module__", None) or "__main__"
+    return f"{module}:{getattr(creator, '__qualname__', '<callable>')}"
+
+
+def _saved_arguments(layer: Any) -> dict[str, Any] | None:
+    """The arguments that the layer was built with, or None if nobody kept them."""
+    if isinstance(layer, gym.wrappers.TimeLimit):
+        return {"max_episode_steps": layer._max_episode_steps}
+    for name in ("_saved_kwargs", "_ezpickle_kwargs"):
+        if name in vars(layer):
+            return _storable({k: v for k, v in vars(layer)[name].items() if k != "env"})
+    init = type(layer).__init__
+    parameters = [] if init is object.__init__ else list(inspect.signature(init).parameters)[1:]
+    return None if set(parameters) - {"env", "aec_env", "parallel_env", "render_mode"} else {}
+
+
+def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: _copy_if_small(value) for name, value in arguments.items()}
+
+
+def _copy_if_small(value: Any) -> Any:
+    frozen = freeze(value) if getattr(value, "nbytes", 0) <= _MAX_ARGUMENT_BYTES else None
+    if frozen is None or len(frozen[1]) > _MAX_ARGUMENT_BYTES:
+        return Unstored(f"{type(value).__name__} of over {_MAX_ARGUMENT_BYTES:,} bytes")
+    return thaw(frozen)
+
+
+def _script_name(env_class: type) -> str:
+    in_script = not is_importable(f"{env_class.__module__}:")
+    path = getattr(sys.modules.get("__main__"), "__file__", None) if in_script else None
+    return os.path.basename(path) if path else "train.py"

@@ -1,0 +1,1 @@
+"""The trainer's side. Each module imports its library, and is loaded only when used."""

@@ -1,0 +1,134 @@
+"""Maps from the action that a policy sends to the one that the env receives."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ..errors import NanGuardError
+from .fields import get, map_boxes, replace, walk
+
+_FLOAT32 = np.dtype(np.float32)
+_SMALL = 128  # elements up to which testing the range as one integer beats clipping
+
+
+def unit_action_space(space: Space) -> Space:
+    def to_unit(name: str, box: spaces.Box) -> spaces.Box:
+        if box.dtype == _FLOAT32 and (box.low == -1).all() and (box.high == 1).all():
+            return box
+        return spaces.Box(-1, 1, box.shape, np.float32)
+
+    return map_boxes(space, "action", to_unit)
+
+
+def action_map(space: Space, normalize: bool) -> Callable[[Any], Any] | None:
+    """A function into `space`, whose bounds are finite; None if there is nothing to do.
+
+    It returns new arrays, so an env that writes to its action cannot change the caller's.
+    """
+    plan: list[tuple[Any, Callable[[Any], Any]]] = []
+    for name, path, leaf in walk(space, "action"):
+        if isinstance(leaf, spaces.Box):
+            plan.append((path, (_Rescale if normalize else _Clip)(name, leaf).apply))
+        elif isinstance(leaf, spaces.MultiDiscrete | spaces.MultiBinary):
+            plan.append((path, _copy))
+    if not plan:
+        return None
+    return _Nested(plan).apply if plan[0][0] else plan[0][1]
+
+
+def _copy(action: Any) -> Any:
+    return action.copy() if isinstance(action, np.ndarray | list) else action
+
+
+class _Nested:
+    def __init__(self, plan: list[tuple[Any, Callable[[Any], Any]]]) -> None:
+        self._plan = plan
+
+    def apply(self, action: Any) -> Any:
+        for path, convert in self._plan:
+            action = replace(action, path, convert(get(action, path)))
+        return action
+
+
+class _Clip:
+    def __init__(self, name: str, box: spaces.Box) -> None:
+        self._name, self._low, self._high = name, box.low, box.high
+
+    def apply(self, action: Any) -> np.ndarray:
+        low, high = self._low, self._high
+        action = np.asarray(action).reshape(low.shape)
+        if low.dtype.kind != "f" and action.dtype.kind == "f":
+            action = np.rint(action)
+        clipped = np.minimum(np.maximum(action, low), high)
+        if math.isnan(np.vdot(clipped, clipped)):
+            raise NanGuardError(f"The policy sent NaN in {self._name}, which no bound can clip.")
+        if clipped.dtype == low.dtype:
+            return np.asarray(clipped)
+        return np.asarray(np.minimum(np.maximum(clipped.astype(low.dtype), low), high))
+
+
+class _Rescale:
+    """[-1, 1] to a Box. The ends land exactly on its bounds, and nothing lands outside them."""
+
+    def __init__(self, name: str, box: spaces.Box) -> None:
+        self._box, self._shape, self._dtype = box, box.shape, box.dtype
+        self._to_unit = _Clip(name, spaces.Box(-1, 1, box.shape, np.float32)).apply
+        self._to_box = _Clip(name, box).apply
+        self._small = box.low.size <= _SMALL
+        # Float32s order like their bits. So, in one integer that holds them all, adding `carry`
+        # to the magnitudes sets a sign bit exactly where one is above 1 (or is NaN).
+        lanes = int.from_bytes(b"\x01\0\0\0" * min(box.low.size, _SMALL), "little")
+        self._magnitudes, self._signs = lanes * 0x7FFFFFFF, lanes * 0x80000000
+        self._carry = lanes * (0x7FFFFFFF - 0x3F800000)
+        self._convert = self._cheapest_exact_map()
+
+    def apply(self, action: Any) -> np.ndarray:
+        if (
+            self._small
+            and type(action) is np.ndarray
+            and action.dtype == _FLOAT32
+            and action.shape == self._shape
+        ):
+            bits = int.from_bytes(action.tobytes(), sys.byteorder)
+            if not ((bits & self._magnitudes) + self._carry) & self._signs:
+                return self._convert(action)
+        return self._convert(self._to_unit(action))
+
+    def _cheapest_exact_map(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Rounding keeps order, so a map that hits both bounds needs no clip in between."""
+        box = self._box
+        if box.dtype.kind != "f" or not box.shape:
+            return self._interpolate
+        low, high = box.low.astype(np.float64), box.high.astype(np.float64)
+        ones = np.ones(box.shape, np.float32)
+        for dtype, convert in (
+            (box.dtype, self._cast),
+            (box.dtype, self._scale),
+            (box.dtype, self._scale_and_shift),
+            (np.dtype(np.float64), self._scale_and_shift),
+        ):
+            self._half = (high / 2 - low / 2).astype(dtype)
+            self._middle = (high / 2 + low / 2).astype(dtype)
+            ends = convert(-ones), convert(ones)
+            if ends[0].dtype == box.dtype and np.array_equal(ends, (box.low, box.high)):
+                return convert
+        return self._interpolate
+
+    def _cast(self, action: np.ndarray) -> np.ndarray:
+        return action.astype(self._dtype)
+
+    def _scale(self, action: np.ndarray) -> np.ndarray:
+        return action * self._half
+
+    def _scale_and_shift(self, action: np.ndarray) -> np.ndarray:
+        return (action * self._half + self._middle).astype(self._dtype, copy=False)
+
+    def _interpolate(self, action: np.ndarray) -> np.ndarray:
+        low, high = self._box.low, self._box.high
+        share = action.astype(np.float64) / 2 + 0.5
+        inside = self._to_box(low.astype(float) * (1 - share) + high.astype(float) * share)
+        return np.where(action == -1, low, np.where(action == 1, high, inside))

@@ -1,0 +1,136 @@
+"""Which bounds are real, and finite ones for the rest."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from .fields import boxes, for_field, get, map_boxes, replace
+
+MAX_MAGNITUDE = 1e10
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+_NEARLY_INFINITE = 1e37  # takes in finfo(float32).max / 2 and / 10, which people also write
+
+
+def real_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds as float64, with infinity for each that only stands in for it."""
+    low, high = box.low.astype(np.float64), box.high.astype(np.float64)
+    if box.dtype.kind == "f":
+        extreme = min(_NEARLY_INFINITE, float(np.finfo(box.dtype).max))
+    else:  # the extremes of a narrow integer are real: 255 in an image
+        extreme = np.iinfo(box.dtype).max / 2 if box.dtype.itemsize >= 4 else np.inf
+    return (
+        np.where(box.bounded_below & (low > -extreme), low, -np.inf),
+        np.where(box.bounded_above & (high < extreme), high, np.inf),
+    )
+
+
+def is_unbounded(box: spaces.Box) -> bool:
+    return not np.isfinite(real_bounds(box)).all()
+
+
+def healthy_range(box: spaces.Box, max_magnitude: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The range outside which a value is a fault: the limit, widened by real bounds."""
+    limit = for_field(max_magnitude, name, MAX_MAGNITUDE)
+    ceiling = min(FLOAT32_MAX, _dtype_range(box)[1]) if box.dtype.kind == "f" else FLOAT32_MAX
+    declared = np.nan_to_num(real_bounds(box), posinf=0.0, neginf=0.0)
+    return (
+        np.clip(declared.min(axis=0), -ceiling, -min(limit, ceiling)),
+        np.clip(declared.max(axis=0), min(limit, ceiling), ceiling),
+    )
+
+
+def finite_action_space(space: Space, action_bounds: Any) -> tuple[Space, list[str]]:
+    """The space with finite bounds, and a description of each bound chosen automatically."""
+    chosen = []
+
+    def clamp(name: str, box: spaces.Box) -> spaces.Box:
+        if not is_unbounded(box):
+            return box
+        wanted = for_field(action_bounds, name, "auto")
+        if wanted != "auto":
+            return _with_bounds(box, wanted, f"action_bounds for {name}")
+        low, high = real_bounds(box)
+        auto = np.where(high < np.inf, high - 2, -1), np.where(low > -np.inf, low + 2, 1)
+        clamped = _with_bounds(box, auto, name)
+        chosen.append(f"{name} to [{_brief(clamped.low)}, {_brief(clamped.high)}]")
+        return clamped
+
+    return map_boxes(space, "action", clamp), chosen
+
+
+def finite_observation_space(space: Space, observation_bounds: Any, max_magnitude: Any) -> Space:
+    def clamp(name: str, box: spaces.Box) -> spaces.Box:
+        wanted = for_field(observation_bounds, name, "auto")
+        if wanted == "keep" or box.dtype.kind != "f" or not is_unbounded(box):
+            return box
+        if wanted == "auto":
+            wanted = healthy_range(box, max_magnitude, name)
+        return _with_bounds(box, wanted, f"observation_bounds for {name}")
+
+    return map_boxes(space, "observation", clamp)
+
+
+class ObservationClip:
+    """Clips to the bounds that `finite` adds to `declared`. Declared bounds are not enforced.
+
+    `checked` is the `max_magnitude` of a check that runs first, if there is one. It leaves
+    nothing to clip in a field whose new bounds enclose all that the check lets through.
+    """
+
+    def __init__(self, declared: Space, finite: Space, checked: Any = None) -> None:
+        self.plan = []
+        for name, path, box in boxes(declared, "observation"):
+            clamped = get(finite, path)
+            if clamped is box:
+                continue
+            real_low, real_high = real_bounds(box)
+            low = np.where(np.isinf(real_low), clamped.low, -np.inf).astype(box.dtype)
+            high = np.where(np.isinf(real_high), clamped.high, np.inf).astype(box.dtype)
+            if checked is not None:
+                least, most = (side.astype(box.dtype) for side in healthy_range(box, checked, name))
+                if (low <= least).all() and (high >= most).all():
+                    continue
+            self.plan.append((path, low, high))
+
+    def __call__(self, observation: Any) -> Any:
+        for path, low, high in self.plan:
+            leaf = np.asarray(get(observation, path))
+            if leaf.size == low.size and leaf.ndim <= low.ndim:
+                leaf = leaf.reshape(low.shape)
+            clipped = np.asarray(np.minimum(np.maximum(leaf, low), high))
+            observation = replace(observation, path, clipped)
+        return observation
+
+
+def _with_bounds(box: spaces.Box, wanted: Any, label: str) -> spaces.Box:
+    """The Box with `wanted` in place of each bound that is not real."""
+    try:
+        low, high = (np.broadcast_to(np.asarray(side, float), box.shape) for side in wanted)
+    except ValueError:
+        raise ValueError(f"{label} must be numbers, or arrays of shape {box.shape}.") from None
+    if box.dtype.kind != "f":
+        low, high = np.ceil(low), np.floor(high)
+    sides = []
+    for new, real, old in zip((low, high), real_bounds(box), (box.low, box.high), strict=True):
+        missing = np.isinf(real)
+        if not np.isfinite(new[missing]).all():
+            raise ValueError(f"{label} must be finite where the space has no bound.")
+        sides.append(np.where(missing, np.clip(new, *_dtype_range(box)).astype(box.dtype), old))
+    if (sides[0] > sides[1]).any():
+        raise ValueError(
+            f"{label} leaves low above high: with the bounds that the space declares, "
+            f"low is {_brief(sides[0])} and high is {_brief(sides[1])}."
+        )
+    return spaces.Box(sides[0], sides[1], box.shape, box.dtype.type)
+
+
+def _dtype_range(box: spaces.Box) -> tuple[float, float]:
+    if box.dtype.kind == "f":
+        return float(np.finfo(box.dtype).min), float(np.finfo(box.dtype).max)
+    return float(np.iinfo(box.dtype).min), np.nextafter(float(np.iinfo(box.dtype).max) + 1, 0)
+
+
+def _brief(side: np.ndarray) -> str:
+    same = (side == side.flat[0]).all()
+    return f"{side.flat[0]:g}" if same else np.array2string(side, threshold=8, separator=", ")

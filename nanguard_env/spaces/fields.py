@@ -1,0 +1,94 @@
+"""The fields of a space, and options that are given by field."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from gymnasium import Space, spaces
+
+Path = tuple[Any, ...]
+
+
+class Field(NamedTuple):
+    name: str
+    path: Path
+    space: Space
+
+
+def children(space: Space) -> list[tuple[Any, Space]] | None:
+    """The keys and subspaces of a Dict or Tuple; None for any other space."""
+    if isinstance(space, spaces.Dict):
+        return list(space.spaces.items())
+    if isinstance(space, spaces.Tuple):
+        return list(enumerate(space.spaces))
+    return None
+
+
+def walk(space: Space, name: str, path: Path = ()) -> Iterator[Field]:
+    """Every field of a space, containers included."""
+    yield Field(name, path, space)
+    for key, child in children(space) or ():
+        yield from walk(child, f"{name}.{key}", (*path, key))
+
+
+def boxes(space: Space, name: str) -> list[tuple[str, Path, spaces.Box]]:
+    return [(n, path, leaf) for n, path, leaf in walk(space, name) if isinstance(leaf, spaces.Box)]
+
+
+def field_names(space: Space, name: str) -> list[str]:
+    return [field.name for field in walk(space, name)]
+
+
+def map_boxes(space: Space, name: str, change: Callable[[str, spaces.Box], Space]) -> Space:
+    """The space with each Box changed. It is the same object if no Box changes."""
+    if isinstance(space, spaces.Box):
+        return change(name, space)
+    old = children(space) or []
+    new = [(key, map_boxes(child, f"{name}.{key}", change)) for key, child in old]
+    if all(a[1] is b[1] for a, b in zip(old, new, strict=True)):
+        return space
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict(new)  # pairs keep their order; a dict would be sorted
+    return spaces.Tuple([child for _, child in new])
+
+
+def get(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def replace(value: Any, path: Path, leaf: Any) -> Any:
+    """A copy of `value` with `leaf` at `path`. Only the containers on the way are copied."""
+    if not path:
+        return leaf
+    key, child = path[0], replace(value[path[0]], path[1:], leaf)
+    if isinstance(value, Mapping):
+        return {**value, key: child}
+    return (*value[:key], child, *value[key + 1 :])
+
+
+def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """The field names and leaves of a value, for when its space is not at hand."""
+    if isinstance(value, Mapping | tuple):
+        for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves(child, f"{name}.{key}")
+    else:
+        yield name, value
+
+
+def for_field(option: Any, name: str, default: Any) -> Any:
+    """An option's value for one field. In a mapping, the nearest enclosing field decides."""
+    if not isinstance(option, Mapping):
+        return option
+    while name and name not in option:
+        name = name.rpartition(".")[0]
+    return option[name] if name else default
+
+
+def require_known_fields(label: str, option: Any, known: Iterable[str]) -> None:
+    valid = list(dict.fromkeys(known))
+    for name in option if isinstance(option, Mapping) else ():
+        if name not in valid:
+            raise ValueError(
+                f"{label} names the unknown field {name!r}. Valid fields: {', '.join(valid)}."
+            )

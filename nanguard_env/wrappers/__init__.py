@@ -1,0 +1,1 @@
+"""The five Gymnasium wrappers."""

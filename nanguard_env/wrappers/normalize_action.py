@@ -1,0 +1,29 @@
+import gymnasium as gym
+
+from ..spaces.actions import action_map, unit_action_space
+from ..spaces.bounds import is_unbounded
+from ..spaces.fields import boxes
+from .base import ActionLayer, true_action_space
+
+
+class NormalizeAction(ActionLayer):
+    """Presents every Box action as float32 in [-1, 1]. Anything outside that is clipped.
+
+    >>> import gymnasium as gym
+    >>> env = NormalizeAction(gym.make("Pendulum-v1"))
+    >>> env.action_space
+    Box(-1.0, 1.0, (1,), float32)
+    >>> env.action([-1.0])
+    array([-2.], dtype=float32)
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env, {})
+        declared = true_action_space(env)
+        for name, _, box in boxes(declared, "action"):
+            if is_unbounded(box):
+                raise ValueError(
+                    f"NormalizeAction needs finite bounds, and {name} has none. "
+                    "Use NormalizeAction(ClampAction(env))."
+                )
+        self._present(unit_action_space(declared), action_map(declared, normalize=True))
