@@ -1,8 +1,13 @@
 """Catch, record and replay the NaNs that kill RL runs."""
 
 from .compose import guard, stats
+from .debug.origin import Origin
+from .debug.probe import CheckResult, check
+from .debug.replay import ReplayResult, replay
 from .errors import NanGuardError, NanGuardWarning
+from .faults.fault import Fault
 from .incidents.format import load
+from .incidents.incident import Incident
 from .registration import register
 from .version import __version__
 from .wrappers.check_finite import CheckFinite
@@ -10,3 +15,25 @@ from .wrappers.clamp_action import ClampAction
 from .wrappers.clamp_observation import ClampObservation
 from .wrappers.normalize_action import NormalizeAction
 from .wrappers.record_incidents import RecordIncidents
+
+__all__ = [
+    "CheckFinite",
+    "CheckResult",
+    "ClampAction",
+    "ClampObservation",
+    "Fault",
+    "Incident",
+    "NanGuardError",
+    "NanGuardWarning",
+    "NormalizeAction",
+    "Origin",
+    "RecordIncidents",
+    "ReplayResult",
+    "__version__",
+    "check",
+    "guard",
+    "load",
+    "register",
+    "replay",
+    "stats",
+]

@@ -17,9 +17,10 @@ class NanGuardWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Warn, at the nearest line outside this package."""
+    """Warn, at the nearest line of the caller's own."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("nanguard_env."):
+    wrappers = ("nanguard_env.", "gymnasium.")
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(wrappers):
         level, frame = level + 1, frame.f_back
     warnings.warn(printable(message), NanGuardWarning, stacklevel=level)
 

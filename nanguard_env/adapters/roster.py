@@ -49,8 +49,10 @@ class Roster:
         action_space_of: Callable[[Any], Space],
     ) -> None:
         self._env, self._options = env, options
-        self._spaces_of = observation_space_of, action_space_of
+        self.spaces_of = observation_space_of, action_space_of
         self._players: dict[Any, tuple[Seat, Presentation]] = {}
+        self._declared: dict[Any, tuple[Space, ...]] = {}
+        self._confirmed: set[Any] = set()
         self._warned = False
         self.referee = Referee(options)
         self.journal: Journal | None = None
@@ -58,7 +60,7 @@ class Roster:
             self.journal = AgentsJournal(env.unwrapped, options.max_history_mb)
             self.referee.recorder = Recorder(options, Recipe(env), self.journal)
         if agents := list(agents):
-            observed, acted = (map(space_of, agents) for space_of in self._spaces_of)
+            observed, acted = (map(space_of, agents) for space_of in self.spaces_of)
             options.require_known_fields(observed, acted)
         for agent in agents:
             self.presentation(agent)
@@ -78,6 +80,7 @@ class Roster:
             nonlocal results
             for seat, _ in self._players.values():
                 seat.begin_episode()
+            self._confirmed.clear()
             if self.journal is not None:
                 self.journal.begin(seed, options)
             try:
@@ -147,17 +150,25 @@ class Roster:
         return Seat(spaces.Tuple([]), spaces.Tuple([]), self._options)
 
     def _player(self, agent: Any) -> tuple[Seat, Presentation]:
-        if agent not in self._players:
-            options = self._options
-            observation_space, action_space = (space_of(agent) for space_of in self._spaces_of)
-            shown = Presentation(observation_space, action_space, options)
-            seat = Seat(observation_space, shown.action_space, options, agent)
-            seat.to_env = action_map(shown.env_action_space, options.normalize_actions)
-            self._players[agent] = seat, shown
-            if shown.invented_bounds and not self._warned:
-                self._warned = True
-                warn(advice.invented_bounds(shown.invented_bounds))
+        if agent not in self._confirmed:  # an agent may have other spaces after a reset
+            declared = tuple(space_of(agent) for space_of in self.spaces_of)
+            if declared != self._declared.get(agent):
+                self._declared[agent] = declared
+                self._players[agent] = self._new_player(agent, *declared)
+            self._confirmed.add(agent)
         return self._players[agent]
+
+    def _new_player(
+        self, agent: Any, observation_space: Space, action_space: Space
+    ) -> tuple[Seat, Presentation]:
+        options = self._options
+        shown = Presentation(observation_space, action_space, options)
+        seat = Seat(observation_space, shown.action_space, options, agent)
+        seat.to_env = action_map(shown.env_action_space, options.normalize_actions)
+        if shown.invented_bounds and not self._warned:
+            self._warned = True
+            warn(advice.invented_bounds(shown.invented_bounds))
+        return seat, shown
 
     def _examine(self, results: Results, sent: dict[Any, Frozen]) -> list[Turn]:
         observations, rewards, terminations, truncations, infos = results

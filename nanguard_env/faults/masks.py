@@ -37,7 +37,7 @@ class MaskRule:
             and mask.tobytes().strip(b"\0")
         ):
             return []
-        array = _flat(mask)
+        array = flat_mask(mask)
         if array is None or (exact_size and self._size and array.size != self._size):
             found = describe(mask) if array is None else f"{array.size}"
             expected = f"{self._size} flags" if self._size else "flags"
@@ -96,12 +96,12 @@ def observed_mask(observation: Any, path: Path) -> Any:
         return NO_MASK
 
 
-def _flat(mask: Any) -> np.ndarray | None:
+def flat_mask(mask: Any) -> np.ndarray | None:
     array = as_numbers(mask)
     if array is not None:
         return widen(array).ravel()
     if isinstance(mask, Mapping | tuple | list):  # one array for each part
-        parts = [_flat(part) for part in (mask.values() if isinstance(mask, Mapping) else mask)]
+        parts = [flat_mask(part) for part in (mask.values() if isinstance(mask, Mapping) else mask)]
         known = [part for part in parts if part is not None]
         if known and len(known) == len(parts):
             return np.concatenate(known)

@@ -95,6 +95,10 @@ def positive(label: str, value: Any, most: float = math.inf) -> float:
     return _number(label, value, expected, lambda v: 0 < v <= most)
 
 
+def finite(label: str, value: Any) -> float:
+    return _number(label, value, "a finite number", math.isfinite)
+
+
 def _number(label: str, value: Any, expected: str, accepts: Callable[[float], bool]) -> float:
     if not isinstance(value, numbers.Real) or not accepts(float(value)):
         raise ValueError(f"{label} must be {expected}, not {value!r}.")
@@ -133,10 +137,7 @@ def _fill(fill: Any) -> dict[str, dict[str, float]] | None:
             f"{{'observation': {{'posinf': 10.0}}}}, not {fill!r}."
         )
     return {
-        name: {
-            key: _number(f"fill for {name}", value, "a finite number", math.isfinite)
-            for key, value in values.items()
-        }
+        name: {key: finite(f"fill for {name}", value) for key, value in values.items()}
         for name, values in fill.items()
     }
 

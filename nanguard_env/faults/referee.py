@@ -34,8 +34,8 @@ class Referee:
         self.endless_at = ENDLESS_STEPS
         self.worst_reward = self.worst_return = 0.0
         self.recorder: Recorder | None = None
-        self.listener: Callable[[list[Fault], str, str | None, str | None], None] | None = None
-        """Hears of each faulty step: its faults, the response, its file, and any fatal message."""
+        self.listener: Callable[[list[Fault], str | None, str | None], None] | None = None
+        """Hears of each faulty step: its faults, its file, and any fatal message."""
         self.rehearsal = False
         """While this is set, faults are only noted: nothing raises, warns or is tried again."""
         self.noted: list[Fault] = []
@@ -131,7 +131,7 @@ class Referee:
         self.tally.count(faults, response, path is not None)
         fatal = self._message(first, reason, path) if reason else None
         if self.listener:
-            self.listener(faults, response, path, fatal)
+            self.listener(faults, path, fatal)
         if not self.rehearsal:
             self._announce(faults, response, path, fatal)
 
@@ -145,14 +145,14 @@ class Referee:
         return response == "cut"
 
     def _decide(self, turns: list[Turn], first: Fault) -> tuple[str, str | None]:
-        """The response; and, if that is to stop the run, the reason."""
+        """The response; and, if that is to raise our own error, the reason."""
         options = self.options
         if first.side == "policy":
             malformed = first.kind == "malformed"
             return "raised", advice.MALFORMED_ACTION if malformed else advice.BAD_ACTION
         if first.kind == "exception":
             if self.caught is None or not self._recovers(self.caught):
-                return "raised", "The exception is passed on."
+                return "raised", None
         elif options.on_fault == "raise":
             return "raised", advice.ASKED_TO_RAISE
         if first.step == 0 and not self._is_batch:
@@ -181,8 +181,7 @@ class Referee:
         self, faults: list[Fault], response: str, path: str | None, fatal: str | None
     ) -> None:
         error, self.caught = self.caught, None
-        passed_on = fatal is not None and error is not None and not self._recovers(error)
-        if fatal and not passed_on:
+        if fatal:
             relay.tell_parent(fatal)
             raise NanGuardError(fatal) from error
         for fault in faults:
@@ -192,7 +191,7 @@ class Referee:
                 consequence = advice.BATCH_CANNOT_CUT if uncut else advice.RESPONSES[response]
                 message = self._message(fault, consequence, path)
                 warn(f"{message}\n{advice.COUNTED}")
-        if error is not None and passed_on:
+        if error is not None and response == "raised":
             raise error
 
     def _recovers(self, error: Exception) -> bool:

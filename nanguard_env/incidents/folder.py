@@ -7,11 +7,11 @@ import secrets
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from ..errors import warn
+from ..errors import NanGuardError, warn
 from ..faults.fault import Fault
 from . import format
 from .incident import Incident
@@ -46,6 +46,7 @@ class Folder:
         label = _label(incident.fault, incident.response == "raised")
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
         name = f"{stamp}-{label}-{os.getpid()}-{secrets.token_hex(4)}.npz"
+        incident.path = self.directory / name
         return self.put(name, lambda file: format.write(incident, file))
 
     def put(self, name: str, write: Callable[[IO[bytes]], object]) -> str | None:
@@ -95,8 +96,15 @@ class Folder:
         return found
 
 
-def incident_paths(directory: str | os.PathLike[str]) -> list[Path]:
-    return sorted(Path(directory).glob("*.npz"))
+def read_folder(directory: str | os.PathLike[str]) -> Iterator[Incident | str]:
+    """Each incident in a folder and beneath it; for a file that cannot be read, the reason."""
+    if not Path(directory).is_dir():
+        raise NanGuardError(f"There is no folder {directory}.")
+    for path in sorted(Path(directory).rglob("*.npz")):
+        try:
+            yield format.load(path)
+        except NanGuardError as error:
+            yield str(error)
 
 
 def _label(fault: Fault, fatal: bool) -> str:

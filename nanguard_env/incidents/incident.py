@@ -1,6 +1,9 @@
 """One recorded fault."""
 
 import dataclasses
+import os
+import shlex
+import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,6 +73,15 @@ class Incident:
     @property
     def sub_env(self) -> int | None:
         return self.fault.sub_env
+
+    def command(self) -> str:
+        """The shell command that replays it; or, where nothing can, that shows it."""
+        path = str(self.path)
+        path = subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(path)
+        if not isinstance(self._log, Log):
+            return f"nanguard show {path}"
+        flag = f" {self._recipe.get('env_flag')}" if self._recipe.get("needs_env_flag") else ""
+        return f"nanguard replay {path}{flag}"
 
     def __repr__(self) -> str:
         return f"<Incident of {self.env_name}: {self.fault}>"

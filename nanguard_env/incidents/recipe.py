@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from ..spaces.frozen import Unstored, freeze, thaw
+from ..spaces.frozen import Unstored, freeze, is_whole, thaw
 
 _MAX_ARGUMENT_BYTES = 1_000_000
 # These change no value, and some would write files or open windows in a replay.
@@ -46,7 +46,7 @@ class Recipe:
         spec = spec if isinstance(spec, gym.envs.registration.EnvSpec) else None
         self.name: str = spec.id if spec else type(base).__name__
         self.wrappers = [
-            {"entry_point": _entry_point(type(wrapper)), "kwargs": _saved_arguments(wrapper)}
+            {"entry_point": entry_point_of(type(wrapper)), "kwargs": _saved_arguments(wrapper)}
             for wrapper in significant_wrappers(env)
         ]
         self.modules: list[str] = []
@@ -54,11 +54,15 @@ class Recipe:
         self.id = spec.id if spec else None
         self.args = list(getattr(base, "_ezpickle_args", ()))
         if spec and spec.entry_point is not None:
-            self.entry_point = _entry_point(spec.entry_point)
+            self.entry_point = entry_point_of(spec.entry_point)
             self.args, self.kwargs = [], _storable(spec.kwargs)
         else:
-            self.entry_point, self.kwargs = _entry_point(type(base)), _saved_arguments(base)
+            self.entry_point, self.kwargs = entry_point_of(type(base)), _saved_arguments(base)
         self._script = _script_name(type(base))
+
+    def built_with(self, *args: Any) -> None:
+        """Supply the arguments of an env that did not keep them."""
+        self.args, self.kwargs = [_copy_if_small(value) for value in args], {}
 
     @property
     def env_flag(self) -> str:
@@ -69,12 +73,15 @@ class Recipe:
     def needs_env_flag(self) -> bool:
         parts = [{"entry_point": self.entry_point, "kwargs": self.kwargs}, *self.wrappers]
         return any(
-            part["kwargs"] is None or not is_importable(str(part["entry_point"])) for part in parts
+            part["kwargs"] is None
+            or not is_whole(freeze(part["kwargs"])[0])
+            or not is_importable(str(part["entry_point"]))
+            for part in parts
         )
 
     def as_dict(self) -> dict[str, Any]:
         names = ("id", "entry_point", "modules", "args", "kwargs", "wrappers", "env_flag")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "needs_env_flag")}
 
 
 def is_importable(entry_point: str) -> bool:
@@ -82,7 +89,7 @@ def is_importable(entry_point: str) -> bool:
     return "<" not in name and not {"__main__", "__mp_main__"} & set(module.split("."))
 
 
-def _entry_point(creator: Any) -> str:
+def entry_point_of(creator: Any) -> str:
     if isinstance(creator, str):
         return creator
     module = getattr(creator, "__module__", None) or "__main__"

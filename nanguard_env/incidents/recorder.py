@@ -1,10 +1,7 @@
 """Turns a fault, and the journal behind it, into a file."""
 
 import datetime
-import os
 import platform
-import shlex
-import subprocess
 import sys
 from typing import Any, Protocol
 
@@ -16,7 +13,7 @@ from ..spaces.frozen import thaw
 from ..version import __version__
 from .folder import Folder
 from .incident import Incident, Step
-from .journal import Journal, Log
+from .journal import Log
 from .recipe import Recipe
 
 _LIBRARIES = ("numpy", "gymnasium", "mujoco", "pettingzoo", "torch", "stable_baselines3", "ray")
@@ -36,8 +33,8 @@ class Recorder:
         """`layers` names the action wrappers in use, where the stack may be composed by hand."""
         self.folder = Folder(options.record_dir, options.max_incidents, options.max_disk_mb)
         self.recipe = recipe
-        self._journal, self._options, self._layers = journal, options, layers
-        self._latest: dict[tuple[str, str], str] = {}
+        self.journal, self.options, self.layers = journal, options, layers
+        self._pointers: dict[tuple[str, str], str] = {}
 
     def record(self, turns: list[Turn], response: str, episode: int) -> str | None:
         fatal = response == "raised"
@@ -48,27 +45,23 @@ class Recorder:
         turn, fault = chosen
         faults = [fault, *(other for _, other in found if other is not fault)]
         try:
-            path = self.folder.save(self._incident(turn, faults, response, episode))
+            incident = self._incident(turn, faults, response, episode)
+            path = self.folder.save(incident)
         except Warning:
             raise
         except Exception as error:  # an env can return anything, and the run matters more
             warn(f"No incident was written, because recording it failed: {error!r}")
             return None
         if path:
-            self._latest[fault.kind, fault.field] = path
+            pointer = f"{path}\nNext: {incident.command()}"
+            self._pointers.update({(one.kind, one.field): pointer for one in faults})
         return path
 
     def pointer(self, fault: Fault, path: str | None) -> str:
-        lead, path = "Incident" if path else "An earlier one", path or self._earlier(fault)
-        if path is None:
+        pointer = self._pointers.get((fault.kind, fault.field))
+        if pointer is None:
             return f"No incident was written for it: see those in {self.folder.directory}"
-        if not isinstance(self._journal, Journal):
-            return f"{lead}: {path}\nNext: nanguard show {quoted(path)}"
-        flag = f" {self.recipe.env_flag}" if self.recipe.needs_env_flag else ""
-        return f"{lead}: {path}\nNext: nanguard replay {quoted(path)}{flag}"
-
-    def _earlier(self, fault: Fault) -> str | None:
-        return self._latest.get((fault.kind, fault.field))
+        return f"{'Incident' if path else 'An earlier incident like it'}: {pointer}"
 
     def _incident(self, turn: Turn, faults: list[Fault], response: str, episode: int) -> Incident:
         action = thaw(turn.action)
@@ -76,7 +69,7 @@ class Recorder:
         if env_action is not None and turn.seat.to_env is not None:
             env_action = turn.seat.to_env(action)
         observation, reward = turn.raw
-        earlier = self._journal.lead_up(turn.seat)[:-1]
+        earlier = self.journal.lead_up(turn.seat)[:-1]
         steps = [*earlier[max(len(earlier) - turn.step, 0) :], (action, observation, reward)]
         first = turn.step - len(steps) + 1
         return Incident(
@@ -92,9 +85,9 @@ class Recorder:
             terminated=bool(turn.terminated),
             truncated=bool(turn.truncated),
             recent=[Step(first + at, *step) for at, step in enumerate(steps)],
-            options=self._options.pick(),
-            _recipe={**self.recipe.as_dict(), "layers": self._layers},
-            _log=self._journal.log(),
+            options=self.options.pick(),
+            _recipe={**self.recipe.as_dict(), "layers": self.layers},
+            _log=self.journal.log(),
         )
 
 
@@ -106,8 +99,3 @@ def circumstances() -> dict[str, Any]:
         "time": datetime.datetime.now(datetime.timezone.utc).isoformat(),
         "versions": {"nanguard_env": __version__, "python": platform.python_version(), **versions},
     }
-
-
-def quoted(path: object) -> str:
-    """A path as one shell argument."""
-    return subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))

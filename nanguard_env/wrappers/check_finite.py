@@ -29,7 +29,7 @@ CHECK_OPTIONS = (
     "recover_from",
     "check_masks",
 )
-_PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
+_FLOATS, _INTS = frozenset({float, np.float64, np.float32}), frozenset({int, np.int64})
 _BELONG_ABOVE = {
     "Monitor",
     "NormalizeObservation",
@@ -78,6 +78,7 @@ class CheckFinite(GuardLayer):
         self._screen_action, self._screen = seat.actions.screen, seat.observations.screen
         self._max_reward = min(for_field(max_magnitude, "reward", MAX_MAGNITUDE), FLOAT32_MAX)
         self._ask_mask = mask_method(env) if seat.mask_rule else None
+        self._is_maskable = seat.mask_rule is not None
         self._has_masks = bool(self._ask_mask or seat.observed_masks)
         self._alarm = MujocoAlarm.find(env.unwrapped)
 
@@ -109,12 +110,12 @@ class CheckFinite(GuardLayer):
         # The healthy case, spelled out because it is nearly all that the guard ever costs.
         alarms = None if self._alarm is None else self._alarm.faults()
         seen = self._screen(observation)
-        if seen is not None and not alarms and type(reward) in _PLAIN_NUMBERS:
+        is_plain = type(reward) in _FLOATS or (type(reward) in _INTS and -(2**62) < reward < 2**62)
+        if seen is not None and is_plain and not alarms:
             pay = float(reward)
+            looks_at_masks = self._has_masks or (self._is_maskable and info)
             if abs(pay) <= self._max_reward and not (
-                (self._has_masks or info)
-                and not ended
-                and seat.mask_faults(observation, info, mask)
+                looks_at_masks and not ended and seat.mask_faults(observation, info, mask)
             ):
                 seat.last_good, seat.streak = seen, 0
                 referee.earn(seat, pay)

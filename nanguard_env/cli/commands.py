@@ -1,0 +1,167 @@
+"""The commands. Each prints for people, and returns its exit code and what `--json` prints."""
+
+import importlib.util
+import sys
+import textwrap
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..debug import envs
+from ..debug.probe import probe
+from ..debug.render import render
+from ..debug.replay import Replay, ReplayResult, undisturbing
+from ..debug.values import show as show_value
+from ..errors import NanGuardError
+from ..incidents.folder import read_folder
+from ..incidents.format import load
+from ..incidents.incident import Incident
+from ..spaces.fields import leaves
+from .output import Output, shortest
+
+Command = Callable[[Namespace, Output], tuple[int, Any]]
+_SHOWN_STEPS = 8
+
+
+def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    budget = arguments.seed, arguments.max_steps, arguments.max_seconds
+    with output.progress("Hunting") as progress:
+        result = probe(arguments.env, *budget, {"record_dir": arguments.record_dir}, progress)
+    count = len(result.findings)
+    output.prose(
+        f"{arguments.env}: {count or 'no'} fault{'s' * (count > 1)} in {result.steps:,} steps and "
+        f"{result.episodes:,} episodes.",
+        "bold red" if count else "bold green",
+    )
+    for number, finding in enumerate(result.findings, 1):
+        output.line()
+        output.prose(f"With {finding.strategy}, {finding.fault}.", "bold", f"{number}. ")
+        if finding.origin:
+            output.origin(finding.origin, "   ")
+        if finding.incident:
+            output.line(f"   {_command(load(finding.incident), arguments.env)}")
+    output.line()
+    rows = [(k, f"{r.low:.4g}", f"{r.high:.4g}", r.outside) for k, r in result.ranges.items()]
+    if rows:
+        output.table(["field", "lowest", "highest", "steps outside its space"], rows)
+        output.line()
+    for note in result.notes:
+        output.prose(note, "yellow", "- ")
+    if result.deterministic:
+        output.prose("It is deterministic enough to replay.", indent="- ")
+    output.line(f"\nRecommended: {result.recommendation}", "bold")
+    return int(not result.ok), {"ok": result.ok, **vars(result)}
+
+
+def list_incidents(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    summaries, unreadable = [], []
+    for found in read_folder(arguments.directory):
+        if isinstance(found, str):
+            unreadable.append(found)
+        else:
+            summaries.append((_summary(found), str(found.fault)))
+    summaries.sort(key=lambda pair: pair[0]["time"])
+    for summary, what in summaries:
+        output.line(shortest(summary["path"]), "cyan")
+        output.prose(f"{summary['env']}: {what} ({summary['response']})", indent="    ")
+    for message in unreadable:
+        output.line(message, "yellow")
+    counts = Counter((summary["kind"], summary["field"]) for summary, _ in summaries)
+    if counts:
+        output.line()
+        output.table(["kind", "field", "incidents"], [(*k, n) for k, n in counts.most_common()])
+    else:
+        output.line(f"No incidents in {arguments.directory}.")
+    return 0, {"incidents": [summary for summary, _ in summaries], "unreadable": unreadable}
+
+
+def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    incident = load(arguments.file)
+    for fault in incident.faults:
+        output.prose(f"{incident.env_name}: {fault}", "bold red")
+    episode = f"Episode {incident.episode}, " if incident.episode else ""
+    output.line(f"{episode}{incident.time[:19].replace('T', ' ')} UTC. Response: {incident.response}.")
+    output.prose(", ".join(f"{k} {v}" for k, v in incident.versions.items()), "dim")
+    output.line()
+    transition = ("action", "env_action", "observation", "reward", "terminated", "truncated")
+    if incident.history:
+        columns = [values[-_SHOWN_STEPS:] for values in incident.history.values()]
+        output.table(incident.history, ([f"{v:.6g}" for v in row] for row in zip(*columns, strict=True)))
+    else:
+        for root in transition:
+            for name, value in leaves(getattr(incident, root), root):
+                output.prose(show_value(value), indent=f"{name} = ")
+        output.line()
+        steps = incident.recent[-_SHOWN_STEPS:]
+        output.table(
+            ["step", "action", "observation", "reward"],
+            ([s.step, *(_brief(v) for v in s[1:])] if s.step else [0, "(reset)", _brief(s[2]), ""] for s in steps),
+        )
+        if incident.command().startswith("nanguard replay"):
+            output.line(f"\nNext: {incident.command()}")
+    details = (*transition, "faults", "recent", "history", "options", "versions")
+    return 0, {**_summary(incident), **{name: getattr(incident, name) for name in details}}
+
+
+def replay(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    incident = load(arguments.file)
+    if arguments.render:
+        _require_report_extra("PIL")
+    with undisturbing():
+        factory = envs.factory_for(arguments.env) if arguments.env else None
+    with output.progress("Replaying") as progress:
+        run = Replay(incident, factory, progress)
+        result = run.run(locate=True)
+    print_replay(result, output)
+    if arguments.render and result.outcome != "impossible":
+        try:
+            output.line(f"Wrote {render(run, arguments.render)} frames to {arguments.render}.")
+        except NanGuardError as error:  # the verdict, and so the exit code, stands
+            print(f"nanguard: {error}", file=sys.stderr)
+    if arguments.pdb:
+        with undisturbing():
+            if not (run.locator and run.locator.debug()):
+                output.line("There is no frame for --pdb to stop in.", "yellow")
+    return int(not result.reproduced), {"reproduced": result.reproduced, **vars(result)}
+
+
+def report(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    _require_report_extra("matplotlib", "jinja2")
+    from ..debug.report import write_report
+
+    incidents, unreadable = write_report(arguments.directory, arguments.out)
+    skipped = f" ({unreadable} unreadable)" if unreadable else ""
+    output.line(f"Wrote {arguments.out}. Incidents: {incidents}{skipped}.")
+    return 0, {"out": arguments.out, "incidents": incidents, "unreadable": unreadable}
+
+
+def print_replay(result: ReplayResult, output: Output) -> None:
+    output.prose(result.message, "bold green" if result.reproduced else "bold yellow")
+    if result.origin:
+        output.origin(result.origin)
+
+
+def _summary(incident: Incident) -> dict[str, Any]:
+    names = ("path", "time", "kind", "field", "index", "step", "episode", "agent", "sub_env")
+    summary = {name: getattr(incident, name) for name in (*names, "response")}
+    return {**summary, "env": incident.env_name}
+
+
+def _command(incident: Incident, env: str) -> str:
+    incident.path = Path(shortest(incident.path))
+    incident._recipe.update(env_flag=f"--env {env}", needs_env_flag=":" in env)
+    return incident.command()
+
+
+def _brief(value: Any) -> str:
+    text = " ".join(show_value(leaf, 3) for _, leaf in leaves(value, ""))
+    return textwrap.shorten(text, 60, placeholder=" ...")
+
+
+def _require_report_extra(*modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise NanGuardError(
+            "This needs the extra 'report'. In a clone of nanguard_env: pip install \".[report]\""
+        )

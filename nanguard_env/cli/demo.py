@@ -1,0 +1,64 @@
+"""`nanguard demo`: a fault caught, recorded, and replayed in a new process."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import warnings
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from ..compose import guard, stats
+from ..debug.origin import Origin
+from ..debug.replay import ReplayResult
+from ..errors import NanGuardWarning
+from ..incidents.folder import read_folder
+from .commands import print_replay
+from .demo_env import Docking
+from .output import Output
+
+_EPISODES = 40
+
+
+def demo(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    output.prose("1. A robot wanders toward its charger, in an env that has a bug.", "bold")
+    bad_steps, _ = _wander(Docking())
+    output.prose(f"Without the guard, {bad_steps} observations hold NaN. One would kill a run.")
+
+    output.line("\n2. The same with env = ng.guard(Docking()):", "bold")
+    folder = tempfile.mkdtemp(prefix="nanguard_demo_")
+    env = guard(Docking(), record_dir=folder, max_incidents=1)
+    bad_steps, messages = _wander(env)
+    output.prose(messages[0].partition("\n")[0], "yellow")
+    counts = stats(env)
+    output.prose(
+        f"{counts['episodes']} episodes finished, with {counts['faults']} faults caught. "
+        f"{bad_steps} observations hold NaN."
+    )
+
+    path = next(found.path for found in read_folder(folder) if not isinstance(found, str))
+    output.line(f"\n3. In a new process: nanguard replay {path}", "bold")
+    command = [sys.executable, "-m", "nanguard_env", "replay", str(path), "--json"]
+    process = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    replayed = json.loads(process.stdout)
+    origin = Origin(**replayed["origin"]) if replayed["origin"] else None
+    print_replay(ReplayResult(replayed["outcome"], replayed["message"], origin=origin), output)
+    return process.returncode, {"stats": counts, "incident": path, "replay": replayed}
+
+
+def _wander(env: Any) -> tuple[int, list[str]]:
+    """How many observations were not finite, and the guard's warnings."""
+    rng, bad_steps = np.random.default_rng(0), 0
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for episode in range(_EPISODES):
+            env.reset(seed=None if episode else 0)
+            ended = False
+            while not ended:
+                push = np.clip(rng.normal(0.03, 0.6, 2), -1, 1) * env.action_space.high
+                observation, _, terminated, truncated, _ = env.step(push.astype(np.float32))
+                bad_steps += not np.isfinite(observation).all()
+                ended = terminated or truncated
+    return bad_steps, [str(w.message) for w in caught if w.category is NanGuardWarning]

@@ -1,0 +1,93 @@
+"""The command line: its arguments and exit codes."""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from ..errors import NanGuardError, printable
+from ..version import __version__
+from . import commands
+from .demo import demo
+from .output import Output, plain
+
+_ENV_HELP = "an id, module:id, module:callable or script.py:callable"
+_FOLDER = "nanguard_incidents"
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="nanguard",
+        description="Find, inspect and replay the NaNs of an RL env.",
+        epilog="Exit 0: fine, or reproduced. 1: check found a fault, or replay did not "
+        "reproduce. 2: bad usage or unreadable input.",
+    )
+    root.add_argument("--version", action="version", version=__version__)
+    root.add_argument("--json", action="store_true", help="print JSON")
+    subparsers = root.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, run: commands.Command, summary: str) -> argparse.ArgumentParser:
+        command = subparsers.add_parser(name, help=summary, description=summary)
+        command.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
+        )
+        command.set_defaults(run=run)
+        return command
+
+    add("demo", demo, "catch, record and replay a fault of a small built-in env")
+
+    check = add("check", commands.check, "review an env and hunt for its faults")
+    check.add_argument("env", metavar="ENV", help=_ENV_HELP)
+    check.add_argument("--seed", type=int, default=0)
+    check.add_argument("--max-steps", type=int, default=100_000, metavar="N")
+    check.add_argument("--max-seconds", type=float, default=10.0, metavar="S")
+    check.add_argument("--record-dir", default=_FOLDER, metavar="DIR")
+
+    listing = add("list", commands.list_incidents, "list the incidents in a folder")
+    listing.add_argument("directory", nargs="?", default=_FOLDER, metavar="DIR")
+
+    show = add("show", commands.show, "print an incident and the steps before it")
+    show.add_argument("file", metavar="FILE")
+
+    replay = add("replay", commands.replay, "run an incident again, and name the line that made it")
+    replay.add_argument("file", metavar="FILE")
+    replay.add_argument("--env", help=f"the env to use in place of the recorded one: {_ENV_HELP}")
+    replay.add_argument("--pdb", action="store_true", help="stop in the frame that made the value")
+    replay.add_argument("--render", metavar="OUT.gif", help="write the last steps as a GIF")
+
+    report = add("report", commands.report, "write one HTML page about a folder of incidents")
+    report.add_argument("directory", nargs="?", default=_FOLDER, metavar="DIR")
+    report.add_argument("--out", default="nanguard_report.html", metavar="FILE.html")
+    return root
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())  # as with `python -m`, so that the user's modules are found
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    output = Output(quiet=arguments.json)
+    try:
+        # What an env prints must not end up inside the JSON.
+        with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):
+            code, data = arguments.run(arguments, output)
+    except BrokenPipeError:
+        raise SystemExit(0) from None
+    except Exception as error:  # ours, or from the user's code that makes the env
+        code, data = 2, {"error": _explain(error)}
+        print(f"nanguard: {printable(data['error'])}", file=sys.stderr)
+    if arguments.json:
+        print(json.dumps(plain(data), indent=2, allow_nan=False))
+    return code
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, NanGuardError | OSError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"

@@ -1,0 +1,301 @@
+"""Finds where a bad value was first made, tracing as few steps as it can.
+
+It traces the faulty step. If the value was there before that step, it replays once untraced to
+see in which steps its holder changed, and traces those too. The env's construction is step -1.
+"""
+
+import contextlib
+import dataclasses
+import linecache
+import pdb
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ..faults.fault import Fault
+from ..spaces.bounds import FLOAT32_MAX, MAX_MAGNITUDE
+from ..spaces.fields import for_field, leaves
+from . import envs
+from .holders import Holder, holders
+from .instrument import UserCode
+from .origin import Origin
+from .provenance import UNSEEN, Source, filled_with
+from .rehearsal import Rehearsal, Script, same_fault
+from .tracer import Tracer
+from .values import numbers_in
+
+CONSTRUCTION = -1
+_MAX_HOLDERS = 6
+_MAX_NAMED_ELEMENTS = 20_000
+_TABLE_SIZE = 2000  # a holder this large whose bad elements are as at construction is data
+_NOT_A_NUMBER = {
+    "simulator": "The simulator's state diverged inside its compiled step. Look at the actions "
+    "and observations that led up to it (nanguard show), the time step, and the model.",
+    "empty_mask": "No single operation makes an empty mask. If this state has no legal move, "
+    "the env should end the episode on this step.",
+    "malformed": "No arithmetic makes a missing or misshapen value. See what the env returns.",
+}
+
+
+class Locator:
+    def __init__(self, factory: envs.Factory, script: Script, first_call: int, fault: Fault) -> None:
+        self._factory, self._script, self._fault = factory, script, fault
+        self._calls = range(first_call, script.last + 1)
+        self._traced: set[int] = {script.last}
+        self._watched: set[Holder] = set()
+        self._tracer: Tracer
+        self._user_code: UserCode
+        self._error: Exception | None = None
+        self._source: Source | None = None
+
+    def locate(self) -> Origin:
+        fault = self._fault
+        if fault.side == "policy":
+            return Origin("policy", "The policy sent it, and the env never got it.", step=fault.step)
+        if fault.kind in _NOT_A_NUMBER and "complex" not in fault.detail:
+            return _unknown(_NOT_A_NUMBER[fault.kind], fault.step)
+        limit = for_field(self._script.options.max_magnitude, fault.field, MAX_MAGNITUDE)
+        with self._env() as env:
+            self._user_code = UserCode(env)
+        self._tracer = Tracer(
+            self._user_code, min(limit, FLOAT32_MAX) if fault.kind == "magnitude" else None
+        )
+        try:
+            source = self._follow()
+        except Exception as error:  # the verdict of the replay stands all the same
+            return _unknown(f"Tracing failed with {error!r}.", None)
+        if source is None:
+            return _unknown("The fault did not come again while it was being traced.", None)
+        return self._exception_origin() if fault.kind == "exception" else self._origin(source)
+
+    def debug(self) -> bool:
+        """Open pdb in the frame that made the value. Returns whether there is one."""
+        if self._error is not None:
+            pdb.post_mortem(self._error.__traceback__)
+            return True
+        moment = self._source and (self._source.made or self._source.read)
+        if moment:
+            self._tracer.breakpoint = moment, _interact
+            self._trace()
+        return bool(moment)
+
+    def _follow(self) -> Source | None:
+        source = self._trace()
+        for _ in range(_MAX_HOLDERS):
+            held = next((s for s in _chain(source) if s.kind == "held"), None)
+            if held is None or held.holder is None or held.holder in self._watched:
+                break
+            self._watched.add(held.holder)
+            self._traced |= self._changes(held.holder, held.held_at)
+            source = self._trace()
+        return source
+
+    @contextlib.contextmanager
+    def _env(self) -> Iterator[Any]:
+        env = self._factory()
+        try:
+            yield env
+        finally:
+            envs.release(env, self._factory)
+
+    def _changes(self, holder: Holder, before: int) -> set[int]:
+        """The calls that shaped the holder's bad elements, since it last had none."""
+        calls = range(self._calls.start, before)
+        with self._env() as env:
+            at_first = self._pattern(holder.read(env))
+            if sum(size for _, size, _ in at_first) > _TABLE_SIZE:
+                rehearsal = Rehearsal(env, self._script)
+                for call in calls:
+                    rehearsal.perform(call)
+                if self._pattern(holder.read(env)) == at_first:
+                    return {CONSTRUCTION}
+        with self._env() as env:
+            rehearsal, pattern = Rehearsal(env, self._script), at_first
+            changes = {CONSTRUCTION} if pattern else set()
+            for call in calls:
+                rehearsal.perform(call)
+                earlier, pattern = pattern, self._pattern(holder.read(env))
+                if not pattern:
+                    changes.clear()
+                elif pattern != earlier:
+                    changes.add(call)
+        return changes
+
+    def _pattern(self, value: Any) -> list[tuple[Any, int, bytes]]:
+        badness = ((at, self._tracer.labels.badness_of(n)) for at, n in numbers_in(value))
+        return [(at, bad.size, bad.tobytes()) for at, bad in badness if bad.any()]
+
+    def _trace(self) -> Source | None:
+        """Replay, tracing the chosen calls. Returns the source of the faulty element."""
+        tracer, carried = self._tracer, {}
+        baseline = self._script.last_reset + 1
+        learns = self._fault.kind == "magnitude" and baseline not in self._traced
+        with contextlib.ExitStack() as stack:
+            with self._tracing(CONSTRUCTION, CONSTRUCTION in self._traced):
+                env = stack.enter_context(self._env())
+            if CONSTRUCTION in self._traced:
+                carried = self._carry(env)
+            rehearsal, faults = Rehearsal(env, self._script), []
+            for call in self._calls:
+                observer = self._fault.agent if call == self._script.last else None
+                tracer.learning_routine = learns and call == baseline
+                traces = call in self._traced or tracer.learning_routine
+                if traces:
+                    self._label_state(env, call, carried)
+                with self._tracing(call, traces):
+                    faults = rehearsal.perform(call, observer)
+                if tracer.learning_routine and faults:
+                    tracer.routine.clear()
+                if call in self._traced:
+                    carried = self._carry(env)
+            if same_fault(self._fault, faults) is None:
+                return None
+            self._error = rehearsal.referee.caught
+            return self._source_of_fault(rehearsal)
+
+    @contextlib.contextmanager
+    def _tracing(self, call: int, wanted: bool) -> Iterator[None]:
+        if not wanted:
+            yield
+            return
+        with self._tracer.instrumenter.swapped():
+            self._tracer.start(call)
+            try:
+                yield
+            finally:
+                self._tracer.stop()
+
+    def _carry(self, env: Any) -> dict[Holder, Any]:
+        """The sources of the watched holders, which stand until the holders next change."""
+        carried = {}
+        for holder in self._watched:
+            value = holder.read(env)
+            sources = {at: self._tracer.labels.of(n).sources for at, n in numbers_in(value)}
+            carried[holder] = self._pattern(value), sources
+        return carried
+
+    def _label_state(self, env: Any, call: int, carried: dict[Holder, Any]) -> None:
+        labels, labelled = self._tracer.labels, set()
+        labels.clear()
+        found = list(holders(env, self._user_code))
+        for holder, value in sorted(found, key=lambda pair: pair[0] not in self._watched):
+            pattern, earlier = carried.get(holder, (None, {}))
+            still_holds = pattern is not None and pattern == self._pattern(value)
+            for at, number in numbers_in(value):
+                badness = labels.badness_of(number)
+                if id(number) in labelled or not badness.any():
+                    continue
+                labelled.add(id(number))
+                known = earlier.get(at) if still_holds else None
+                sources = filled_with(Source("held", holder=holder, held_at=call), badness.shape)
+                for index in map(tuple, np.argwhere(badness)[:_MAX_NAMED_ELEMENTS].tolist()):
+                    source = known[index] if known is not None else None
+                    source = source or Source("held", held_at=call)
+                    if source.holder is None:
+                        source = dataclasses.replace(source, holder=holder, index=(*at, *index))
+                    sources[index] = source
+                labels.put(number, sources)
+
+    def _source_of_fault(self, rehearsal: Rehearsal) -> Source:
+        fault = self._fault
+        turn = next(turn for turn in rehearsal.turns if same_fault(fault, turn.faults))
+        observation, reward = turn.raw
+        fields = {**dict(leaves(observation, "observation")), "reward": reward}
+        inside = [v for name, v in fields.items() if f"{name}.".startswith(f"{fault.field}.")]
+        traced = [self._tracer.labels.of(number) for _, number in numbers_in(inside)]
+        if not traced:
+            return UNSEEN
+        badness = np.concatenate([one.badness.ravel() for one in traced])
+        sources = np.concatenate(
+            [filled_with(None, one.values.shape) if one.sources is None else one.sources for one in traced],
+            axis=None,
+        )
+        at = _flat_index(fault, inside, badness)
+        return (sources[at] if at is not None else None) or UNSEEN
+
+    def _origin(self, last: Source) -> Origin:
+        # An infinity that was written down on purpose is not to blame for the NaN made from it.
+        chain = [s for s in _chain(last) if s is last or s.kind not in ("constant", "benign")]
+        source = self._source = chain[-1]
+        moment = source.made or source.read
+        step = self._script.step_of(moment.call) if moment else None
+        held = ""
+        if source.holder is not None:
+            held = source.holder.name + (str(list(source.index)) if source.index else "")
+        then = ""
+        if source is not last and last.made is not None:
+            then = f" `{last.made.site.text}` on line {last.made.site.line} turned it into NaN."
+        kept = f" It was kept in {held}." if held else ""
+        if source.kind == "held":
+            kind, explanation = "data", f"{held} already held it before the first step.{then}"
+            explanation += " It was read here:" if moment else ""
+        elif held and source.made and source.made.call == CONSTRUCTION and not source.inputs:
+            kind, explanation = "data", f"{held} has held it since the env was built.{then}"
+            explanation += f" It came from `{source.made.site.text}`:"
+        elif source.made is None or source.kind == "unknown":
+            unknown = _unknown(f"{source.why or UNSEEN.why}{kept}{then}", step)
+            return dataclasses.replace(unknown, inputs=source.inputs, **_holder_of(source))
+        else:
+            kind, verb = source.kind, "gave" if source.kind == "operation" else "is the constant"
+            made = f"`{source.made.site.text}` {verb} {source.value:g}"
+            explanation = f"{made} {self._when(source.made.call)}.{kept}{then}"
+        site = moment.site if moment else None
+        return Origin(
+            kind,
+            explanation,
+            *((site.file, site.line, site.source, site.text) if site else (None,) * 4),
+            step=step,
+            inputs=source.inputs,
+            **_holder_of(source),
+        )
+
+    def _exception_origin(self) -> Origin:
+        error, step = self._error, self._fault.step
+        frames = traceback.extract_tb(error.__traceback__ if error else None)
+        own = [frame for frame in frames if frame.filename in self._user_code and frame.lineno]
+        if not own:
+            return _unknown("The exception did not pass through your code.", step)
+        file, line = own[-1].filename, own[-1].lineno or 0
+        operation, inputs = self._tracer.unfinished(file, line)
+        explanation = f"{type(error).__name__} was raised here {self._when(self._script.last)}."
+        source = linecache.getline(file, line).strip()
+        return Origin("exception", explanation, file, line, source, operation, step, inputs)
+
+    def _when(self, call: int) -> str:
+        step = self._script.step_of(call)
+        if step is None:
+            return "when the env was built" if call == CONSTRUCTION else "in an earlier episode"
+        return f"at step {step}" if step else "at reset"
+
+
+def _chain(source: Source | None) -> Iterator[Source]:
+    while source is not None:
+        yield source
+        source = source.parent
+
+
+def _holder_of(source: Source) -> dict[str, Any]:
+    return {"attribute": source.holder.name, "index": source.index} if source.holder else {}
+
+
+def _flat_index(fault: Fault, inside: list[Any], badness: np.ndarray) -> int | None:
+    """Where the faulty element is among all the numbers of its field."""
+    try:
+        whole = np.asarray(inside[0] if len(inside) == 1 else inside)
+        return int(np.ravel_multi_index(fault.index or (0,), whole.shape or (1,)))
+    except ValueError:  # the field is ragged, or not in the shape of its space
+        bad = np.flatnonzero(badness)
+        return int(bad[0]) if len(bad) == 1 else None
+
+
+def _unknown(why: str, step: int | None) -> Origin:
+    return Origin("unknown", f"Cannot tell which line made it. {why}", step=step)
+
+
+def _interact(frame: FrameType) -> None:
+    debugger = pdb.Pdb()
+    debugger.reset()
+    debugger.interaction(frame, None)

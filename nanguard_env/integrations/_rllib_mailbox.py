@@ -1,0 +1,58 @@
+"""Messages from RLlib's runners and learners to its driver.
+
+They go through Ray's key-value store, so they outlive a runner that dies right after sending.
+"""
+
+import pickle
+import secrets
+import time
+from typing import Any
+
+import ray
+from ray.experimental import internal_kv
+
+_LOCAL: dict[bytes, bytes] = {}  # for a run that never starts Ray
+
+
+class Mailbox:
+    def __init__(self, token: str) -> None:
+        self._token, self._sender = token, secrets.token_hex(8)
+
+    def send(self, **letter: Any) -> None:
+        self._put(f"letter/{time.time_ns()}-{self._sender}", letter)
+
+    def post(self, board: str, figures: dict[str, Any]) -> None:
+        """Replace this process's figures on a board."""
+        self._put(f"{board}/{self._sender}", figures)
+
+    def receive(self) -> list[dict[str, Any]]:
+        return self._read("letter", remove=True)
+
+    def read(self, board: str) -> list[dict[str, Any]]:
+        return self._read(board, remove=False)
+
+    def clear(self, board: str) -> None:
+        self._read(board, remove=True)
+
+    def _key(self, name: str) -> bytes:
+        # Tune's trials share a config, and so a token, but each has its own placement group.
+        group = ray.get_runtime_context().get_placement_group_id() if ray.is_initialized() else ""
+        return f"nanguard/{self._token}/{group}/{name}".encode()
+
+    def _put(self, name: str, value: Any) -> None:
+        if ray.is_initialized():
+            internal_kv._internal_kv_put(self._key(name), pickle.dumps(value))
+        else:
+            _LOCAL[self._key(name)] = pickle.dumps(value)
+
+    def _read(self, board: str, remove: bool) -> list[dict[str, Any]]:
+        prefix = self._key(f"{board}/")
+        if not ray.is_initialized():
+            keys = sorted(key for key in _LOCAL if key.startswith(prefix))
+            return [pickle.loads(_LOCAL.pop(key) if remove else _LOCAL[key]) for key in keys]
+        values = []
+        for key in sorted(internal_kv._internal_kv_list(prefix)):
+            values.append(internal_kv._internal_kv_get(key))
+            if remove:
+                internal_kv._internal_kv_del(key)
+        return [pickle.loads(value) for value in values if value is not None]

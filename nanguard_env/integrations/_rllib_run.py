@@ -1,0 +1,193 @@
+"""One process's part in a guarded RLlib run: as env runner, learner, driver, or all three."""
+
+import functools
+import multiprocessing
+import operator
+import time
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from ..compose import find_guard, guard, name_module
+from ..errors import NanGuardError, warn
+from ..faults.fault import Fault
+from ..faults.referee import Referee
+from ..faults.tally import total
+from ..incidents.folder import Folder
+from ._rllib_learner import LearnerWatch, PolicyWatch, Watch
+from ._rllib_mailbox import Mailbox
+from .torch import OptimizerGuard
+
+_PERIOD = 0.5  # seconds between routine trips to the mailbox
+
+
+class Run:
+    _runs: dict[str, "Run"] = {}
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> "Run":
+        if settings["token"] not in cls._runs:
+            cls._runs[settings["token"]] = cls(settings)
+        return cls._runs[settings["token"]]
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings, self._options = settings, settings["options"]
+        self._mailbox = Mailbox(settings["token"])
+        self._referees: list[Referee] = []
+        self._watches: dict[Any, Watch] = {}
+        self._earlier: list[Any] = []
+        self._due: dict[str, float] = {}
+        self._announced: set[tuple[str, str]] = set()
+        self._is_driver = self._learner_gave_up = False
+        self._driver_paths: dict[str, str] = {}
+
+    # The env runner's part.
+
+    def guard_env(self, env: Any, given: Any, context: Any) -> Any:
+        if find_guard(env) is None:
+            is_own_class = type(getattr(env, "unwrapped", None)) is given
+            env = guard(env, **self._options)
+            recorder = find_guard(env)._referee.recorder
+            if recorder is not None and is_own_class:
+                recorder.recipe.built_with(dict(context))
+            if isinstance(given, str) and ":" in given:
+                name_module(env, given.rpartition(":")[0])
+        # An async vector env's worker has no connection to Ray.
+        if not multiprocessing.current_process().name.startswith("Worker<"):
+            referee = find_guard(env)._referee
+            referee.listener = self._heard_fault
+            self._referees.append(referee)
+        return env
+
+    def on_sample_end(self, **_: Any) -> None:
+        if self._is_due("envs"):
+            self._post_env_counts()
+
+    def _heard_fault(self, faults: list[Fault], path: str | None, fatal: str | None) -> None:
+        self._post_env_counts()
+        if fatal or path:
+            topic = faults[0].kind, faults[0].field
+            message = fatal or f"On an env runner, {faults[0]}. Incident: {path}"
+            self._send(message, path, bool(fatal), topic)
+
+    def _post_env_counts(self) -> None:
+        self._mailbox.post("envs", total(referee.stats() for referee in self._referees))
+
+    # The learner's part. It never raises: that would only kill, or hang, IMPALA's learner thread.
+
+    def watch_learner(self, learner: Any) -> LearnerWatch:
+        watch = self._watches[learner] = LearnerWatch(learner, self._make_guard, self._after_update)
+        return watch
+
+    def on_create_policy(self, *, policy: Any, **_: Any) -> None:
+        if getattr(policy, "_optimizers", None):
+            self._watches[policy] = PolicyWatch(policy, self._make_guard, self._after_update)
+
+    def on_learn_on_batch(self, *, policy: Any, train_batch: Any, **_: Any) -> None:
+        if isinstance(watch := self._watches.get(policy), PolicyWatch):
+            watch.saw_batch(train_batch)
+
+    def _make_guard(self, config: Any, built_in_cap: float) -> OptimizerGuard:
+        names = ("entropy_coeff", "lr", "actor_lr", "critic_lr")
+        suspects = [f"{name} (now {config.get(name)})" for name in names if config.get(name)]
+        return OptimizerGuard(
+            self._settings["name"],
+            max_skips=self._settings["max_skips"],
+            max_log_std=self._settings["max_log_std"],
+            record_dir=self._options["record_dir"],
+            env_stats=self._env_counts,
+            suspects=" or ".join(suspects) or "the learning rate",
+            built_in_cap=built_in_cap,
+            tell=self._heard_learner,
+        )
+
+    def _heard_learner(self, message: str, path: str | None, fatal: bool) -> None:
+        self._post_learner_figures()
+        if self._is_driver and not fatal:
+            warn(message)  # now: an iteration can last long enough for the run to die
+        elif not self._learner_gave_up:
+            self._send(message, path, fatal, None)
+        self._learner_gave_up |= fatal
+
+    def _after_update(self) -> None:
+        if self._is_due("learners"):
+            self._post_learner_figures()
+
+    def _post_learner_figures(self) -> None:
+        self._mailbox.post("learners", _combined([w.figures() for w in self._watches.values()]))
+
+    def _send(self, message: str, path: str | None, fatal: bool, topic: Any) -> None:
+        data = Path(path).read_bytes() if path else None
+        self._mailbox.send(message=message, path=path, data=data, fatal=fatal, topic=topic)
+        self._due["letters"] = 0
+
+    # The driver's part.
+
+    def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
+        self._is_driver, self._learner_gave_up = True, False
+        # Forget what an earlier algorithm, built from the same config, left behind.
+        self._referees = [one for one in self._referees if one not in self._earlier]
+        self._watches = {k: one for k, one in self._watches.items() if one not in self._earlier}
+        self._earlier = [*self._referees, *self._watches.values()]
+        for board in ("envs", "learners", "letter"):
+            self._mailbox.clear(board)
+
+        # No callback runs when a training step fails, and RLlib's error has lost our message.
+        training_step = algorithm.training_step
+
+        @functools.wraps(training_step)
+        def guarded_training_step() -> Any:
+            try:
+                result = training_step()
+            except Exception:
+                self._read_letters()
+                raise
+            if self._is_due("letters"):
+                self._read_letters()
+            return result
+
+        algorithm.training_step = guarded_training_step
+
+    def on_train_result(self, *, result: dict[str, Any], **_: Any) -> None:
+        self._read_letters()
+        if self._watches:
+            self._post_learner_figures()
+        result["nanguard"] = {**self._env_counts(), **_combined(self._mailbox.read("learners"))}
+
+    def _env_counts(self) -> dict[str, Any]:
+        self._post_env_counts()
+        return total(self._mailbox.read("envs"))
+
+    @functools.cached_property
+    def _folder(self) -> Folder:
+        limits = self._options["max_incidents"], self._options["max_disk_mb"]
+        return Folder(self._settings["driver_dir"] or "nanguard_incidents", *limits)
+
+    def _read_letters(self) -> None:
+        letters = self._mailbox.receive()
+        for letter in letters:
+            if letter["path"]:
+                name = PureWindowsPath(letter["path"]).name  # which knows both separators
+                if here := self._folder.put(name, operator.methodcaller("write", letter["data"])):
+                    self._driver_paths[letter["path"]] = here
+        for letter in sorted(letters, key=lambda letter: letter["fatal"]):
+            message = letter["message"]
+            for there, here in self._driver_paths.items():
+                message = message.replace(there, here)
+            if letter["fatal"]:
+                raise NanGuardError(message)
+            if letter["topic"] is None or letter["topic"] not in self._announced:
+                self._announced.add(letter["topic"])
+                warn(message)
+
+    def _is_due(self, errand: str) -> bool:
+        now = time.monotonic()
+        if now < self._due.get(errand, 0):
+            return False
+        self._due[errand] = now + _PERIOD
+        return True
+
+
+def _combined(figures: list[dict[str, Any]]) -> dict[str, Any]:
+    """The largest of each figure. Parallel learners make the same updates, so no sum is due."""
+    names = dict.fromkeys(name for one in figures for name in one)
+    return {name: max(one[name] for one in figures if name in one) for name in names}

@@ -1,0 +1,132 @@
+"""A Stable-Baselines3 callback that guards the learner, and logs the guard's counts."""
+
+import os
+from collections import deque
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.sac.policies import LOG_STD_MAX
+
+from ..errors import NanGuardError
+from .torch import OptimizerGuard, share_at_bounds, stats_or_none
+
+__all__ = ["NanGuardCallback"]
+
+_REFRESH_CALLS = 100  # an off-policy rollout is one step, and `stats` may ask other processes
+_RECENT_ACTIONS = 1000
+
+
+class NanGuardCallback(BaseCallback):
+    """Skips bad gradients, watches log_std, and logs figures under `nanguard/`.
+
+    >>> from stable_baselines3 import PPO
+    >>> from nanguard_env import guard
+    >>> model = PPO("MlpPolicy", guard("Pendulum-v1"), n_steps=64)
+    >>> _ = model.learn(64, callback=NanGuardCallback())
+    """
+
+    def __init__(
+        self,
+        *,
+        max_skips: int = 10,
+        max_log_std: float | None = None,
+        record_dir: str | os.PathLike[str] | None = "nanguard_incidents",
+    ) -> None:
+        super().__init__()
+        self._settings: dict[str, Any] = {
+            "max_skips": max_skips,
+            "max_log_std": max_log_std,
+            "record_dir": record_dir,
+        }
+        self._guard = OptimizerGuard("", env_stats=dict, **self._settings)  # checks the settings
+        self._actions: deque[Any] = deque(maxlen=_RECENT_ACTIONS)
+        self._figures: dict[str, Any] = {}
+        self._refresh_at = 0
+
+    def _on_training_start(self) -> None:
+        model: Any = self.model
+        _review(model)
+        head = getattr(getattr(model, "actor", None), "log_std", None)
+        self._has_log_std_head = isinstance(head, torch.nn.Module)  # SAC and its relatives
+        rate = model.lr_schedule(1.0)
+        entropy = f"ent_coef (now {model.ent_coef}) or " if hasattr(model, "ent_coef") else ""
+        self._guard.remove()
+        self._guard = OptimizerGuard(
+            type(model).__name__,
+            env_stats=lambda: stats_or_none(self.training_env),
+            suspects=f"{entropy}learning_rate (now {rate:g})",
+            built_in_cap=LOG_STD_MAX if self._has_log_std_head else float("inf"),
+            **self._settings,
+        )
+        named = [*model.policy.named_parameters()]
+        if getattr(model, "log_ent_coef", None) is not None:
+            named.append(("log_ent_coef", model.log_ent_coef))
+        for optimizer in _optimizers(model):
+            self._guard._attach(optimizer, named)
+        if self._has_log_std_head and (cap := self._settings["max_log_std"]) is not None:
+            hold = model.actor.log_std.register_forward_hook(lambda *call: call[2].clamp(max=cap))
+            self._guard._hooks.append(hold)
+        self._has_box_actions = isinstance(model.action_space, spaces.Box)
+        self._refresh_at = 0
+
+    def _on_step(self) -> bool:
+        if self._has_box_actions:
+            self._actions.append(self.locals["actions"])
+        if any("nanguard" in info for info in self.locals["infos"]):
+            self._refresh_at = 0
+        return True
+
+    def _on_rollout_end(self) -> None:
+        if self.n_calls >= self._refresh_at or hasattr(self.model, "rollout_buffer"):
+            self._refresh()
+        self._record()
+
+    def _on_training_end(self) -> None:
+        self._refresh()
+        self._record()
+        self._guard.remove()
+
+    def _refresh(self) -> None:
+        self._refresh_at = self.n_calls + _REFRESH_CALLS
+        model: Any = self.model
+        counts = stats_or_none(self.training_env) or {}
+        figures = {name: value for name, value in counts.items() if isinstance(value, int)}
+        figures |= {f"kind/{kind}": count for kind, count in counts.get("by_kind", {}).items()}
+        figures |= {f"field/{name}": count for name, count in counts.get("by_field", {}).items()}
+        if self._actions:
+            squashed = hasattr(model, "rollout_buffer") and model.policy.squash_output
+            space = model.action_space
+            bounds = (-1.0, 1.0) if squashed else (space.low, space.high)
+            figures["actions_at_bound"] = share_at_bounds(self._actions, *bounds)
+        self._figures = figures
+        latest = model.actor.action_dist.__dict__.get("distribution") if self._has_log_std_head else None
+        if latest is not None:  # the batch's mean: single states reach SAC's low cap in health
+            self._guard._saw_log_std(latest.scale.detach().log().mean(dim=0))
+
+    def _record(self) -> None:
+        for name, value in (self._figures | self._guard.stats()).items():
+            # The console cuts long names short, and refuses two that end up alike.
+            exclude = ("stdout", "log") if name.startswith("field/") else None
+            self.logger.record(f"nanguard/{name}", value, exclude)
+
+
+def _optimizers(model: Any) -> list[torch.optim.Optimizer]:
+    owners = [model, *model.policy.modules()]
+    found = (value for owner in owners for value in vars(owner).values())
+    return list(dict.fromkeys(one for one in found if isinstance(one, torch.optim.Optimizer)))
+
+
+def _review(model: Any) -> None:
+    """SB3's own PPO does not normalise the advantage of a lone sample. These two do."""
+    names = {kind.__name__ for kind in type(model).__mro__}
+    if names & {"MaskablePPO", "RecurrentPPO"} and model.normalize_advantage:
+        samples = model.n_steps * model.n_envs
+        if model.batch_size == 1 or samples % model.batch_size == 1:
+            raise NanGuardError(
+                f"batch_size={model.batch_size} leaves a last minibatch of one sample out of "
+                f"n_steps * n_envs = {samples}. {type(model).__name__} divides its advantage by a "
+                "standard deviation of NaN, so the first update would be NaN. Choose a batch_size "
+                f"that divides {samples}, or pass normalize_advantage=False."
+            )

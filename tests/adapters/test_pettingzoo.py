@@ -1,0 +1,66 @@
+import importlib
+
+import numpy as np
+import pytest
+from pettingzoo.test import api_test, parallel_api_test
+
+import nanguard_env as ng
+
+from ..helpers import NAN, ZERO, bad, files
+from ..multi_agent_envs import Pair, TurnTaking
+
+TURN_BASED = ["classic.tictactoe_v3", "classic.connect_four_v3", "classic.go_v6"]
+TURN_BASED += [f"test.example_envs.generated_agents_env_{n}_v0" for n in ("action_mask_info", "cust_agentid")]
+SIMULTANEOUS = [
+    "classic.rps_v2",
+    "butterfly.pistonball_v6",
+    "butterfly.cooperative_pong_v6",
+    "butterfly.knights_archers_zombies_v11",
+    "sisl.pursuit_v6",
+    "test.example_envs.generated_agents_parallel_v0",
+]
+
+
+def family(name):
+    return importlib.import_module(f"pettingzoo.{name}")
+
+
+@pytest.mark.parametrize("name", TURN_BASED + SIMULTANEOUS)
+def test_api_test(name):
+    env = ng.guard(family(name).env())
+    api_test(env, num_cycles=10)
+    assert (ng.stats(env)["faults"], files()) == (0, [])
+
+
+@pytest.mark.parametrize("name", SIMULTANEOUS)
+def test_parallel_api_test(name):
+    env = ng.guard(family(name).parallel_env())
+    parallel_api_test(env, num_cycles=20)
+    assert (ng.stats(env)["faults"], files()) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [{3: bad()}, {3: {"reward": NAN}}, {t: {**bad(), "reward": NAN} for t in range(3, 11)}],
+    ids=["glitch", "reward", "cut"],
+)
+def test_the_api_tests_pass_while_the_guard_repairs(script):
+    api_test(ng.guard(TurnTaking(script), fault_budget=None), num_cycles=30)
+    parallel_api_test(ng.guard(Pair(script), fault_budget=None), num_cycles=30)
+
+
+def test_an_agent_that_has_left_is_no_fault():
+    env = ng.guard(Pair({2: {"terminated": True}}))
+    env.reset()
+    while env.agents:
+        env.step({agent: 0 if agent == "a" else ZERO for agent in env.agents})
+    assert (ng.stats(env)["steps"], ng.stats(env)["faults"]) == (10, 0)
+
+
+def test_an_incident_of_a_librarys_env_replays_from_the_file_alone():
+    env = ng.guard(family("butterfly.pistonball_v6").parallel_env(n_pistons=5), max_magnitude=0.2)
+    env.reset(seed=3)
+    while not files():
+        env.step({agent: np.float32([0.1]) for agent in env.agents})
+    result = ng.replay(files()[0], locate=False)
+    assert result.reproduced, result.message

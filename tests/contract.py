@@ -1,0 +1,172 @@
+"""What every kind of guard promises. A subclass says how to make and play its kind of env.
+
+In each, one member (sub-env 1, or agent "b") follows a script, and `step` returns what it saw.
+"""
+
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+import nanguard_env as ng
+
+from .helpers import INF, NAN, ZERO, bad, files, incidents
+
+
+class Contract:
+    can_cut = True
+    who = (None, None)  # agent, sub-env
+
+    def make(self, script=None, **settings):
+        raise NotImplementedError
+
+    def member(self, env):
+        """The Scripted env that follows the script."""
+        raise NotImplementedError
+
+    def step(self, env, action):
+        """The member's observation, reward, whether its episode ended, and the guard's note."""
+        raise NotImplementedError
+
+    def guard(self, env, **options):
+        return ng.guard(env, **options)
+
+    def play(self, script, steps, settings=None, action=ZERO, **options):
+        self.bare = self.make(script, **settings or {})
+        self.env = self.guard(self.bare, **options)
+        self.env.reset()
+        return [self.step(self.env, action) for _ in range(steps)]
+
+    def test_a_healthy_env_is_left_alone(self):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", ng.NanGuardWarning)
+            seen = self.play({}, 5)
+        assert [(o.tolist(), r, end, note) for o, r, end, note in seen] == [
+            ([t] * 3, pytest.approx(-t / 10), False, None) for t in range(1, 6)
+        ]
+        assert (ng.stats(self.env)["faults"], files()) == (0, [])
+
+    @pytest.mark.parametrize(("value", "kind"), [(NAN, "nan"), (-INF, "inf"), (1e20, "magnitude")])
+    def test_a_glitch_is_bridged_counted_announced_and_recorded(self, value, kind):
+        with pytest.warns(ng.NanGuardWarning, match=r"observation\[1\]") as caught:
+            seen = self.play({3: bad(value, t=3), 6: bad(value)}, 7)
+        observation, reward, ended, note = seen[2]
+        assert (observation.tolist(), ended) == ([3, 2, 3], False)
+        assert reward <= np.float32(-0.3) + 1e-6
+        assert (note["kind"], note["field"], note["response"]) == (kind, "observation", "bridged")
+        assert sum(w.category is ng.NanGuardWarning for w in caught) == 1
+        assert ng.stats(self.env)["by_kind"] == {kind: 2}
+        incident = ng.load(note["incident"])
+        assert (incident.agent, incident.sub_env, incident.index) == (*self.who, (1,))
+        np.testing.assert_array_equal(incident.observation, np.float32([3, value, 3]))
+        assert [s.observation.tolist() for s in incident.recent if s.observation is not None][-2] == [2] * 3
+
+    def test_a_bad_reward_pays_the_worst_so_far(self):
+        seen = self.play({1: {"reward": -4.0}, 2: {"reward": 9.0}, 3: {"reward": NAN}}, 4)
+        assert [reward for _, reward, _, _ in seen] == pytest.approx([-4, 9, -4, -0.4])
+
+    def test_a_lasting_fault_ends_the_episode(self):
+        script = {t: bad() for t in range(2, 10)}
+        if self.can_cut:
+            seen = self.play(script, 4)
+            assert [ended for _, _, ended, _ in seen] == [False, False, False, True]
+            assert np.isfinite(seen[-1][0]).all()
+            assert ng.stats(self.env)["cut"] == 1
+        else:
+            with pytest.raises(ng.NanGuardError, match="Guard each sub-env"):
+                self.play(script, 4)
+
+    def test_the_last_observation_is_finite(self):
+        observation, _, ended, _ = self.play({3: bad(t=3)}, 3, {"length": 3})[-1]
+        assert (observation.tolist(), ended) == ([3, 2, 3], True)
+
+    def test_raise_names_the_incident(self):
+        with pytest.raises(ng.NanGuardError, match="env returned NaN in reward") as caught:
+            self.play({2: {"reward": NAN}}, 2, on_fault="raise")
+        assert str(incidents()[0].path.absolute()) in str(caught.value)
+
+    def test_a_bad_action_never_reaches_the_env(self):
+        with pytest.raises(ng.NanGuardError, match=r"policy sent NaN in action\[0\]"):
+            self.play({}, 1, action=np.float32([NAN, 0]))
+        assert self.member(self.bare).received == []
+
+    def test_actions_are_rescaled_and_the_callers_array_is_kept(self):
+        action = np.float32([-1, 3])
+        self.play({}, 1, {"action_space": Box(10, 20, (2,))}, action)
+        assert self.member(self.bare).received[0].tolist() == [10, 20]
+        assert action.tolist() == [-1, 3]
+
+    def test_fill_and_observation_bounds(self):
+        options = {"fill": {"observation": {"posinf": 50}}, "observation_bounds": (-5, 5)}
+        observation, _, _, note = self.play({1: bad(INF)}, 1, **options)[0]
+        assert (observation.tolist(), note) == ([0, 5, 0], None)
+
+    def test_an_empty_mask_is_never_bridged(self):
+        script = {t: {"info": {"action_mask": np.int8([t < 2, 0])}} for t in range(5)}
+        arguments = script, 2, {"action_space": Discrete(2)}, 0
+        if self.can_cut:
+            _, _, ended, note = self.play(*arguments)[-1]
+            assert (ended, note["kind"]) == (True, "empty_mask")
+        else:
+            with pytest.raises(ng.NanGuardError, match="no legal action"):
+                self.play(*arguments)
+
+    def test_an_exception_is_recorded_and_passed_on(self):
+        error = KeyError("solver")
+        with pytest.raises(KeyError) as caught:
+            self.play({2: {"raises": error}}, 2)
+        assert caught.value is error
+        assert incidents()[0].kind == "exception"
+
+    def test_recover_from(self):
+        if self.can_cut:
+            observation, _, ended, _ = self.play(
+                {2: {"raises": KeyError()}}, 2, recover_from=LookupError
+            )[-1]
+            assert (observation.tolist(), ended) == ([1, 1, 1], True)
+        else:
+            with pytest.raises(KeyError):
+                self.play({2: {"raises": KeyError()}}, 2, recover_from=LookupError)
+
+    def test_a_bad_reset(self):
+        script = {0: {**bad(), "in_episodes": [1, 2]}}
+        if self.can_cut:
+            self.play(script, 1)
+            assert (self.member(self.bare).resets, ng.stats(self.env)["retried"]) == (3, 2)
+        else:
+            with pytest.raises(ng.NanGuardError, match="at reset"):
+                self.play(script, 1)
+
+    def test_replay(self):
+        self.play({3: bad()}, 4)
+        result = ng.replay(files()[0], None if not self.can_cut else lambda: self.make({3: bad()}))
+        if self.can_cut:
+            assert result.reproduced, result.message
+            assert ng.replay(files()[0], self.make).outcome == "fixed"
+        else:
+            assert result.outcome == "impossible"
+            assert "guard each sub-env" in result.message
+
+    def test_an_unknown_field_fails_at_construction(self):
+        with pytest.raises(ValueError, match="Valid fields: observation, action, reward"):
+            self.guard(self.make(), max_magnitude={"obs": 5})
+
+    def test_the_error_survives_pickling(self):
+        with pytest.raises(ng.NanGuardError) as caught:
+            self.play({1: bad()}, 1, on_fault="raise")
+        assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+class ByAgentContract(Contract):
+    who = ("b", None)
+
+    def member(self, env):
+        return env.members["b"]
+
+    def step(self, env, action):
+        observations, rewards, terminations, truncations, infos = env.step({"a": 0, "b": action})
+        ended = terminations["b"] or truncations["b"]
+        assert (terminations["a"] or truncations["a"]) == ended  # a cut is for all
+        return observations["b"], rewards["b"], ended, infos.get("b", {}).get("nanguard")

@@ -1,0 +1,270 @@
+import random
+import threading
+import time
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import nanguard_env as ng
+from nanguard_env.incidents import format
+
+from ..buggy_envs import PriceTable, Small, floats
+from ..helpers import NAN, Scripted, bad, episode, files, incidents, nanguard, python
+
+
+class Noisy(Small):
+    """Random observations from the named source, and a fault when a rare one comes up."""
+
+    length = 30
+
+    def __init__(self, source="np_random", fixed=False):
+        self.source, self.fixed = source, fixed
+        self.rng = np.random.default_rng()
+        self.legacy, self.own = np.random.RandomState(), random.Random()
+
+    def draw(self):
+        return {
+            "np_random": lambda: self.np_random.normal(),
+            "own generator": self.rng.normal,
+            "own RandomState": self.legacy.randn,
+            "own Random": lambda: self.own.gauss(0, 1),
+            "np.random": np.random.randn,
+            "random": lambda: random.gauss(0, 1),
+            "clock": lambda: random.Random(time.perf_counter_ns()).gauss(0, 1),
+        }[self.source]()
+
+    def start(self):
+        self.x = self.draw()
+
+    def act(self, action):
+        noise = self.draw()
+        self.x += noise + float(action[0])
+        return NAN if noise > 2.9 and not self.fixed else 0.0
+
+    def observe(self):
+        return floats(self.x, 0)
+
+
+def run_until_faults(envs, between_steps=lambda: None):
+    for env in envs:
+        env.reset()
+    while min(ng.stats(env)["faults"] for env in envs) < 2:
+        for env in envs:
+            if env.step(env.action_space.sample())[3]:
+                env.reset()
+            between_steps()
+
+
+@pytest.mark.parametrize(
+    "source", ["np_random", "own generator", "own RandomState", "own Random", "np.random", "random"]
+)
+def test_unseeded_episodes_replay_though_others_draw_from_the_same_generators(source):
+    rng = np.random.default_rng(0)
+
+    def trainer():
+        if rng.random() < 0.2:
+            np.random.rand(), random.random()
+
+    run_until_faults([ng.guard(Noisy(source)) for _ in range(2)], trainer)
+    for path in files():
+        result = ng.replay(path, lambda: Noisy(source), locate=False)
+        assert (result.reproduced, result.first_mismatch) == (True, None), result.message
+
+
+def test_an_unseeded_first_episode_replays_without_making_the_generator_early():
+    class SeedsItself(Noisy):
+        def start(self):
+            self.had_generator = self._np_random is not None
+            super().start()
+
+        def act(self, action):
+            return super().act(action) + (NAN if self.t == 5 else 0)
+
+    env = ng.guard(SeedsItself())
+    episode(env)
+    assert not env.unwrapped.had_generator
+    assert ng.replay(files()[0], SeedsItself).reproduced
+
+
+def test_state_that_outlives_reset_replays_from_the_earlier_episodes():
+    env = ng.guard(PriceTable())
+    for _ in range(3):
+        episode(env)
+    (incident,) = incidents()
+    assert (incident.episode, incident.step) == (3, 37)
+    assert ng.replay(incident.path).reproduced
+    assert ng.replay(incident.path, PriceTable()).reproduced
+
+
+def test_an_env_that_cannot_be_copied_replays_too():
+    def make():
+        env = PriceTable()
+        env.lock = threading.Lock()
+        return env
+
+    env = ng.guard(make())
+    for _ in range(3):
+        episode(env)
+    assert ng.replay(files()[0], make()).reproduced
+
+
+@pytest.mark.parametrize("env_id", ["Pendulum-v1", "Hopper-v5", "CartPole-v1"])
+def test_gymnasium_envs_replay_exactly_from_the_file_alone(env_id):
+    env = ng.guard(env_id, max_magnitude={"reward": 5, "observation": 1.5}, fault_budget=None)
+    env.action_space.seed(0)
+    for number in range(30):
+        episode(env, seed=None if number else 0)
+    assert files()
+    assert all(ng.replay(path, locate=False).reproduced for path in files())
+
+
+def test_the_four_outcomes():
+    run_until_faults([ng.guard(Noisy())])
+    path = incidents()[0].path
+    assert ng.replay(path, Noisy).outcome == "reproduced"
+    fixed = ng.replay(path, Noisy(fixed=True))
+    assert (fixed.outcome, fixed.reproduced, fixed.fault) == ("fixed", False, None)
+    other = ng.replay(path, lambda: Noisy("clock"))
+    assert (other.outcome, other.reproduced, other.first_mismatch) == ("differed", False, 0)
+    assert ng.replay(path, lambda: Scripted({0: {"raises": OSError()}})).outcome == "differed"
+
+
+def test_the_same_fault_after_a_difference_is_not_called_reproduced():
+    episode(ng.guard(Scripted({5: bad()})))
+    result = ng.replay(files()[0], Scripted({3: {"reward": 7.0}, 5: bad()}))
+    assert (result.reproduced, result.first_mismatch, result.fault.step) == (False, 3, 5)
+    assert "step 3" in result.message
+
+
+@pytest.mark.parametrize("line", [bad(at=0), bad(float("inf")), {"reward": NAN}])
+def test_another_fault_is_not_called_reproduced(line):
+    episode(ng.guard(Scripted({5: bad()})))
+    assert ng.replay(files()[0], Scripted({5: line})).outcome == "differed"
+
+
+def test_a_difference_is_found_in_a_step_long_since_packed_away():
+    episode(ng.guard(Scripted({5000: bad()}, length=5000)))
+    changed = Scripted({77: bad(1.5), 5000: bad()}, length=5000)
+    assert ng.replay(files()[0], changed, locate=False).first_mismatch == 77
+
+
+def test_actions_come_back_in_the_type_and_dtype_that_was_sent():
+    sent = [1, np.int64(0), np.int32(1), np.array(0), np.array([1], np.uint8)]
+    make = lambda: Scripted({5: bad()}, action_space=gym.spaces.Discrete(2))  # noqa: E731
+    env, again = ng.guard(make()), make()
+    env.reset()
+    for action in sent:
+        env.step(action)
+    ng.replay(files()[0], again, locate=False)
+    assert list(map(repr, again.received)) == list(map(repr, sent))
+
+
+def test_default_arguments_never_pass_for_a_fix():
+    episode(ng.guard(Scripted({2: bad()})))
+    result = ng.replay(files()[0])
+    assert result.outcome == "impossible"
+    assert "--env train.py:make_env" in result.message
+
+
+class TakesOptions(Scripted):
+    def reset(self, *, seed=None, options=None):
+        self.script = {2: bad()} if options and options.get("start") is not None else {}
+        return super().reset(seed=seed)
+
+
+@pytest.mark.parametrize(
+    ("start", "outcome"), [(np.arange(3), "reproduced"), (threading.Lock(), "impossible")]
+)
+def test_reset_options_that_json_cannot_hold_never_lose_the_incident(start, outcome):
+    episode(ng.guard(TakesOptions()), options={"start": start})
+    assert ng.replay(files()[0], TakesOptions).outcome == outcome
+
+
+def test_env_arguments_that_a_file_cannot_hold_come_from_the_registry_or_are_named():
+    gym.register("Held-v0", Scripted, kwargs={"script": {2: bad()}, "action_space": Small.action_space})
+    episode(ng.guard("Held-v0", record_dir="registered"))
+    assert ng.replay(files("registered")[0]).reproduced
+    episode(ng.guard(gym.make("Held-v0", observation_space=Scripted().observation_space)))
+    assert "arguments that a file cannot hold" in ng.replay(files()[0]).message
+
+
+def test_an_episode_past_the_memory_limit_says_so():
+    episode(ng.guard(Scripted({9000: bad()}, length=9000), max_history_mb=0.1))
+    result = ng.replay(files()[0], Scripted)
+    assert result.outcome == "impossible"
+    assert "max_history_mb=0.1" in result.message
+
+
+@pytest.mark.parametrize("as_wrapper", [False, True])
+@pytest.mark.parametrize("entry_point", ["os:mkdir", "pathlib:Path.mkdir", "pip.__main__:x"])
+def test_it_calls_nothing_from_a_file_but_envs_and_wrappers(entry_point, as_wrapper, tmp_path):
+    episode(ng.guard("CartPole-v1", max_magnitude=0.5))
+    incident, forged = incidents()[0], {"entry_point": entry_point, "kwargs": {"path": "made"}}
+    incident._recipe.update({"wrappers": [forged]} if as_wrapper else forged)
+    with open("forged.npz", "wb") as file:
+        format.write(incident, file)
+    result = ng.replay("forged.npz")
+    assert result.outcome == "impossible"
+    assert "refuses" in result.message or "does not run" in result.message
+    assert not (tmp_path / "made").exists()
+
+
+def test_it_writes_nothing_and_leaves_the_global_generators_alone():
+    run_until_faults([ng.guard(Noisy("np.random"))])
+    before, states = files(), (np.random.get_state()[1].tobytes(), np.random.get_state()[2:])
+    python_state = random.getstate()
+    assert ng.replay(before[0], lambda: ng.guard(Noisy("np.random"))).reproduced
+    assert files() == before
+    assert (np.random.get_state()[1].tobytes(), np.random.get_state()[2:]) == states
+    assert random.getstate() == python_state
+
+
+SCRIPT = """
+import gymnasium as gym, numpy as np, nanguard_env as ng
+
+class Mine(gym.Env):
+    observation_space = gym.spaces.Box(-9, 9, (1,))
+    action_space = gym.spaces.Discrete(2)
+    def reset(self, *, seed=None, options=None):
+        self.left = 3.0
+        return [0.0], {}
+    def step(self, action):
+        self.left -= 1
+        return [np.sqrt(self.left)], 0, False, self.left < 0, {}
+
+def make_env():
+    return ng.guard(Mine())
+
+if %s:
+    env = make_env()
+    env.reset()
+    while not env.step(0)[3]:
+        pass
+    print("trained")
+"""
+
+
+@pytest.mark.parametrize("condition", ["__name__ == '__main__'", "True"])
+def test_an_env_in_the_users_script(condition, tmp_path):
+    (tmp_path / "run.py").write_text(SCRIPT % condition)
+    assert "--env run.py:make_env" in python("run.py").stderr
+    (path,) = files()
+    without = nanguard("replay", path)
+    assert without.returncode == 1
+    assert "--env run.py:make_env" in " ".join(without.stdout.split())
+    result = nanguard("replay", path, "--env", "run.py:make_env")
+    assert result.returncode == 0, result.stderr
+    assert "run.py:12" in result.stdout
+    assert "trained" not in result.stdout
+    assert files() == [path]
+
+
+def test_a_module_that_registers_the_id_is_imported_in_the_new_process(tmp_path, monkeypatch):
+    (tmp_path / "my_envs.py").write_text(
+        "import gymnasium as gym\nfrom tests.helpers import Scripted, bad\n"
+        "gym.register('Mine-v0', lambda: Scripted({2: bad()}))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    episode(gym.make(ng.register("my_envs:Mine-v0")))
+    assert nanguard("replay", files()[0]).returncode == 0

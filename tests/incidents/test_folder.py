@@ -1,0 +1,113 @@
+import multiprocessing
+import os
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict
+
+import nanguard_env as ng
+from nanguard_env.incidents.folder import Folder
+
+from ..helpers import FREE, NAN, ZERO, Scripted, bad, episode, files, incidents, python
+
+
+def fault_often(episodes=50, **options):
+    warnings.simplefilter("ignore")
+    env = ng.guard(Scripted({1: bad(), 5: {"reward": NAN}}), fault_budget=None, **options)
+    for _ in range(episodes):
+        episode(env, ZERO)
+    return ng.stats(env)
+
+
+def test_many_faults_leave_the_first_few_of_each_kind_and_field():
+    assert fault_often(1000)["faults"] == 2000
+    found = [(one.field, one.episode) for one in incidents()]
+    assert found == [(field, n) for n in range(1, 6) for field in ("observation", "reward")]
+
+
+def test_a_later_run_gets_files_of_its_own_and_changes_none():
+    fault_often()
+    for path in files():
+        os.utime(path, (0, 0))
+    before = {path: path.read_bytes() for path in files()}
+    for _ in range(3):
+        fault_often()
+    assert len(files()) == 40
+    assert all(path.read_bytes() == data for path, data in before.items())
+
+
+def test_the_guards_of_one_run_share_a_quota():
+    envs = [ng.guard(Scripted({1: bad()})) for _ in range(64)]
+    for env in envs:
+        episode(env)
+    assert 15 <= len(files()) < 25
+
+
+def limited(_):
+    return fault_often(max_disk_mb=0.5, max_incidents=50)["incidents"]
+
+
+def test_eight_processes_leave_only_whole_files_within_the_disk_limit():
+    with multiprocessing.get_context("spawn").Pool(8) as pool:
+        written = sum(pool.map(limited, range(8), chunksize=1))
+    assert len(incidents()) == written > 5
+    assert sum(path.stat().st_size for path in files()) <= 500_000
+
+
+def test_a_kill_in_mid_write_leaves_no_half_file_under_a_final_name():
+    killed = python(
+        "-c",
+        "import os; from nanguard_env.incidents.folder import Folder\n"
+        "Folder('out', 5, 5).put('a.npz', lambda f: (f.write(b'half'), f.flush(), os._exit(9)))",
+    )
+    assert killed.returncode == 9
+    assert [path.name for path in files("out")] == ["a.npz.partial"]
+
+
+def test_a_full_disk_warns_and_leaves_nothing():
+    def write(file):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    with pytest.warns(ng.NanGuardWarning, match="No space left"):
+        assert Folder("out", 5, 5).put("a.npz", write) is None
+    assert files("out") == []
+
+
+def test_an_unwritable_folder_warns_once_and_training_goes_on():
+    Path("taken").write_text("a file, not a folder")
+    env = ng.guard(Scripted({1: bad(), 3: bad()}), record_dir=Path("taken", "incidents"))
+    with pytest.warns(ng.NanGuardWarning) as caught:
+        steps = episode(env)
+    assert sum("Training goes on" in str(w.message) for w in caught) == 1
+    assert (len(steps), "incident" in steps[0][4]["nanguard"]) == (10, False)
+
+
+def test_a_fields_name_stays_out_of_the_path():
+    key = "../a:b*\x1b[31m\n"
+    script = {1: {"observation": {key: bad()["observation"]}}}
+    with pytest.warns(ng.NanGuardWarning) as caught:
+        episode(ng.guard(Scripted(script, Dict({key: FREE}), good={key: np.ones(3)})))
+    assert incidents()[0].field == f"observation.{key}"
+    assert not set(files()[0].name) & set("/:*\x1b\n")
+    assert "\x1b" not in str(caught[0].message)
+
+
+@pytest.mark.parametrize(
+    ("shape", "length", "steps"), [((3,), 5, 30_000), ((3,), 10**9, 45_000), ((84, 84, 4), 500, 2000)]
+)
+def test_memory_stays_within_the_limit(shape, length, steps):
+    inner = Scripted({}, Box(0, 255, shape, np.uint8), length=length, good=np.ones(shape, np.uint8))
+    env = ng.guard(inner, max_history_mb=0.5)
+    env.reset()
+    tracemalloc.start()
+    for _ in range(steps):
+        if env.step(ZERO)[3]:
+            env.reset()
+        inner.received.clear()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 650_000  # the limit, and one step's work
