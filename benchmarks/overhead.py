@@ -1,0 +1,195 @@
+"""Time added to a step, as a ratio to what a peer adds.
+
+The envs do almost nothing, so that the time added is not lost in theirs. Arms take turns, and each
+keeps its best round. Our arm has all defaults, with recording on.
+"""
+
+import itertools
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.wrappers import ClipAction, RescaleAction
+from stable_baselines3.common.vec_env import DummyVecEnv, VecCheckNan, VecEnv
+
+import nanguard_env as ng
+
+ROUNDS = 40
+RNG = np.random.default_rng(0)
+
+
+class Idle(gym.Env):
+    """Returns one observation, in episodes of 1000 steps."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.observation = observation_space.sample()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observation, {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.observation, -0.5, False, self.steps == 1000, {}
+
+
+class IdleMasked(Idle):
+    mask = np.arange(10) > 3
+
+    def action_masks(self):
+        return self.mask
+
+
+class IdleBatch(VecEnv):
+    """A natively batched env, in which one sub-env in 1000 ends at each step."""
+
+    def __init__(self, size):
+        super().__init__(size, free(17), Box(-0.4, 0.4, (6,)))
+        self.observations = RNG.normal(size=(size, 17)).astype(np.float32)
+        self.rewards = RNG.normal(size=size).astype(np.float32)
+        dones = [(np.arange(size) + at) % 1000 == 0 for at in range(1000)]
+        infos = [{"terminal_observation": observation} for observation in self.observations]
+        self.endings = itertools.cycle([(done, infos) for done in dones])
+
+    def reset(self):
+        return self.observations
+
+    def step_wait(self):
+        return self.observations, self.rewards, *next(self.endings)
+
+    def get_attr(self, name, indices=None):
+        if name != "render_mode":
+            raise AttributeError(name)
+        return [None] * self.num_envs
+
+    step_async = close = set_attr = env_method = env_is_wrapped = lambda *arguments: None
+
+
+class BatchRescale(VecCheckNan):
+    """The peer for a batch. Gymnasium's vector wrappers loop in Python, so this is kinder to it."""
+
+    def __init__(self, venv):
+        super().__init__(venv, raise_exception=True)
+        self.low, self.high = venv.action_space.low, venv.action_space.high
+
+    def step_async(self, actions):
+        self._check_val(event="step_async", actions=actions)
+        self.venv.step_async(self.low + (np.clip(actions, -1, 1) + 1) * (self.high - self.low) / 2)
+
+
+class ByHand(gym.Wrapper):
+    def step(self, action):
+        assert np.isfinite(action).all()
+        result = self.env.step(action)
+        assert np.isfinite(result[0]).all()
+        assert np.isfinite(result[1])
+        return result
+
+
+def free(size, dtype=np.float32):
+    return Box(-np.inf, np.inf, (size,), dtype)
+
+
+def rescaled(env):
+    is_box = isinstance(env.action_space, Box)
+    return ClipAction(RescaleAction(env, -1, 1)) if is_box else env
+
+
+def actions_for(space, count):
+    """As a new policy's, once SB3 has clipped them: a third of the elements are at a bound."""
+    if isinstance(space, Discrete):
+        return list(RNG.integers(space.n, size=count))
+    return list(RNG.normal(size=(count, *space.shape)).clip(-1, 1).astype(np.float32))
+
+
+def single(env, actions):
+    env.reset(seed=0)
+
+    def run():
+        for action in actions:
+            result = env.step(action)
+            if result[2] or result[3]:
+                env.reset()
+
+    return run
+
+
+def vectorised(env, actions):
+    env.reset()
+
+    def run():
+        for action in actions:
+            env.step(action)
+
+    return run
+
+
+def best_times(arms, rounds=ROUNDS):
+    best = dict.fromkeys(arms, np.inf)
+    for _ in range(rounds):
+        for name, run in arms.items():
+            start = time.perf_counter()
+            run()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def added_to_one_env(make, steps=2000):
+    """Microseconds a step. VecCheckNan needs a VecEnv, so its share is over a bare one of those."""
+    actions = actions_for(make().action_space, steps)
+    batched = [np.asarray(action)[None] for action in actions]
+    times = best_times(
+        {
+            "bare": single(make(), actions),
+            "ours": single(ng.guard(make()), actions),
+            "by hand": single(ByHand(rescaled(make())), actions if is_flat(make()) else []),
+            "bare vec": vectorised(DummyVecEnv([make]), batched),
+            "peer": vectorised(VecCheckNan(DummyVecEnv([lambda: rescaled(make())]), True), batched),
+        }
+    )
+    bases = {"ours": "bare", "by hand": "bare", "peer": "bare vec"}
+    return {arm: (times[arm] - times[base]) / steps * 1e6 for arm, base in bases.items()}
+
+
+def is_flat(env):
+    return isinstance(env.observation_space, Box)
+
+
+def added_to_batch(size, steps):
+    actions = actions_for(Box(-1, 1, (size, 6)), 8) * (steps // 8)
+    wraps = {"bare": lambda env: env, "ours": ng.guard, "peer": BatchRescale}
+    times = best_times({arm: vectorised(w(IdleBatch(size)), actions) for arm, w in wraps.items()})
+    return {arm: (times[arm] - times["bare"]) / steps * 1e6 for arm in ("ours", "peer")}
+
+
+def main():
+    def row(case, added, target, peer="peer"):
+        ratio = added["ours"] / added[peer]
+        verdict = "" if ratio <= target else " (missed)"
+        cells = f"{added['ours']:.1f} | {added[peer]:.1f} | {ratio:.3f}{verdict} | {target}"
+        print(f"| {case} | {cells} |", flush=True)
+
+    print("| case | ours, µs | peer, µs | ratio | target |\n|---|---|---|---|---|")
+    shapes = {  # those of Pendulum, HalfCheetah and Humanoid
+        "3x1": (free(3), Box(-2, 2, (1,))),
+        "17x6": (free(17, np.float64), Box(-1, 1, (6,))),
+        "348x17": (free(348, np.float64), Box(-0.4, 0.4, (17,))),
+    }
+    added = {name: added_to_one_env(lambda s=s: Idle(*s)) for name, s in shapes.items()}
+    for name in shapes:
+        row(f"one env, {name}", added[name], 0.10)
+    for name in shapes:
+        row(f"{name}, against three `np.isfinite` asserts", added[name], 0.6, "by hand")
+    lopsided = Box(np.float32([0.1, -3.3, 0, 7, -1, 0.01]), np.float32([0.7, 9.1, 1, 8, 0, 99]))
+    row("17x6 with lopsided bounds", added_to_one_env(lambda: Idle(free(17), lopsided)), 0.10)
+    boxes = Dict({f"key{at}": free(8) for at in range(8)})
+    row("a Dict of 8 Boxes", added_to_one_env(lambda: Idle(boxes, Box(-2, 2, (6,)))), 0.2)
+    row("Discrete with a mask", added_to_one_env(lambda: IdleMasked(free(17), Discrete(10))), 0.2)
+    image = Box(0, 255, (84, 84, 4), np.uint8)
+    row("84x84x4 uint8 images", added_to_one_env(lambda: Idle(image, Discrete(6))), 0.5)
+    row("a batch of 64", added_to_batch(64, 1000), 0.35)
+    row("a batch of 4,096", added_to_batch(4096, 200), 1.0)
+    row("CartPole, resets included", added_to_one_env(lambda: gym.make("CartPole-v1")), 0.15)

@@ -1,0 +1,326 @@
+import re
+import warnings
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import ray
+import torch
+from gymnasium.spaces import Box, Tuple
+from ray import tune
+from ray.cluster_utils import Cluster
+from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.impala import IMPALAConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils.pre_checks.env import check_multiagent_environments
+
+import nanguard_env as ng
+from examples.runaway_point import RunawayPoint
+from nanguard_env.integrations.rllib import guard_config
+
+from ..helpers import FREE, INF, NAN, ZERO, Scripted, bad, files, incidents, python
+from .learners import WITHOUT_THE_PACKAGE, is_finite, spoil_gradient
+from .rllib_envs import Glitchy, MaskedModule, MaskedTeam, Team
+
+OLD_STACK = {"enable_rl_module_and_learner": False, "enable_env_runner_and_connector_v2": False}
+SMALL = {"fcnet_hiddens": [16]}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(tmp_path_factory):
+    """Two nodes. Only the second has CPUs, so remote runners are never on the driver's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("cluster"))
+        nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+        nodes.add_node(num_cpus=4)
+        ray.init(nodes.address, log_to_driver=False)
+    yield
+    ray.shutdown()
+    nodes.shutdown()
+
+
+@pytest.fixture
+def build():
+    built = []
+
+    def build(config):
+        built.append(config.build_algo())
+        return built[-1]
+
+    yield build
+    for algorithm in built:
+        algorithm.stop()
+
+
+def ppo(env, runners=0, **env_config):
+    config = PPOConfig().environment(env, env_config=env_config).debugging(seed=0)
+    config.env_runners(num_env_runners=runners).rl_module(model_config=SMALL)
+    return config.training(train_batch_size_per_learner=128, minibatch_size=64, num_epochs=1)
+
+
+def weights(algorithm):
+    if algorithm.config.enable_rl_module_and_learner:
+        return algorithm.learner_group.get_weights()
+    return algorithm.get_weights()
+
+
+def test_an_incident_from_another_node_reaches_the_driver_and_replays(build, tmp_path):
+    class Own(RLlibCallback):
+        def on_train_result(self, *, result, **_):
+            result["own"] = result["nanguard"]["faults"]
+
+    (tmp_path / "runner").mkdir()
+    algorithm = build(guard_config(ppo(Glitchy, 1, home=str(tmp_path / "runner")).callbacks(Own)))
+    with pytest.warns(ng.NanGuardWarning, match="On an env runner, the env returned NaN"):
+        result = algorithm.train()
+    (node,) = algorithm.env_runner_group.foreach_env_runner(
+        lambda _: ray.get_runtime_context().get_node_id(), local_env_runner=False
+    )
+    assert node != ray.get_runtime_context().get_node_id()
+    assert result["own"] == result["nanguard"]["by_kind"]["nan"] == 13
+    assert [path.name for path in files()] == [p.name for p in files("runner/nanguard_incidents")]
+    assert len(files()) == 5
+    assert ng.replay(files()[-1]).reproduced
+
+
+def test_without_guard_config_rllib_swallows_the_error(build):
+    tune.register_env("strict", lambda config: ng.guard(Glitchy(config), on_fault="raise"))
+    result = build(ppo("strict", 1)).train()
+    assert not result.get("num_env_steps_sampled_lifetime")
+
+
+@pytest.mark.parametrize("runners", [0, 1])
+def test_a_guard_that_raises_stops_the_driver_with_our_message(build, runners):
+    algorithm = build(guard_config(ppo(Glitchy, runners), on_fault="raise"))
+    with pytest.raises(ng.NanGuardError, match="NaN in observation") as caught:
+        algorithm.train()
+    assert str(files()[0].absolute()) in str(caught.value)
+
+
+@pytest.mark.parametrize(("form", "runners"), [("id", 1), ("creator", 1), ("guarded creator", 0)])
+def test_each_way_to_name_an_env(build, form, runners):
+    gym.register("DriverOnly-v0", Scripted, kwargs={"script": {3: bad()}})
+    tune.register_env("creator", Glitchy)
+    tune.register_env("guarded creator", lambda config: ng.guard(Glitchy(config)))
+    config = ppo("DriverOnly-v0" if form == "id" else form, runners)
+    assert build(guard_config(config)).train()["nanguard"]["faults"] == 13
+    assert isinstance(config.env, str)
+
+
+def test_unbounded_actions_run_away_bare_and_not_guarded(build):
+    def farthest(guard):
+        config = ppo(RunawayPoint).rl_module(model_config={**SMALL, "fcnet_activation": "relu"})
+        algorithm = build(guard(config.training(lr=0.03, entropy_coeff=0.01, num_epochs=8)))
+        seen = 0
+        for _ in range(8):
+            algorithm.train()
+            for episode in algorithm.env_runner.sample(num_timesteps=60):
+                seen = max(seen, np.abs(episode.get_observations()).max())
+        return seen
+
+    assert farthest(lambda config: config) > 1e6
+    assert farthest(guard_config) < 35
+
+
+def team(faults, floor=-1e9, old_stack=False):
+    config = ppo(MaskedTeam, 1, faults=faults).fault_tolerance(restart_failed_env_runners=False)
+    config.multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+    if old_stack:
+        return config.api_stack(**OLD_STACK).training(train_batch_size=128, model=SMALL)
+    spec = RLModuleSpec(MaskedModule, model_config={"floor": floor})
+    return config.rl_module(rl_module_spec=spec)
+
+
+def illegal_moves(algorithm):
+    def count(runner):
+        env = runner.env.envs[0].unwrapped
+        return getattr(env, "env", env).illegal_moves
+
+    return algorithm.env_runner_group.foreach_env_runner(count, local_env_runner=False)[0]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [lambda: team(["observation"]), lambda: team(["mask"], -INF), lambda: team(["reward"], old_stack=True)],
+    ids=["NaN observation", "empty mask under -inf masking", "NaN reward on the old stack"],
+)
+def test_multi_agent_faults_that_crash_bare(build, config):
+    algorithm = build(config())
+    with pytest.raises(Exception, match="Expected parameter logits"):
+        for _ in range(2):
+            algorithm.train()
+
+
+def test_multi_agent_faults_that_are_silent_bare(build):
+    algorithm = build(team(["mask", "reward"]))
+    assert np.isnan(algorithm.train()["learners"]["shared"]["total_loss"])
+    assert illegal_moves(algorithm) > 0
+
+
+@pytest.mark.parametrize("old_stack", [False, True], ids=["new stack", "old stack"])
+def test_multi_agent_faults_are_caught_guarded(build, old_stack):
+    faults = ["observation", "mask", "reward"]
+    algorithm = build(guard_config(team(faults, -INF, old_stack)))
+    counts = [algorithm.train()["nanguard"] for _ in range(2)][-1]
+    assert set(counts["by_field"]) == {"observation.observations", "action_mask", "reward"}
+    assert (counts["skipped"], is_finite(weights(algorithm))) == (0, True)
+    assert old_stack or illegal_moves(algorithm) == 0
+    assert {incident.agent for incident in incidents()} == {"b"}
+    assert all(ng.replay(path, locate=False).reproduced for path in files())
+
+
+def test_grouped_agents():
+    def make():
+        env = Team({2: bad()}, action_space=Box(0, 10, (2,)))
+        actions = Tuple([env.action_spaces[agent] for agent in "ab"])
+        return env.with_agent_groups({"both": ["a", "b"]}, Tuple([FREE, FREE]), actions)
+
+    env = ng.guard(make())
+    check_multiagent_environments(env)
+    observations = env.step({"both": (0, ZERO)})[0]
+    assert np.isfinite(observations["both"]).all()
+    assert env.env.env.members["b"].received[-1].tolist() == [5, 5]
+    assert (incidents()[0].agent, incidents()[0].field) == ("both", "observation.1")
+    assert ng.replay(files()[0], make).reproduced
+
+
+def diverging(config_class, old_stack=True):
+    """A healthy env, and an entropy bonus that nothing opposes."""
+    config = config_class().environment("MountainCarContinuous-v0").debugging(seed=0)
+    config.env_runners(num_env_runners=0, num_envs_per_env_runner=16, rollout_fragment_length=16)
+    config.training(entropy_coeff=0.1, lr=3e-3).reporting(min_time_s_per_iteration=0)
+    relu = {"fcnet_activation": "relu"}
+    if old_stack:
+        return config.api_stack(**OLD_STACK).training(train_batch_size=256, model=relu)
+    return config.training(train_batch_size_per_learner=256).rl_module(model_config=relu)
+
+
+def train_until(algorithm, steps):
+    """The steps sampled, the error that ended the run, and the first warning with its step."""
+    sampled, warned = 0, None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            while sampled < steps:
+                sampled = algorithm.train().get("num_env_steps_sampled_lifetime", sampled)
+                ours = [w for w in caught if w.category is ng.NanGuardWarning]
+                warned = warned or (ours and (sampled, str(ours[0].message)))
+        except (ValueError, RuntimeError) as error:
+            return sampled, error, warned
+    return sampled, None, warned
+
+
+@pytest.mark.parametrize("config_class", [IMPALAConfig, APPOConfig])
+def test_a_diverging_learner_dies_bare_and_is_named_guarded(build, config_class):
+    died_at, error, _ = train_until(build(diverging(config_class)), 300_000)
+    assert re.match("The learner thread died|Expected parameter", str(error))
+
+    algorithm = build(guard_config(diverging(config_class)))
+    _, error, (warned_at, warning) = train_until(algorithm, died_at + 20_000)
+    assert warned_at <= died_at - 2000
+    assert re.search(r"env's output was finite for all [\d,]+ steps; log_std rose from", warning)
+    assert "entropy_coeff (now 0.1) or lr (now 0.003)" in warning
+    assert error is None or isinstance(error, ng.NanGuardError)
+    assert is_finite(weights(algorithm))
+
+
+@pytest.mark.parametrize("config_class", [IMPALAConfig, APPOConfig])
+def test_with_a_cap_it_runs_60k_steps(build, config_class):
+    algorithm = build(guard_config(diverging(config_class), max_log_std=2))
+    assert train_until(algorithm, 60_000)[1] is None
+    assert is_finite(weights(algorithm))
+    assert algorithm.train()["nanguard"]["log_std"] <= 2
+
+
+@pytest.mark.parametrize("cap", [None, 2])
+@pytest.mark.parametrize("config_class", [IMPALAConfig, APPOConfig])
+def test_on_the_new_stack_a_log_std_on_its_way_to_the_cap_is_reported(build, config_class, cap):
+    algorithm = build(guard_config(diverging(config_class, old_stack=False), max_log_std=cap))
+    _, error, (_, warning) = train_until(algorithm, 8000)
+    counts = algorithm.train()["nanguard"]
+    assert (error, "log_std has reached" in warning) == (None, True)
+    assert counts["log_std"] <= (cap or 20)
+    assert counts["actions_at_bound"] > 0.6
+
+
+def first_parameter(algorithm):
+    return next(algorithm.learner_group._learner.module["default_policy"].parameters())
+
+
+def test_one_nan_gradient_is_zeroed_in_silence_bare_and_reported_guarded(build):
+    algorithm = build(ppo("Pendulum-v1"))
+    spoil_gradient(first_parameter(algorithm), [1])
+    algorithm.train()
+
+    algorithm = build(guard_config(ppo("Pendulum-v1")))
+    spoil_gradient(first_parameter(algorithm), [1])
+    with pytest.warns(ng.NanGuardWarning, match=r"gradient of default_policy\..* is NaN"):
+        assert algorithm.train()["nanguard"]["skipped"] == 1
+    state = algorithm.learner_group._learner.get_state()
+    assert is_finite([state["rl_module"], state["optimizer"]])
+    restored = type(algorithm).from_checkpoint(algorithm.save_to_path(str(Path("saved").absolute())))
+    assert is_finite(weights(restored))
+    assert restored.train()["nanguard"]["skipped"] == 0
+    restored.stop()
+
+
+def test_repeated_skips_in_a_remote_learner_stop_the_driver(build):
+    algorithm = build(guard_config(ppo("Pendulum-v1").learners(num_learners=1), max_skips=2))
+    algorithm.learner_group.foreach_learner(
+        lambda learner: spoil_gradient(next(learner.module["default_policy"].parameters()), range(99), NAN)
+    )
+    with pytest.raises(ng.NanGuardError, match="updates were skipped"):
+        algorithm.train()
+    assert is_finite(weights(algorithm))
+    assert incidents()[-1].response == "raised"
+
+
+def test_a_checkpoint_loads_without_the_package(build):
+    algorithm = build(guard_config(ppo("Pendulum-v1"), max_log_std=2))
+    algorithm.train()
+    path = algorithm.save_to_path(str(Path("saved").absolute()))
+    load = f"from ray.rllib.algorithms import Algorithm; Algorithm.from_checkpoint({path!r}).train()"
+    result = python("-c", WITHOUT_THE_PACKAGE + load)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "nothing is guarded" in result.stderr
+
+
+def sac(env):
+    config = SACConfig().environment(env).rl_module(model_config=SMALL)
+    config.reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=60)
+    return config.training(num_steps_sampled_before_learning_starts=40, train_batch_size_per_learner=16)
+
+
+@pytest.mark.parametrize("make", [ppo, sac])
+def test_a_healthy_run_is_quiet(build, make):
+    algorithm = build(guard_config(make("Pendulum-v1")))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ng.NanGuardWarning)
+        counts = [algorithm.train()["nanguard"] for _ in range(2)][-1]
+    assert (counts["faults"], counts["skipped"], files()) == (0, 0, [])
+    assert counts["updates"] > 0
+    assert -3 < counts["log_std"] < 3
+
+
+def test_a_healthy_run_is_bit_identical(build):
+    def trained(guard):
+        algorithm = build(guard(ppo("MountainCarContinuous-v0")))
+        algorithm.train()
+        return weights(algorithm)
+
+    torch.testing.assert_close(trained(guard_config), trained(lambda c: c), rtol=0, atol=0)
+
+
+def test_torch_skip_nan_gradients_does_the_opposite_and_is_refused(build):
+    config = ppo("Pendulum-v1").framework(torch_skip_nan_gradients=True)
+    algorithm = build(config.copy().training(minibatch_size=128))
+    spoil_gradient(first_parameter(algorithm), [1])
+    with pytest.raises(ValueError, match="nan"):
+        for _ in range(2):
+            algorithm.train()
+    with pytest.raises(ng.NanGuardError, match="opposite of its name"):
+        guard_config(config)
