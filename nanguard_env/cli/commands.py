@@ -31,7 +31,7 @@ def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
         result = probe(arguments.env, *budget, {"record_dir": arguments.record_dir}, progress)
     count = len(result.findings)
     output.prose(
-        f"{arguments.env}: {count or 'no'} fault{'s' * (count > 1)} in {result.steps:,} steps and "
+        f"{arguments.env}: {f'{count} different' if count > 1 else 'a' if count else 'no'} fault{'s' * (count > 1)} in {result.steps:,} steps and "
         f"{result.episodes:,} episodes.",
         "bold red" if count else "bold green",
     )

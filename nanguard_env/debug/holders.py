@@ -1,5 +1,6 @@
 """The places where an env keeps values between steps: its attributes, and its modules' globals."""
 
+import contextlib
 import dataclasses
 import sys
 import types
@@ -11,7 +12,7 @@ import gymnasium as gym
 
 from ..incidents.recipe import layers
 from .instrument import UserCode
-from .values import CONTAINERS, is_number
+from .values import CONTAINERS, is_number, is_pandas
 
 _MAX_OBJECTS = 2000
 
@@ -33,6 +34,14 @@ class Holder:
         except (AttributeError, LookupError, TypeError, ValueError):
             return None
         return value
+
+    def element(self, number: Any, at: tuple[int, ...], index: tuple[int, ...]) -> str:
+        """How to write one element of a number that is at `at` among the holder's items."""
+        name = self.name + "".join(f"[{position}]" for position in at)
+        if is_pandas(number):
+            column = f" (column {number.columns[index[1]]!r})" if number.ndim == 2 else ""
+            return f"{name}.iloc{list(index)}{column}"
+        return f"{name}{list(index)}" if index else name
 
     def then(self, is_attribute: bool, key: Any) -> "Holder":
         name = f"{self.name}.{key}".lstrip(".") if is_attribute else f"{self.name}[{key!r}]"
@@ -66,6 +75,12 @@ def _parts(holder: Holder, owner: Any) -> Iterator[tuple[Holder, Any]]:
         for at, value in enumerate(list(owner)[:_MAX_OBJECTS]):
             if hasattr(value, "__dict__") and not is_number(value):
                 yield holder.then(False, at), value
+    elif isinstance(owner, types.FunctionType):
+        for at, name in enumerate(owner.__code__.co_freevars):
+            cell = holder.then(True, "__closure__").then(False, at).then(True, "cell_contents")
+            with contextlib.suppress(ValueError):  # the cell is empty
+                value = owner.__closure__[at].cell_contents  # type: ignore[index]
+                yield dataclasses.replace(cell, name=f"{holder.name}'s {name}"), value
     else:
         own = getattr(owner, "__dict__", {})
         names = [*own, *getattr(type(owner), "__slots__", ())]
@@ -78,7 +93,9 @@ def _parts(holder: Holder, owner: Any) -> Iterator[tuple[Holder, Any]]:
 def _opens(value: Any, parent: Holder) -> bool:
     if isinstance(value, dict | list | tuple | deque):
         return True
-    if isinstance(value, type | types.ModuleType | types.FunctionType | gym.Space):
+    if isinstance(value, types.FunctionType):
+        return value.__closure__ is not None
+    if isinstance(value, type | types.ModuleType | gym.Space):
         return False
     if isinstance(parent.root, str) and isinstance(value, gym.Env):  # some other env
         return False

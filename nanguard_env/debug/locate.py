@@ -1,13 +1,18 @@
 """Finds where a bad value was first made, tracing as few steps as it can.
 
 It traces the faulty step. If the value was there before that step, it replays once untraced to
-see in which steps its holder changed, and traces those too. The env's construction is step -1.
+see in which steps its holder's bad elements changed, and traces those too. A NaN written over a
+NaN is no visible change, so a constant, which may be a placeholder, is only blamed once every step
+since has been traced. The env's construction is step -1.
 """
 
 import contextlib
 import dataclasses
+import itertools
 import linecache
+import math
 import pdb
+import time
 import traceback
 from collections.abc import Iterator
 from types import FrameType
@@ -21,14 +26,16 @@ from ..spaces.fields import for_field, leaves
 from . import envs
 from .holders import Holder, holders
 from .instrument import UserCode
+from .labels import UNSEEN, Source, filled_with
 from .origin import Origin
-from .provenance import UNSEEN, Source, filled_with
 from .rehearsal import Rehearsal, Script, same_fault
 from .tracer import Tracer
 from .values import numbers_in
 
 CONSTRUCTION = -1
 _MAX_HOLDERS = 6
+_LAST_STEPS = 20
+_PATIENCE = 30.0  # seconds, for tracing every step in between
 _MAX_NAMED_ELEMENTS = 20_000
 _TABLE_SIZE = 2000  # a holder this large whose bad elements are as at construction is data
 _NOT_A_NUMBER = {
@@ -41,11 +48,14 @@ _NOT_A_NUMBER = {
 
 
 class Locator:
-    def __init__(self, factory: envs.Factory, script: Script, first_call: int, fault: Fault) -> None:
+    def __init__(
+        self, factory: envs.Factory, script: Script, first_call: int, fault: Fault
+    ) -> None:
         self._factory, self._script, self._fault = factory, script, fault
         self._calls = range(first_call, script.last + 1)
         self._traced: set[int] = {script.last}
         self._watched: set[Holder] = set()
+        self._tables: set[Holder] = set()
         self._tracer: Tracer
         self._user_code: UserCode
         self._error: Exception | None = None
@@ -54,7 +64,9 @@ class Locator:
     def locate(self) -> Origin:
         fault = self._fault
         if fault.side == "policy":
-            return Origin("policy", "The policy sent it, and the env never got it.", step=fault.step)
+            return Origin(
+                "policy", "The policy sent it, and the env never got it.", step=fault.step
+            )
         if fault.kind in _NOT_A_NUMBER and "complex" not in fault.detail:
             return _unknown(_NOT_A_NUMBER[fault.kind], fault.step)
         limit = for_field(self._script.options.max_magnitude, fault.field, MAX_MAGNITUDE)
@@ -89,9 +101,23 @@ class Locator:
             if held is None or held.holder is None or held.holder in self._watched:
                 break
             self._watched.add(held.holder)
-            self._traced |= self._changes(held.holder, held.held_at)
+            changes = self._changes(held.holder, held.held_at)
+            since = max(min(changes, default=0), self._calls.start, held.held_at - _LAST_STEPS)
+            since = held.held_at if held.holder in self._tables else since
+            self._traced |= {*changes, *range(since, held.held_at)}
             source = self._trace()
-        return source
+        if source is None or source.kind != "constant" or source.made is None:
+            return source
+        between = set(range(max(source.made.call, self._calls.start), self._calls.stop))
+        if between <= self._traced or source.holder in self._tables:
+            return source
+        self._traced |= between
+        try:
+            return self._trace(deadline=time.monotonic() + _PATIENCE)
+        except TimeoutError:
+            site = source.made.site
+            why = f"It was `{site.text}` at {site.file}:{site.line}, unless that was overwritten."
+            return dataclasses.replace(source, kind="unknown", why=why)
 
     @contextlib.contextmanager
     def _env(self) -> Iterator[Any]:
@@ -111,6 +137,7 @@ class Locator:
                 for call in calls:
                     rehearsal.perform(call)
                 if self._pattern(holder.read(env)) == at_first:
+                    self._tables.add(holder)
                     return {CONSTRUCTION}
         with self._env() as env:
             rehearsal, pattern = Rehearsal(env, self._script), at_first
@@ -128,45 +155,48 @@ class Locator:
         badness = ((at, self._tracer.labels.badness_of(n)) for at, n in numbers_in(value))
         return [(at, bad.size, bad.tobytes()) for at, bad in badness if bad.any()]
 
-    def _trace(self) -> Source | None:
+    def _trace(self, deadline: float = math.inf) -> Source | None:
         """Replay, tracing the chosen calls. Returns the source of the faulty element."""
         tracer, carried = self._tracer, {}
         baseline = self._script.last_reset + 1
-        learns = self._fault.kind == "magnitude" and baseline not in self._traced
+        learns = self._fault.kind == "magnitude" and not tracer.routine
         with contextlib.ExitStack() as stack:
-            with self._tracing(CONSTRUCTION, CONSTRUCTION in self._traced):
-                env = stack.enter_context(self._env())
             if CONSTRUCTION in self._traced:
+                tracer.labels.clear()
+                with tracer.instrumenter.swapped(), tracer.tracing(CONSTRUCTION):
+                    env = stack.enter_context(self._env())
                 carried = self._carry(env)
+            else:
+                env = stack.enter_context(self._env())
             rehearsal, faults = Rehearsal(env, self._script), []
-            for call in self._calls:
-                observer = self._fault.agent if call == self._script.last else None
-                tracer.learning_routine = learns and call == baseline
-                traces = call in self._traced or tracer.learning_routine
-                if traces:
-                    self._label_state(env, call, carried)
-                with self._tracing(call, traces):
-                    faults = rehearsal.perform(call, observer)
-                if tracer.learning_routine and faults:
-                    tracer.routine.clear()
-                if call in self._traced:
+
+            def mode(call: int) -> str:
+                return "trace" if call in self._traced else "learn" * (learns and call == baseline)
+
+            for traces, calls in itertools.groupby(self._calls, mode):
+                if not traces:
+                    for call in calls:
+                        rehearsal.perform(call)
+                    continue
+                tracer.learning_routine, run = traces == "learn", list(calls)
+                self._label_state(env, run[0], carried)
+                with tracer.instrumenter.swapped():
+                    for call in run:
+                        if time.monotonic() > deadline:
+                            raise TimeoutError
+                        tracer.labels.prune()
+                        observer = self._fault.agent if call == self._script.last else None
+                        with tracer.tracing(call):
+                            faults = rehearsal.perform(call, observer)
+                if traces == "trace":
                     carried = self._carry(env)
+                elif faults:  # it was no healthy step to learn from
+                    tracer.routine.clear()
+                tracer.learning_routine = False
             if same_fault(self._fault, faults) is None:
                 return None
             self._error = rehearsal.referee.caught
             return self._source_of_fault(rehearsal)
-
-    @contextlib.contextmanager
-    def _tracing(self, call: int, wanted: bool) -> Iterator[None]:
-        if not wanted:
-            yield
-            return
-        with self._tracer.instrumenter.swapped():
-            self._tracer.start(call)
-            try:
-                yield
-            finally:
-                self._tracer.stop()
 
     def _carry(self, env: Any) -> dict[Holder, Any]:
         """The sources of the watched holders, which stand until the holders next change."""
@@ -195,7 +225,8 @@ class Locator:
                     source = known[index] if known is not None else None
                     source = source or Source("held", held_at=call)
                     if source.holder is None:
-                        source = dataclasses.replace(source, holder=holder, index=(*at, *index))
+                        where = {"index": (*at, *index), "element": holder.element(number, at, index)}
+                        source = dataclasses.replace(source, holder=holder, **where)  # type: ignore[arg-type]
                     sources[index] = source
                 labels.put(number, sources)
 
@@ -210,7 +241,10 @@ class Locator:
             return UNSEEN
         badness = np.concatenate([one.badness.ravel() for one in traced])
         sources = np.concatenate(
-            [filled_with(None, one.values.shape) if one.sources is None else one.sources for one in traced],
+            [
+                filled_with(None, one.values.shape) if one.sources is None else one.sources
+                for one in traced
+            ],
             axis=None,
         )
         at = _flat_index(fault, inside, badness)
@@ -222,19 +256,17 @@ class Locator:
         source = self._source = chain[-1]
         moment = source.made or source.read
         step = self._script.step_of(moment.call) if moment else None
-        held = ""
-        if source.holder is not None:
-            held = source.holder.name + (str(list(source.index)) if source.index else "")
+        held = source.element or getattr(source.holder, "name", "")
         then = ""
         if source is not last and last.made is not None:
             then = f" `{last.made.site.text}` on line {last.made.site.line} turned it into NaN."
         kept = f" It was kept in {held}." if held else ""
         if source.kind == "held":
             kind, explanation = "data", f"{held} already held it before the first step.{then}"
-            explanation += " It was read here:" if moment else ""
-        elif held and source.made and source.made.call == CONSTRUCTION and not source.inputs:
-            kind, explanation = "data", f"{held} has held it since the env was built.{then}"
-            explanation += f" It came from `{source.made.site.text}`:"
+            explanation += " This is the line that read it." if moment else ""
+        elif source.kind == "data" and source.made is not None:
+            loaded = f"`{source.made.site.text}` loaded it {self._when(source.made.call)}"
+            kind, explanation = "data", f"It was in the data: {loaded}.{kept}{then}"
         elif source.made is None or source.kind == "unknown":
             unknown = _unknown(f"{source.why or UNSEEN.why}{kept}{then}", step)
             return dataclasses.replace(unknown, inputs=source.inputs, **_holder_of(source))
@@ -266,8 +298,10 @@ class Locator:
 
     def _when(self, call: int) -> str:
         step = self._script.step_of(call)
+        if call == CONSTRUCTION:
+            return "when the env was built"
         if step is None:
-            return "when the env was built" if call == CONSTRUCTION else "in an earlier episode"
+            return f"{self._script.last_reset - call:,} steps before this episode began"
         return f"at step {step}" if step else "at reset"
 
 

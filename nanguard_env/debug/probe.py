@@ -205,7 +205,8 @@ class _Hunt:
         self._seen.add((faults[0].kind, faults[0].field))
         if not is_new:
             return None
-        if self.referee.caught is not None:
+        # A built-in error is a bug to fix. A simulator's own may be a fact of life.
+        if type(self.referee.caught).__module__ != "builtins":
             self.errors.append(type(self.referee.caught))
         path = self._recorder.record(turns, response, episode)
         self.findings.append(Finding(faults[0], self._strategy, path))

@@ -1,22 +1,25 @@
 """Receives each operation of the user's instrumented code, and labels the bad values it makes."""
 
+import contextlib
 import dataclasses
+import inspect
 import operator
 import sys
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import provenance
+from . import callees, provenance
 from .instrument import Instrumenter, Site, UserCode
-from .provenance import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
-from .values import is_number, is_pandas, is_transparent, numbers_in, show
+from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
+from .values import is_number, is_pandas, is_tensor, is_transparent, numbers_in, show, table_behind
 
-_MATH_LIBRARIES = {"builtins", "cmath", "copy", "math", "numpy", "pandas", "scipy", "statistics"}
-_ELEMENTWISE = {"clip", "astype", "copy", "round", "around", "nan_to_num", "abs", "pow", "float"}
+
+_SMALL = 10_000
+_WRITTEN = Source("unknown")
 
 
 class _Operand(NamedTuple):
@@ -48,12 +51,14 @@ class Tracer:
         self.learning_routine = False
         self.breakpoint: tuple[Moment, Callable[[types.FrameType], None]] | None = None
 
-    def start(self, call: int) -> None:
+    @contextlib.contextmanager
+    def tracing(self, call: int) -> Iterator[None]:
         self._thread, self._stack = threading.get_ident(), []
         self._call, self._count = call, 0
-
-    def stop(self) -> None:
-        self._thread = None
+        try:
+            yield
+        finally:
+            self._thread = None
 
     def unfinished(self, file: str, line: int) -> tuple[str | None, dict[str, str]]:
         """The innermost operation on that line that an exception cut short, and its inputs."""
@@ -104,7 +109,7 @@ class Tracer:
             return result
         site = self._sites[operation.site]
         holder = operation.operands[0].value if operation.operands else None
-        if site.kind == "constant" or (site.kind == "attribute" and _is_math(holder)):
+        if site.kind == "constant" or (site.kind == "attribute" and callees.is_math(holder)):
             if type(result) is float:
                 result = float(repr(result))  # `np.nan` is one object, wherever it is used
             self._label_constant(site, result)
@@ -122,15 +127,9 @@ class Tracer:
         if operation is None or not self._close(operation):
             return
         value, *targets = operation.operands
-        for array, key in zip(targets[::2], targets[1::2], strict=False):
-            if isinstance(array.value, np.ndarray) and is_number(array.value):
-                after = self.labels.of(array.value)
-                if after.sources is not None:
-                    part = Traced(*(np.asarray(whole[key.value]) for whole in after))  # type: ignore[index]
-                    how = "elementwise" if len(value.numbers) == 1 else "store"
-                    sources = self._derive(operation, part, value.numbers, how)
-                    after.sources[key.value] = sources if sources.shape else sources.item()
-                    self.labels.put(array.value, after.sources)
+        for container, key in zip(targets[::2], targets[1::2], strict=False):
+            if _is_mutable(table := table_behind(container.value)):
+                self.labels.put(table, self._after_store(operation, container, key.value, value))
         self._maybe_break()
 
     @staticmethod
@@ -149,23 +148,54 @@ class Tracer:
         self._count += 1
         return True
 
-    def _take(self, operation: _Operation, text: str, value: Any, target: bool, unpack: bool) -> None:
-        table = getattr(value, "obj", None) if _is_pandas_indexer(value) else value
+    def _take(
+        self, operation: _Operation, text: str, value: Any, target: bool, unpack: bool
+    ) -> None:
+        table = table_behind(value)
         numbers = numbers_in(table) if unpack or is_number(table) else ()
-        traced = [] if target else [self.labels.of(number) for _, number in numbers]
-        small = isinstance(value, np.ndarray) and value.size <= 10_000
-        snapshot = value.copy() if small or type(value) is list else value
+        traced = [self.labels.of(number) for _, number in numbers]
+        if is_pandas(table):
+            snapshot = table.copy(deep=table.size <= _SMALL)
+        elif is_tensor(table):
+            snapshot = traced[0].values
+        else:
+            small = isinstance(value, np.ndarray) and value.size <= _SMALL
+            snapshot = value.copy() if small or type(value) is list else value
         operation.operands.append(_Operand(text, value, snapshot, traced, target))
+
+    def _after_store(
+        self, operation: _Operation, container: _Operand, key: Any, value: _Operand
+    ) -> np.ndarray | None:
+        """The sources of a table after `table[key] = value`: the same store, on its sources."""
+        after, (before,) = self.labels.of(table_behind(container.value)), container.numbers
+        if after.sources is None:
+            return None
+        old = filled_with(None, before.values.shape) if before.sources is None else before.sources
+        table, keyed = provenance.stand_in(container.value, container.snapshot, old.copy())
+        keyed[provenance.plain_key(key)] = _WRITTEN
+        sources = np.array(table, dtype=object)
+        if sources.shape != after.values.shape:
+            return None
+        written = sources == filled_with(_WRITTEN, ())
+        sources[written] = None
+        if after.badness[written].any():
+            part = Traced(after.values[written], after.badness[written], None)
+            flat = [Traced(*(p if p is None else p.ravel() for p in one)) for one in value.numbers]
+            how = "elementwise" if len(flat) == 1 and flat[0].values.size == 1 else "store"
+            sources[written] = self._derive(operation, part, flat, how)
+        return np.where(sources == sources, sources, filled_with(None, ()))  # pandas pads with NaN
 
     def _is_users(self, function: Any) -> bool:
         code = getattr(function, "__code__", None)
         return code is not None and code.co_filename in self._user_code
 
-    def _changed_in_place(self, operation: _Operation, result: Any) -> list[np.ndarray]:
-        """Arrays that a call such as `np.copyto` or `array.fill` has just made bad."""
-        if operation.callee is None or self._is_users(operation.callee) or result is not None:
+    def _changed_in_place(self, operation: _Operation, result: Any) -> list[Any]:
+        """The array that a call such as `np.copyto` or `table.ffill(inplace=True)` wrote to."""
+        callee = operation.callee
+        if result is not None or not callees.is_math(callee) or callee is print:
             return []
-        return [one.value for one in operation.operands if isinstance(one.value, np.ndarray)][:1]
+        inputs = [one.value for one in operation.operands if not inspect.ismodule(one.value)]
+        return [value for value in inputs[:1] if _is_mutable(value)]
 
     def _label_constant(self, site: Site, number: Any) -> None:
         if is_number(number) and (traced := self.labels.of(number)).sources is not None:
@@ -175,20 +205,26 @@ class Tracer:
 
     def _label(self, operation: _Operation, number: Any) -> None:
         result, site = self.labels.of(number), self._sites[operation.site]
-        if result.sources is None:
-            return
         overwritten = (
-            isinstance(number, np.ndarray)
+            _is_mutable(number)
             and any(number is one.value for one in operation.operands)
             and not self._is_users(operation.callee)
         )
+        if result.sources is None:
+            if overwritten:
+                self.labels.put(number, None)
+            return
         if self._is_routine(site, result):
             sources = filled_with(BENIGN, result.values.shape)
         elif site.kind == "index" and (picked := _picked(operation, result)) is not None:
             sources = picked
         elif overwritten or lacking(result.badness, result.sources).any():
-            inputs = [traced for one in operation.operands for traced in one.numbers]
-            sources = self._derive(operation, result, inputs, _how(site, operation.callee))
+            used = [one for one in operation.operands if not one.is_target]
+            inputs = [traced for one in used for traced in one.numbers]
+            state = numbers_in(callees.state_of(operation.callee))
+            inputs += [self.labels.of(n) for _, n in state if np.ndim(n)]  # not its settings
+            how = callees.how(site, operation.callee, [one.value for one in used])
+            sources = self._derive(operation, result, inputs, how)
             if not overwritten:
                 sources = np.where(lacking(result.badness, result.sources), sources, result.sources)
         else:
@@ -209,7 +245,7 @@ class Tracer:
                 continue
             found = provenance.inherited(result, inputs, how, kind)
             if kind == HUGE:
-                found = _without_amplified(found, result, inputs)
+                found = provenance.without_amplified(found, result, inputs)
             sources[wanted] = found[wanted]
             fresh = lacking(wanted, sources)
             if fresh.any():
@@ -221,9 +257,16 @@ class Tracer:
 
     def _new_source(self, operation: _Operation, value: float) -> Source:
         site = self._sites[operation.site]
+        if callees.is_loader(operation.callee):
+            return Source("data", self._moment(site), value=value)
         inputs = [one.value for one in operation.operands if not one.is_target]
+        if operation.callee is not None and operation.operands:
+            owner = getattr(operation.callee, "__self__", None)
+            only_holds = site.text.startswith(f"{operation.operands[0].text}.") and inputs[0] is not owner
+            if callees.is_scipy_object(inputs[0]) or (only_holds and not is_number(inputs[0])):
+                inputs = inputs[1:]  # the `self` of `self.function(x)` is no input
         computes = site.kind not in ("index", "attribute") and (
-            operation.callee is None or _is_math(operation.callee)
+            operation.callee is None or callees.is_math(operation.callee)
         )
         if computes and all(map(is_transparent, inputs)):
             spelled = operation.callee is float and isinstance(inputs[0], str)  # float("inf")
@@ -231,7 +274,7 @@ class Tracer:
             return Source(kind, self._moment(site), _shown(operation), value)
         why = (
             f"It was first seen coming out of `{site.text}` at {site.file}:{site.line}, "
-            "from compiled or library code that cannot be traced."
+            "whose workings cannot be traced."
         )
         return Source("unknown", self._moment(site), _shown(operation), value, why=why)
 
@@ -249,34 +292,8 @@ class Tracer:
 
     def _maybe_break(self) -> None:
         if self.breakpoint and self.breakpoint[0][:2] == (self._call, self._count):
-            self.stop()
+            self._thread = None
             self.breakpoint[1](sys._getframe(2))
-
-
-def _is_math(thing: Any) -> bool:
-    """Whether it is a module that only computes, or a function of one."""
-    owner = getattr(thing, "__self__", None)
-    if isinstance(thing, types.ModuleType):
-        module = thing.__name__
-    elif owner is not None and not isinstance(owner, types.ModuleType):
-        module = (owner if isinstance(owner, type) else type(owner)).__module__
-    elif callable(thing):
-        module = "numpy" if isinstance(thing, np.ufunc) else getattr(thing, "__module__", "")
-    else:
-        return False
-    return str(module).partition(".")[0] in _MATH_LIBRARIES
-
-
-def _is_pandas_indexer(value: Any) -> bool:
-    return type(value).__module__ == "pandas.core.indexing"
-
-
-def _how(site: Site, callee: Any) -> str:
-    name = getattr(callee, "__name__", "")
-    is_ufunc = isinstance(callee, np.ufunc) and callee.signature is None
-    if site.kind == "arithmetic" or is_ufunc or name in _ELEMENTWISE:
-        return "elementwise"
-    return "dot" if site.kind == "matmul" else name
 
 
 def _picked(operation: _Operation, result: Traced) -> np.ndarray | None:
@@ -284,27 +301,20 @@ def _picked(operation: _Operation, result: Traced) -> np.ndarray | None:
     table, key = operation.operands[:2]
     if len(table.numbers) != 1 or table.numbers[0].sources is None:
         return None
-    sources: Any = table.numbers[0].sources
-    frame = table.value.obj if _is_pandas_indexer(table.value) else table.value
-    if is_pandas(frame):
-        sources = type(frame)(sources, *frame.axes)
-        sources = sources if frame is table.value else getattr(sources, table.value.name)
-    picked = np.array(sources[key.value], dtype=object)
+    _, sources = provenance.stand_in(table.value, table.snapshot, table.numbers[0].sources)
+    picked = np.array(sources[provenance.plain_key(key.value)], dtype=object)
     return picked if picked.shape == result.values.shape else None
 
 
-def _without_amplified(found: np.ndarray, result: Traced, inputs: list[Traced]) -> np.ndarray:
-    """A large constant or stored value is not to blame for a product that is larger still."""
-    largest = max((np.abs(one.values).max(initial=0.0) for one in inputs), default=0.0)
-    passive = np.vectorize(lambda s: s is not None and s.kind in ("held", "constant"), [bool])
-    blameless = np.equal(found, filled_with(BENIGN, ()))
-    blameless |= passive(found) & (np.abs(result.values) > largest * 1.001)
-    return np.where(blameless, None, found)  # type: ignore[call-overload]
+def _is_mutable(value: Any) -> bool:
+    return is_number(value) and (isinstance(value, np.ndarray) or is_pandas(value) or is_tensor(value))
 
 
 def _shown(operation: _Operation) -> dict[str, str]:
     return {
         one.text: show(one.snapshot)
         for one in operation.operands
-        if one.numbers and not one.text.lstrip("-").replace(".", "").isdigit()
+        if (one.numbers or (isinstance(one.value, list) and not one.value))
+        and not one.is_target
+        and not one.text.lstrip("-").replace(".", "").isdigit()
     }

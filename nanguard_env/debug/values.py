@@ -1,5 +1,6 @@
 """The numbers inside whatever an env computes with."""
 
+import sys
 import types
 from collections import deque
 from collections.abc import Iterator
@@ -20,11 +21,21 @@ def is_pandas(value: Any) -> bool:
     return type(value).__module__.startswith("pandas") and hasattr(value, "iloc")
 
 
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def table_behind(value: Any) -> Any:
+    """For `table.loc`, `table.rolling(5)` and the like, the table; otherwise the value."""
+    table = getattr(value, "obj", None) if type(value).__module__.startswith("pandas") else None
+    return table if is_pandas(table) and not is_pandas(value) else value
+
+
 def is_number(value: Any) -> bool:
-    """Whether it is a number, an array of them, or a pandas table."""
+    """Whether it is a number, or an array, tensor or pandas table of them."""
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biuf"
-    return isinstance(value, float | int | complex) or is_pandas(value)
+    return isinstance(value, float | int | complex) or is_pandas(value) or is_tensor(value)
 
 
 def numbers_in(value: Any, at: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
@@ -43,6 +54,8 @@ def as_floats(number: Any) -> np.ndarray:
             return np.array(np.nan)
         if isinstance(number, int):
             return np.array(float(min(max(number, -(10**300)), 10**300)))
+        if is_tensor(number):
+            number = number.detach().cpu().double().numpy()
         if not is_pandas(number):
             return np.array(number, dtype=np.float64)
         try:
@@ -61,10 +74,13 @@ def is_transparent(value: Any, depth: int = 0) -> bool:
         return small and all(is_transparent(item, depth + 1) for item in items)
     if isinstance(value, types.GeneratorType):
         return value.gi_code.co_name == "<genexpr>"  # those report what they yield
-    return is_number(value) or (isinstance(value, _INERT) and getattr(value, "dtype", "") != "O")
+    inert = isinstance(value, _INERT) and getattr(value, "dtype", "") != "O"
+    return inert or is_number(table_behind(value)) or type(value).__name__ in ("dtype", "device")
 
 
 def show(value: Any, digits: int = 6) -> str:
+    if is_pandas(value := table_behind(value)) or is_tensor(value):
+        value = as_floats(value)
     if isinstance(value, np.ndarray | np.generic):
         formatter: Any = {"float_kind": lambda number: f"{number:.{digits}g}"}
         text = np.array2string(np.asarray(value), separator=", ", threshold=12, formatter=formatter)

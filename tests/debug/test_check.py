@@ -57,7 +57,7 @@ def test_it_says_when_an_env_will_not_replay():
         (lambda: Scripted(action_space=Box(0, INF, (2,))), "action_bounds=(0.0, 2.0)"),
         (lambda: Scripted(length=INF), "TimeLimit(env, 1000)"),
         (buggy_envs.Lidar, "fill={'observation.lidar': {'posinf': "),
-        (buggy_envs.TimeToCollision, "recover_from=['builtins.ZeroDivisionError']"),
+        (lambda: Scripted({2: {"raises": np.linalg.LinAlgError()}}), "LinAlgError'])"),
     ],
 )
 def test_the_recommended_call_runs(make, expected):
