@@ -67,14 +67,20 @@ CASES = {  # name: (env, settings)
     "C: reward 1e38": (lambda: Masked({5: {"reward": 1e38}}), {}),
     "C: all-False mask": (lambda: Masked({5: {"info": {"mask": [0, 0, 0]}}}), {}),
     "C: a last minibatch of one": (lambda: Masked({}), {"n_steps": 129}),
-    "E: no episode ever ends": (lambda: Scripted(length=INF, good=ONES), {"steps": 50_176, "n_epochs": 1}),
+    "E: no episode ever ends": (
+        lambda: Scripted(length=INF, good=ONES),
+        {"steps": 50_176, "n_epochs": 1},
+    ),
     "one finite outlier, 1e22, SAC": (scripted({5: bad(1e22)}), {"algorithm": SAC}),
     "one NaN cell in a price table": (PriceTable, {}),
     "one NaN element in 10,000 steps": (
         lambda: Scripted({9000: bad()}, length=10_000, good=ONES),
         {"steps": 10_240, "n_epochs": 1},
     ),
-    "NaN in one key of a Dict": (scripted({5: {"observation": {"a": ONES, "b": ONES * NAN}}}, **KEYED), {}),
+    "NaN in one key of a Dict": (
+        scripted({5: {"observation": {"a": ONES, "b": ONES * NAN}}}, **KEYED),
+        {},
+    ),
     "NaN with `terminated=True`": (scripted({5: {**bad(), "reward": NAN, "terminated": True}}), {}),
     "a lidar's +inf": (scripted({5: bad(INF)}), {}),
     "a fed-back value that grows, finite": (FedBack, {}),
@@ -83,14 +89,26 @@ CASES = {  # name: (env, settings)
         {"options": {"recover_from": FloatingPointError}},
     ),
     "MuJoCo's silent reset": (Kicked, {}),
-    "a fault in the last of 16 sub-envs": (scripted({5: bad()}), {"healthy_siblings": 15, "n_steps": 64}),
+    "a fault in the last of 16 sub-envs": (
+        scripted({5: bad()}),
+        {"healthy_siblings": 15, "n_steps": 64},
+    ),
     "a constant action (low == high), SAC": (with_actions(1, 1), {"algorithm": SAC}),
     "ClipAction's infinite bounds": (lambda: gym.wrappers.ClipAction(Scripted()), {}),
     "a NaN gradient, passed on by clipping": (Scripted, {"spoilt": True}),
 }
 
 
-def train(make, arm, algorithm=None, steps=1024, options=None, healthy_siblings=0, spoilt=False, **settings):
+def train(
+    make,
+    arm,
+    algorithm=None,
+    steps=1024,
+    options=None,
+    healthy_siblings=0,
+    spoilt=False,
+    **settings,
+):
     """Whether the arm spoke up, and whether the run survived."""
     inner, detected = make(), False
     members = [*(Scripted() for _ in range(healthy_siblings)), inner]
@@ -107,20 +125,29 @@ def train(make, arm, algorithm=None, steps=1024, options=None, healthy_siblings=
             model = algorithm(policy, env, seed=0, **settings)
             if spoilt:
                 spoil_gradient(next(model.policy.parameters()), [3])
-            model.learn(200 if algorithm is SAC else steps, NanGuardCallback() if arm == "guard" else None)
+            model.learn(
+                200 if algorithm is SAC else steps, NanGuardCallback() if arm == "guard" else None
+            )
         survived = is_finite(model.get_parameters()) and not getattr(inner, "illegal_moves", 0)
     except Exception as error:
-        detected, survived = isinstance(error, ng.NanGuardError) or str(error).startswith("found "), False
+        detected, survived = (
+            isinstance(error, ng.NanGuardError) or str(error).startswith("found "),
+            False,
+        )
     return detected or any(w.category is ng.NanGuardWarning for w in caught), survived
 
 
 def main():
     torch.set_num_threads(1)
-    print("| fault | no guard | VecCheckNan | `check_env`, either | guard: detected | run | replayed |")
+    print(
+        "| fault | no guard | VecCheckNan | `check_env`, either | ours: detected | run | replayed |"
+    )
     print("|---|---|---|---|---|---|---|")
     for name, (make, settings) in CASES.items():
         shutil.rmtree("nanguard_incidents", ignore_errors=True)
-        bare, peer, ours = (train(make, arm, **settings) for arm in ("bare", "VecCheckNan", "guard"))
+        bare, peer, ours = (
+            train(make, arm, **settings) for arm in ("bare", "VecCheckNan", "guard")
+        )
         checked = any(checker_finds(checker, make) for checker in (gymnasium_check, sb3_check))
         outcome = ng.replay(files()[0], make, locate=False).outcome if files() else ""
         cells = [

@@ -38,7 +38,13 @@ def main():
         found = [checker_finds(checker, env_class) for checker in (gymnasium_check, sb3_check)]
         findings = ng.check(env_class, max_steps=20_000, record_dir=None).findings
         line = findings[0].origin.line if findings and findings[0].origin else None
-        origin = "cannot tell" if line is None else "right" if line == origin_line(env_class) else "WRONG"
+        origin = (
+            "cannot tell"
+            if line is None
+            else "right"
+            if line == origin_line(env_class)
+            else "WRONG"
+        )
         marks = [*found, bool(findings), origin == "right", any(found)]
         totals = [total + mark for total, mark in zip(totals, marks, strict=True)]
         cells = " | ".join("found" if mark else "" for mark in marks[:3])

@@ -146,7 +146,9 @@ def run(job):
 def measure(progress=None, processes=None):
     """Results by job. With a `progress` file, finished jobs are kept there and not run again."""
     arms = [(a, "none", "guard") for a in PENDULUM_STEPS]
-    arms += [(a, f, h) for f in ("caused", *RANDOM_FAULTS) for a in PENDULUM_STEPS for h in HANDLINGS]
+    arms += [
+        (a, f, h) for f in ("caused", *RANDOM_FAULTS) for a in PENDULUM_STEPS for h in HANDLINGS
+    ]
     arms += [("PPO", f, f"guard, bridging {n}") for f in RANDOM_FAULTS for n in (0, 8)]
     lines = progress.read_text().splitlines() if progress and progress.exists() else []
     results = {tuple(job): result for job, result in map(json.loads, lines)}

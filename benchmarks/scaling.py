@@ -45,12 +45,16 @@ def main():
     print("| run | time a step, to the shorter run's | peak memory, MB | files | disk, kB |")
     print("|---|---|---|---|---|")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for kind, unit, counts in ((Idle, "steps", (10**6, 10**7)), (Glitching, "faults", (10**5, 10**6))):
+        for kind, unit, counts in (
+            (Idle, "steps", (10**6, 10**7)),
+            (Glitching, "faults", (10**5, 10**6)),
+        ):
             first = None
             for count in counts:
                 steps = count * (2 if kind is Glitching else 1)
                 seconds, _, sizes = pool.apply(play, (kind, steps, False))
                 memory = pool.apply(play, (kind, steps, True))[1]
                 first = first or seconds
-                cells = f"{seconds / first:.2f} | {memory / 1e6:.1f} | {len(sizes)} | {sum(sizes) / 1e3:.0f}"
+                cells = f"{seconds / first:.2f} | {memory / 1e6:.1f} | {len(sizes)}"
+                cells += f" | {sum(sizes) / 1e3:.0f}"
                 print(f"| {count:,} {unit} | {cells} |", flush=True)

@@ -61,7 +61,9 @@ def rllib_ppo(guarded):
     algorithm = (guard_config(config) if guarded else config).build_algo()
     episodes = algorithm.env_runner.sample(num_timesteps=128)
     learners = algorithm.learner_group
-    return lambda: learners.update(episodes=copy.deepcopy(episodes), num_epochs=8, minibatch_size=128)
+    return lambda: learners.update(
+        episodes=copy.deepcopy(episodes), num_epochs=8, minibatch_size=128
+    )
 
 
 def torch_loop(width, batch):

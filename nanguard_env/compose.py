@@ -52,7 +52,9 @@ def guard(
     if isinstance(env, str | gym.envs.registration.EnvSpec):
         env = gym.make(env)
     if (existing := find_guard(env)) is not None:
-        if existing._referee.composed_with != options:
+        referee = existing._referee  # one rebuilt from a spec knows only its check's options
+        same_check = referee.options.pick(*CHECK_OPTIONS) == options.pick(*CHECK_OPTIONS)
+        if not same_check or referee.composed_with not in (None, options):
             raise ValueError("This env is guarded already, with other options. Guard it once.")
         return env
     guarded = compose(env, options)
@@ -71,9 +73,8 @@ def stats(env: Any) -> dict[str, Any]:
     guarded = find_guard(env)
     if guarded is not None:
         return guarded._nanguard_stats()
-    if is_batch(env):
-        if ask := sub_env_method(env, "_nanguard_stats"):
-            return total(ask())
+    if is_batch(env) and (ask := sub_env_method(env, "_nanguard_stats")):
+        return total(ask())
     raise ValueError(f"{type(env).__name__} has no guard: wrap it in nanguard_env.guard first.")
 
 

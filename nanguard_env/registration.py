@@ -65,7 +65,7 @@ def _names_fields_or_bounds(options: Options) -> bool:
 
 def _built_in_wrappers(base: EnvSpec) -> tuple[WrapperSpec, ...]:
     """The wrappers that the entry point applies itself. `make` expects a spec to list them."""
-    creator = base.entry_point
+    creator: Any = base.entry_point
     creator = load_env_creator(creator) if isinstance(creator, str) else creator
     if isinstance(creator, type) and not issubclass(creator, gym.Wrapper):
         return ()

@@ -7,11 +7,15 @@ from .isolation import keep_ray_local
 
 keep_ray_local()
 os.environ["SDL_VIDEODRIVER"] = "dummy"
-os.environ["RAY_worker_niceness"] = "0"  # or other tests starve Ray's workers
+os.environ.update(RAY_worker_niceness="0")  # or other tests starve Ray's workers
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

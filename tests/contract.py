@@ -61,7 +61,9 @@ class Contract:
         incident = ng.load(note["incident"])
         assert (incident.agent, incident.sub_env, incident.index) == (*self.who, (1,))
         np.testing.assert_array_equal(incident.observation, np.float32([3, value, 3]))
-        assert [s.observation.tolist() for s in incident.recent if s.observation is not None][-2] == [2] * 3
+        assert [s.observation.tolist() for s in incident.recent if s.observation is not None][
+            -2
+        ] == [2] * 3
 
     def test_a_bad_reward_pays_the_worst_so_far(self):
         seen = self.play({1: {"reward": -4.0}, 2: {"reward": 9.0}, 3: {"reward": NAN}}, 4)

@@ -17,7 +17,9 @@ ZERO = np.zeros(2, np.float32)
 class Scripted(gym.Env):
     """At step t it shows [t, t, t] and pays -t / 10, but for what `script[t]` says."""
 
-    def __init__(self, script=None, observation_space=FREE, action_space=UNIT, length=10, good=None):
+    def __init__(
+        self, script=None, observation_space=FREE, action_space=UNIT, length=10, good=None
+    ):
         self.script, self.length, self.good = script or {}, length, good
         self.observation_space, self.action_space = observation_space, action_space
         self.received, self.resets = [], 0

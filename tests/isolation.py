@@ -32,5 +32,9 @@ def keep_ray_local():
         PYTHONPATH=os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
     )
     # Where we may, also move to a network that has nothing but loopback.
-    if sys.platform == "linux" and shutil.which("ip") and not ctypes.CDLL(None).unshare(_CLONE_NEWNET):
+    if (
+        sys.platform == "linux"
+        and shutil.which("ip")
+        and not ctypes.CDLL(None).unshare(_CLONE_NEWNET)
+    ):
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)

@@ -73,4 +73,6 @@ class TurnTaking(ZooMembers, AECEnv):
 
 
 def by_column(results):
-    return tuple(dict(zip(results, part, strict=True)) for part in zip(*results.values(), strict=True))
+    return tuple(
+        dict(zip(results, part, strict=True)) for part in zip(*results.values(), strict=True)
+    )

@@ -53,7 +53,11 @@ def test_a_healthy_env_gives_the_same_values_and_random_streams(env_id):
 def test_specs_round_trip_through_json_and_make_vec():
     env = ng.guard("CartPole-v1", **ODD_OPTIONS)
     again = gym.make(EnvSpec.from_json(env.spec.to_json()))
-    assert (str(again), again.spec, again.observation_space) == (str(env), env.spec, env.observation_space)
+    assert (str(again), again.spec, again.observation_space) == (
+        str(env),
+        env.spec,
+        env.observation_space,
+    )
     vector = gym.make_vec(env.spec, 2)
     vector.reset()
     vector.step([0, 0])

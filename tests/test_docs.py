@@ -34,7 +34,9 @@ def test_docstring_examples(public):
 
 
 def test_the_options_page_has_every_option():
-    listed = re.findall(r"^\| `(\w+)` \| `", read("docs/options.md").partition("## Faults")[0], re.M)
+    listed = re.findall(
+        r"^\| `(\w+)` \| `", read("docs/options.md").partition("## Faults")[0], re.M
+    )
     assert listed == [field.name for field in dataclasses.fields(Options)]
 
 

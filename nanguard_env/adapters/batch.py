@@ -6,23 +6,24 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import Space
-from gymnasium.vector.utils import batch_space
 
 from ..errors import NanGuardError, warn
 from ..faults import advice
 from ..faults.inspectors import Inspector, inspector, reward_inspector
-from ..faults.masks import KEY, NO_MASK, observed_mask
+from ..faults.masks import KEY, NO_MASK, mask_row, observed_mask
 from ..faults.options import Options
 from ..faults.referee import MAX_BRIDGED, Referee
 from ..faults.seat import ABSENT, Seat, Turn
 from ..incidents.journal import LEAD_UP_STEPS
-from ..incidents.recipe import Recipe
+from ..incidents.recipe import Recipe, layers
 from ..incidents.recorder import Recorder
 from ..spaces.actions import action_map
 from ..spaces.fields import children
 from ..spaces.frozen import NONE, Frozen, freeze, thaw
+from ..wrappers.base import true_action_space
 from ..wrappers.check_finite import warn_of_wrappers_beneath
 from .presentation import Presentation
 from .sub_envs import sub_env_method
@@ -81,13 +82,14 @@ class Batch:
         """The spaces are those of one sub-env."""
         options.require_known_fields([observation_space], [action_space])
         warn_of_wrappers_beneath(env)
+        action_space = _true_action_space(env, action_space)
         self._size = size = env.num_envs
         self._space = observation_space
         self.shown = shown = Presentation(observation_space, action_space, options)
         if shown.invented_bounds:
             warn(advice.invented_bounds(shown.invented_bounds))
         normalize = options.normalize_actions
-        self._to_env = action_map(batch_space(shown.env_action_space, size), normalize)
+        self._to_env = action_map(shown.env_action_space, normalize, (size,))
         self._seat = Seat(observation_space, shown.action_space, options)
         self._seat.to_env = action_map(shown.env_action_space, normalize)
         self._observations = inspector(observation_space, "observation", options, (size,))
@@ -134,10 +136,12 @@ class Batch:
         self._sent = NONE
         if self._last_good is not None and len(outcome.fresh) < self._size:
             # The other rows show their last observation again, which was judged then.
-            held, stale = thaw(self._last_good), np.setdiff1d(np.arange(self._size), outcome.fresh)
-            outcome.observations = _with_rows(
-                self._space, outcome.observations, {r: _row(self._space, held, r) for r in stale}
+            held, bad = (
+                thaw(self._last_good),
+                self._bad_rows(self._observations, outcome.observations),
             )
+            stale = {row: _row(self._space, held, row) for row in bad if row not in outcome.fresh}
+            outcome.observations = _with_rows(self._space, outcome.observations, stale)
         self._check(outcome, NONE)
 
     def check_step(self, outcome: Outcome) -> None:
@@ -145,10 +149,7 @@ class Batch:
         totals["steps"] += self._size - len(outcome.fresh) + len(outcome.finals)
         totals["episodes"] += self._starting
         self._starting = 0
-        paid = self._rewards.screen(outcome.rewards)
-        if paid is not None:
-            self._earn(outcome.rewards)
-        self._check(outcome, paid)
+        self._check(outcome, self._rewards.screen(outcome.rewards))
         if self._calls % 1000 == 1:
             self._recent.fit()
             if 0 < referee.endless_at <= self._calls - self._born.min():
@@ -157,14 +158,18 @@ class Batch:
     def _check(self, outcome: Outcome, paid: Frozen | None) -> None:
         seen = self._observations.screen(outcome.observations)
         suspects = self._bad_mask_rows(outcome) if self.checks_masks else []
+        if outcome.rewards is None:
+            suspects = [row for row in suspects if row in outcome.fresh]
         if outcome.finals:
             finals = {row: final for row, final in outcome.finals.items() if final is not ABSENT}
             screen = self._seat.observations.screen
             suspects += [row for row, final in finals.items() if screen(final) is None]
         if seen is None or paid is None or suspects:
-            seen = self._repair(outcome, suspects, earned=paid is not None)
+            seen = self._repair(outcome, suspects)
         else:
             self._recent.calls.append((self._sent, seen, paid))
+            if outcome.rewards is not None:
+                self._earn(outcome.rewards)
         self._last_good = seen
         if len(outcome.fresh):
             self._born[outcome.fresh], self._returns[outcome.fresh] = self._calls, 0
@@ -174,24 +179,24 @@ class Batch:
             for row, final in outcome.finals.items():
                 outcome.finals[row] = final if final is ABSENT else self.shown.clip(final)
 
-    def _repair(self, outcome: Outcome, suspects: list[int], earned: bool) -> Frozen:
+    def _repair(self, outcome: Outcome, suspects: list[int]) -> Frozen:
         raw, raw_rewards = outcome.observations, outcome.rewards
         self._recent.calls.append((self._sent, freeze(raw), freeze(raw_rewards)))
         observations = self._observations.fill(raw)
         rows = {*suspects, *self._bad_rows(self._observations, observations)}
-        if raw_rewards is not None and not earned:
+        if raw_rewards is not None:
             outcome.rewards = self._rewards.fill(raw_rewards)
-            unpaid = self._bad_rows(self._rewards, outcome.rewards)
-            rows.update(unpaid)
+            rows.update(self._bad_rows(self._rewards, outcome.rewards))
             healthy = np.array(outcome.rewards)
-            healthy[unpaid] = 0
+            healthy[list(rows)] = 0
             self._earn(healthy.astype(float))
         self.referee.worst_reward = float(self._worst_rewards.min())
         self.referee.worst_return = float(self._worst_returns.min())
 
         held = thaw(self._last_good) if rows and self._last_good else None
         actions, fresh = thaw(self._sent) if rows else None, set(outcome.fresh.tolist())
-        repaired, paid = {}, {}
+        repaired: dict[int, Any] = {}
+        paid = {}
         for row in sorted(rows):
             observation = _row(self._space, raw, row)
             if row in outcome.finals or row not in fresh:
@@ -200,10 +205,12 @@ class Batch:
                 paid[row] = turn.reward
                 (outcome.finals if row in outcome.finals else repaired)[row] = turn.observation
             if row in fresh:
-                turn = Turn(self._seat_of(row), 0, observation)
-                if raw_rewards is not None and row not in outcome.finals:
-                    turn = Turn(turn.seat, 0, observation, raw_rewards[row])
+                is_paid = raw_rewards is not None and row not in outcome.finals
+                turn = Turn(
+                    self._seat_of(row), 0, observation, raw_rewards[row] if is_paid else ABSENT
+                )
                 self._judge(self._with_masks(turn, outcome, row), outcome)
+                paid.update({row: turn.reward} if is_paid else {})
                 repaired[row] = turn.observation
         outcome.observations = _with_rows(self._space, observations, repaired)
         if paid:
@@ -240,6 +247,8 @@ class Batch:
             outcome.notes[row] = turn.info["nanguard"]
 
     def _earn(self, rewards: Any) -> None:
+        if type(rewards) is not np.ndarray or rewards.ndim > 1:
+            rewards = np.asarray(rewards).reshape(-1)
         self._returns += rewards
         np.minimum(self._worst_rewards, rewards, out=self._worst_rewards)
         np.minimum(self._worst_returns, self._returns, out=self._worst_returns)
@@ -255,7 +264,7 @@ class Batch:
 
     def _bad_mask_rows(self, outcome: Outcome) -> list[int]:
         seat, bad = self._seat, []
-        self._asked = self._ask_masks() if self._ask_masks else None
+        self._asked = list(self._ask_masks()) if self._ask_masks else None
         if seat.mask_rule and self._asked is not None:
             bad.append(seat.mask_rule.bad_rows(self._asked))
         for _, path, rule in seat.observed_masks:
@@ -270,8 +279,11 @@ class Batch:
     def _with_masks(self, turn: Turn, outcome: Outcome, row: int) -> Turn:
         if self._asked is not None:
             turn.mask = self._asked[row]
-        if outcome.info_masks is not None and outcome.info_masks[1][row]:
-            turn.info = {KEY: outcome.info_masks[0][row]}
+        if (
+            outcome.info_masks is not None
+            and np.broadcast_to(outcome.info_masks[1], self._size)[row]
+        ):
+            turn.info = {KEY: mask_row(outcome.info_masks[0], row)}
         return turn
 
     def _seat_of(self, row: int | None) -> Seat:
@@ -281,6 +293,18 @@ class Batch:
 
     def _step_of(self, row: int) -> int:
         return self._calls - int(self._born[row])
+
+
+def _true_action_space(env: Any, advertised: Space) -> Space:
+    """The real bounds beneath a ClipAction, around the batch or around sub-envs in this process."""
+    for layer in layers(env):
+        beneath = vars(layer).get("env")
+        if type(layer).__name__ == "ClipAction" and layer.single_action_space == advertised:
+            advertised = beneath.single_action_space
+        sub_envs = vars(layer).get("envs")
+        if sub_envs and isinstance(sub_envs[0], gym.Env) and sub_envs[0].action_space == advertised:
+            advertised = true_action_space(sub_envs[0])
+    return advertised
 
 
 def _row(space: Space | None, batch: Any, row: int) -> Any:

@@ -5,11 +5,13 @@ from typing import Any
 
 from gymnasium import Space
 from pettingzoo import AECEnv
+from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from ..faults.numbers import number_or_nan
 from ..faults.options import Options
 from ..faults.seat import ABSENT
+from ..incidents.recipe import layers
 from .roster import ByAgent, Results, Roster, RosterGuard
 
 
@@ -17,6 +19,7 @@ class _PettingZooGuard(RosterGuard):
     def _set_up(self, options: Options) -> None:
         env = self.env
         agents = getattr(env, "possible_agents", ())
+        self._is_cut = self._cut_is_due = False
         self._roster = Roster(env, options, agents, env.observation_space, env.action_space)
 
     def observation_space(self, agent: Any) -> Space:
@@ -24,6 +27,13 @@ class _PettingZooGuard(RosterGuard):
 
     def action_space(self, agent: Any) -> Space:
         return self._roster.presentation(agent).action_space
+
+    def state(self) -> Any:
+        state, space = self.env.state(), getattr(self.env, "state_space", None)
+        if space is not None:
+            state, cut = self._roster.state(space, state)
+            self._cut_is_due |= cut
+        return state
 
     # Older trainers read these dicts, and would otherwise be forwarded to the env's own.
     @property
@@ -39,22 +49,37 @@ class GuardParallelEnv(_PettingZooGuard, BaseParallelWrapper):
     def __init__(self, env: Any, options: Options) -> None:
         BaseParallelWrapper.__init__(self, env)
         self._set_up(options)
-        self._is_cut = False
+        for layer in layers(env):
+            if isinstance(layer, turn_based_aec_to_parallel_wrapper):
+                self._roster.turn_taker = layer.aec_env
 
     @property
     def agents(self) -> list[Any]:
         return [] if self._is_cut else self.env.agents
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        self._is_cut = False
-        return self._roster.reset(lambda s: self.env.reset(seed=s, options=options), seed, options)
+        def reset_env(seed: Any) -> tuple[ByAgent, ByAgent]:
+            observations, infos = self.env.reset(seed=seed, options=options)
+            return self._for_all(observations), infos
+
+        self._is_cut = self._cut_is_due = False
+        return self._roster.reset(reset_env, seed, options)
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ...]:
-        results, self._is_cut = self._roster.step(actions, self.env.step, self.env.agents)
+        def step_env(actions: ByAgent) -> tuple[ByAgent, ...]:
+            observations, *rest = self.env.step(actions)
+            return self._for_all(observations), *rest
+
+        results, cut = self._roster.step(actions, step_env, self.env.agents)
+        self._is_cut = cut or self._cut_is_due
         if self._is_cut:
-            cut = {agent: not ended for agent, ended in results.terminations.items()}
-            results = results._replace(truncations={**results.truncations, **cut})
+            ending = {agent: not ended for agent, ended in results.terminations.items()}
+            results = results._replace(truncations={**results.truncations, **ending})
         return tuple(results)
+
+    def _for_all(self, observations: ByAgent) -> ByAgent:
+        """A live agent with no observation gets None, which is a fault."""
+        return {**observations, **{a: None for a in self.env.agents if a not in observations}}
 
 
 class GuardAECEnv(_PettingZooGuard, BaseWrapper):
@@ -63,7 +88,6 @@ class GuardAECEnv(_PettingZooGuard, BaseWrapper):
     def __init__(self, env: Any, options: Options) -> None:
         BaseWrapper.__init__(self, env)
         self._set_up(options)
-        self._is_cut = False
         self._observed: ByAgent = {}
         self._latest: ByAgent = {}
         self._repaired: set[Any] = set()
@@ -73,7 +97,7 @@ class GuardAECEnv(_PettingZooGuard, BaseWrapper):
             self.env.reset(seed=seed, options=options)
             return self._next_observation(), self.env.infos
 
-        self._is_cut, self._repaired = False, set()
+        self._is_cut, self._cut_is_due, self._repaired = False, False, set()
         self._observed, infos = self._roster.reset(reset_env, seed, options)
         self._adopt(self.env.rewards, infos)
         self._cumulative_rewards = dict(self.env._cumulative_rewards)
@@ -98,15 +122,14 @@ class GuardAECEnv(_PettingZooGuard, BaseWrapper):
                 self._repaired.add(one)
             if one in self._repaired:
                 self._cumulative_rewards[one] = earlier.get(one, 0) + reward
-        if cut:
+        if cut or self._cut_is_due:
             self._cut()
 
     def observe(self, agent: Any) -> Any:
         if agent in self._observed:
             return self._observed[agent]
-        seat = self._roster.seat(agent)
         if self._is_cut:  # the env is not asked again: it is broken, and its faults are counted
-            return self._roster.presentation(agent).clip(seat.fallback())
+            return self._roster.fallback(agent)
         observation = self.env.observe(agent)
         if observation is not None:
             observation, cut = self._roster.observe(agent, observation)

@@ -34,7 +34,9 @@ class GuardMultiAgentEnv(RosterGuard, MultiAgentEnv):
         return self._roster.presentation(agent_id).action_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        result = self._roster.reset(lambda s: self.env.reset(seed=s, options=options), seed, options)
+        result = self._roster.reset(
+            lambda s: self.env.reset(seed=s, options=options), seed, options
+        )
         self._live = list(result[0])
         self._follow_agents()
         return result
@@ -48,10 +50,12 @@ class GuardMultiAgentEnv(RosterGuard, MultiAgentEnv):
             if not (terminations.get(agent) or truncations.get(agent))
         ]
         if cut:
-            ending = {agent: True for agent in results.observations if not terminations.get(agent)}
+            # RLlib wants a last observation for each agent, whether or not it was its turn.
+            waiting = {agent: self._roster.fallback(agent) for agent in self._live}
             results = results._replace(
+                observations={**waiting, **results.observations},
                 terminations={"__all__": False, **terminations},
-                truncations={**truncations, **ending, "__all__": True},
+                truncations={**truncations, **dict.fromkeys(self._live, True), "__all__": True},
             )
         self._follow_agents()
         return tuple(results)

@@ -21,6 +21,7 @@ from ..spaces.frozen import NONE, Frozen, freeze, join, plain_key
 from .presentation import Presentation
 
 ByAgent = dict[Any, Any]
+STATE = "state()"
 
 
 class Results(NamedTuple):
@@ -54,10 +55,12 @@ class Roster:
         self._declared: dict[Any, tuple[Space, ...]] = {}
         self._confirmed: set[Any] = set()
         self._warned = False
+        self.turn_taker: Any = None
+        """The turn-based env behind a parallel one, whose waiting agents have empty masks."""
         self.referee = Referee(options)
         self.journal: Journal | None = None
         if options.record_dir is not None:
-            self.journal = AgentsJournal(env.unwrapped, options.max_history_mb)
+            self.journal = AgentsJournal(env, options.max_history_mb)
             self.referee.recorder = Recorder(options, Recipe(env), self.journal)
         if agents := list(agents):
             observed, acted = (map(space_of, agents) for space_of in self.spaces_of)
@@ -70,6 +73,11 @@ class Roster:
 
     def seat(self, agent: Any) -> Seat:
         return self._player(agent)[0]
+
+    def fallback(self, agent: Any) -> Any:
+        """An observation for an agent that the env cannot be asked for."""
+        seat, presentation = self._player(agent)
+        return presentation.clip(seat.fallback())
 
     def reset(
         self, reset_env: Callable[[Any], tuple[ByAgent, ByAgent]], seed: Any, options: Any
@@ -108,7 +116,8 @@ class Roster:
         if self.journal is not None and self.journal.watching:
             self.journal.before_step()
         sent: dict[Any, Frozen] = {}
-        env_actions, turns = {}, []
+        env_actions: ByAgent = {}
+        turns = []
         for agent, action in actions.items():
             if action is ABSENT:
                 sent[agent], env_actions[agent] = NONE, None
@@ -127,7 +136,9 @@ class Roster:
             raise
         except Exception as error:
             seats = [self.seat(agent) for agent in live] or [self._nobody]
-            turns = [referee.crashed(s, sent.get(s.agent, NONE), error, referee.step) for s in seats]
+            turns = [
+                referee.crashed(s, sent.get(s.agent, NONE), error, referee.step) for s in seats
+            ]
         if referee.step == referee.endless_at:
             referee.warn_of_endless_episode()
         turns = turns or self._examine(results, sent)
@@ -136,11 +147,20 @@ class Roster:
         cut = bool(faulty) and referee.settle(faulty)
         return self._hand_on(results, turns), cut
 
+    def state(self, space: Space, state: Any) -> tuple[Any, bool]:
+        """Check the state that a central critic sees, as if it were one more agent's view."""
+        if STATE not in self._players:
+            self._players[STATE] = self._new_player(STATE, space, spaces.Tuple([]))
+        self._confirmed.add(STATE)
+        return self.observe(STATE, state)
+
     def observe(self, agent: Any, observation: Any) -> tuple[Any, bool]:
         """Check an observation that was asked for between steps."""
         seat, presentation = self._player(agent)
         turn = Turn(seat, self.referee.step, observation, acts_next=False)
         turn.examine()
+        if not turn.faults and agent == STATE:
+            seat.last_good, seat.streak = turn.seen, 0
         cut = bool(turn.faults) and self.referee.settle([turn])
         return presentation.clip(turn.observation), cut
 
@@ -190,6 +210,7 @@ class Roster:
                 infos.get(agent, {}),
                 sent.get(agent, NONE),
             )
+            turn.acts_next = self.turn_taker is None or self.turn_taker.agent_selection == agent
             turns.append(self.referee.examine(turn, alarms))
         return turns
 

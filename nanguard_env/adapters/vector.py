@@ -6,16 +6,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
+from gymnasium.wrappers.vector import DictInfoToList
 
 from ..faults.masks import KEY
 from ..faults.options import Options
 from ..faults.seat import ABSENT
+from ..incidents.recipe import layers
 from .batch import Batch, Outcome
 
 
 class GuardVectorEnv(gym.vector.VectorWrapper):
     def __init__(self, env: gym.vector.VectorEnv, options: Options) -> None:
         super().__init__(env)
+        if any(isinstance(layer, DictInfoToList) for layer in layers(env)):
+            raise ValueError("DictInfoToList belongs above the guard: DictInfoToList(guard(envs)).")
         self._batch = Batch(env, env.single_observation_space, env.single_action_space, options)
         self._referee, shown = self._batch.referee, self._batch.shown
         if shown.observation_space is not env.single_observation_space:
@@ -47,13 +51,15 @@ class GuardVectorEnv(gym.vector.VectorWrapper):
         except Exception as error:
             self._batch.crash(error)
         outcome = Outcome(observations, rewards, terminated, truncated, info_masks=_masks(infos))
-        ended = np.logical_or(terminated, truncated).nonzero()[0]
+        ended = np.logical_or(np.asarray(terminated), np.asarray(truncated)).nonzero()[0]
         if self._mode == "NextStep":
             outcome.fresh, self._ended = self._ended, ended
         elif self._mode == "SameStep" and len(ended):
             outcome.fresh = ended
             finals = infos.get("final_obs")
-            outcome.finals = {row: ABSENT if finals is None else finals[row] for row in ended.tolist()}
+            outcome.finals = {
+                row: ABSENT if finals is None else finals[row] for row in ended.tolist()
+            }
         self._batch.check_step(outcome)
 
         if outcome.finals and "final_obs" in infos:
@@ -69,6 +75,4 @@ class GuardVectorEnv(gym.vector.VectorWrapper):
 
 
 def _masks(infos: Any) -> tuple[Any, Any] | None:
-    if KEY not in infos:
-        return None
-    return infos[KEY], infos.get(f"_{KEY}", np.ones(len(infos[KEY]), bool))
+    return (infos[KEY], infos.get(f"_{KEY}", True)) if KEY in infos else None

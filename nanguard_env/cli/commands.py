@@ -30,9 +30,9 @@ def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
     with output.progress("Hunting") as progress:
         result = probe(arguments.env, *budget, {"record_dir": arguments.record_dir}, progress)
     count = len(result.findings)
+    found = {0: "no fault", 1: "found a fault"}.get(count, f"found {count} different faults")
     output.prose(
-        f"{arguments.env}: {f'{count} different' if count > 1 else 'a' if count else 'no'} fault{'s' * (count > 1)} in {result.steps:,} steps and "
-        f"{result.episodes:,} episodes.",
+        f"{arguments.env}: {found} in {result.steps:,} steps and {result.episodes:,} episodes.",
         "bold red" if count else "bold green",
     )
     for number, finding in enumerate(result.findings, 1):
@@ -82,13 +82,17 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
     for fault in incident.faults:
         output.prose(f"{incident.env_name}: {fault}", "bold red")
     episode = f"Episode {incident.episode}, " if incident.episode else ""
-    output.line(f"{episode}{incident.time[:19].replace('T', ' ')} UTC. Response: {incident.response}.")
+    output.line(
+        f"{episode}{incident.time[:19].replace('T', ' ')} UTC. Response: {incident.response}."
+    )
     output.prose(", ".join(f"{k} {v}" for k, v in incident.versions.items()), "dim")
     output.line()
     transition = ("action", "env_action", "observation", "reward", "terminated", "truncated")
     if incident.history:
         columns = [values[-_SHOWN_STEPS:] for values in incident.history.values()]
-        output.table(incident.history, ([f"{v:.6g}" for v in row] for row in zip(*columns, strict=True)))
+        output.table(
+            incident.history, ([f"{v:.6g}" for v in row] for row in zip(*columns, strict=True))
+        )
     else:
         for root in transition:
             for name, value in leaves(getattr(incident, root), root):
@@ -97,7 +101,12 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
         steps = incident.recent[-_SHOWN_STEPS:]
         output.table(
             ["step", "action", "observation", "reward"],
-            ([s.step, *(_brief(v) for v in s[1:])] if s.step else [0, "(reset)", _brief(s[2]), ""] for s in steps),
+            (
+                [s.step, *(_brief(v) for v in s[1:])]
+                if s.step
+                else [0, "(reset)", _brief(s[2]), ""]
+                for s in steps
+            ),
         )
         if incident.command().startswith("nanguard replay"):
             output.line(f"\nNext: {incident.command()}")

@@ -71,7 +71,9 @@ class _ParallelDriver(Driver):
     def step(self, actions: dict[Any, Any]) -> tuple[list[View], bool]:
         results = self._guarded.step(actions)
         all_ended = any(flags.get("__all__") for flags in results[2:4])
-        return self._views(*results), all_ended or ("__all__" not in results[2] and self._is_empty())
+        return self._views(*results), all_ended or (
+            "__all__" not in results[2] and self._is_empty()
+        )
 
     def _is_empty(self) -> bool:
         return not self._guarded.agents

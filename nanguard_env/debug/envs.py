@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import importlib
 import importlib.util
@@ -89,7 +90,9 @@ def _rebuild_base(recipe: dict[str, Any]) -> Any:
         return _env_class(entry_point)(*_whole(recipe["args"]), **kwargs)
     creator = spec.entry_point
     make: Any = creator if callable(creator) else load_env_creator(str(creator))
-    return make(**kwargs)
+    env = make(**kwargs)
+    env.unwrapped.spec = dataclasses.replace(spec, max_episode_steps=None, additional_wrappers=())
+    return env
 
 
 def _whole(arguments: Any, owner: str = "the env") -> Any:

@@ -66,7 +66,9 @@ class UserCode:
     def __contains__(self, file: str) -> bool:
         if file in self._files or file.startswith(tuple(p + os.sep for p in self._packages)):
             return True
-        return not (file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file)
+        return not (
+            file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file
+        )
 
 
 class Instrumenter:
@@ -95,7 +97,9 @@ class Instrumenter:
         if file not in self._compiled:
             self._compiled[file] = {}
             for twin in self._compile(file):
-                self._compiled[file].setdefault((twin.co_name, twin.co_firstlineno), []).append(twin)
+                self._compiled[file].setdefault((twin.co_name, twin.co_firstlineno), []).append(
+                    twin
+                )
         twins = [
             twin
             for twin in self._compiled[file].get((code.co_name, code.co_firstlineno), ())
@@ -264,7 +268,9 @@ class _Rewriter(ast.NodeTransformer):
         return [*statements, keep, *(stored if isinstance(stored, list) else [stored])]
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        by_identity = any(isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn) for op in node.ops)
+        by_identity = any(
+            isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn) for op in node.ops
+        )
         return node if by_identity else self.generic_visit(node)  # `x is np.nan` must stay true
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:

@@ -58,6 +58,10 @@ class Traced(NamedTuple):
     sources: Any
     """None if no element is bad; or an array, with None where nobody saw one being made."""
 
+    def flattened(self) -> "Traced":
+        sources = None if self.sources is None else self.sources.ravel()
+        return Traced(self.values.ravel(), self.badness.ravel(), sources)
+
 
 class Labels:
     """Sources by the identity of a number, or of an array's memory, which its views share."""

@@ -225,8 +225,10 @@ class Locator:
                     source = known[index] if known is not None else None
                     source = source or Source("held", held_at=call)
                     if source.holder is None:
-                        where = {"index": (*at, *index), "element": holder.element(number, at, index)}
-                        source = dataclasses.replace(source, holder=holder, **where)  # type: ignore[arg-type]
+                        element = holder.element(number, at, index)
+                        source = dataclasses.replace(
+                            source, holder=holder, index=(*at, *index), element=element
+                        )
                     sources[index] = source
                 labels.put(number, sources)
 
@@ -274,15 +276,11 @@ class Locator:
             kind, verb = source.kind, "gave" if source.kind == "operation" else "is the constant"
             made = f"`{source.made.site.text}` {verb} {source.value:g}"
             explanation = f"{made} {self._when(source.made.call)}.{kept}{then}"
-        site = moment.site if moment else None
-        return Origin(
-            kind,
-            explanation,
-            *((site.file, site.line, site.source, site.text) if site else (None,) * 4),
-            step=step,
-            inputs=source.inputs,
-            **_holder_of(source),
-        )
+        where = _holder_of(source)
+        if moment is not None:
+            site = moment.site
+            where.update(file=site.file, line=site.line, source=site.source, operation=site.text)
+        return Origin(kind, explanation, step=step, inputs=source.inputs, **where)
 
     def _exception_origin(self) -> Origin:
         error, step = self._error, self._fault.step

@@ -73,7 +73,7 @@ class Policy:
         action = box.low * (1 - levels) + box.high * levels
         if self._strategy == "zeros":
             action = np.zeros(box.shape)
-        action = action if box.dtype.kind == "f" else np.rint(action)
+        action = action if box.low.dtype.kind == "f" else np.rint(action)
         return np.asarray(np.minimum(np.maximum(action, box.low), box.high), box.dtype)
 
     def _choices(self, sizes: np.ndarray, mask: Any, key: tuple[Any, ...]) -> np.ndarray:

@@ -83,7 +83,9 @@ def probe(
     given: dict[str, Any],
     progress: Progress | None = None,
 ) -> CheckResult:
-    budget = _Budget(positive("max_steps", max_steps), positive("max_seconds", max_seconds), progress)
+    budget = _Budget(
+        positive("max_steps", max_steps), positive("max_seconds", max_seconds), progress
+    )
     options = Options.from_keywords({**given, "normalize_actions": False})
     keeps_files = options.record_dir is not None
     with undisturbing(), contextlib.ExitStack() as stack:
@@ -194,7 +196,9 @@ class _Hunt:
             for strategy in STRATEGIES:
                 resets = strategy == "many resets"
                 for _ in range(_RESETS_A_ROUND if resets else 1):
-                    if not self._play(strategy, 2 if resets else min(cap, self._budget.episode_cap())):
+                    if not self._play(
+                        strategy, 2 if resets else min(cap, self._budget.episode_cap())
+                    ):
                         return
 
     def record(self, turns: list[Turn], response: str, episode: int) -> str | None:
@@ -292,6 +296,10 @@ def _bounds_in_use(hunt: _Hunt) -> Any:
             declared, boxes(hunt.driver.action_space(agent), "action"), strict=True
         ):
             if is_unbounded(own):
-                sides = (np.unique(side) if np.ptp(side) == 0 else side for side in (box.low, box.high))
-                bounds[name] = tuple(side.item() if side.size == 1 else side.tolist() for side in sides)
+                sides = (
+                    np.unique(side) if np.ptp(side) == 0 else side for side in (box.low, box.high)
+                )
+                bounds[name] = tuple(
+                    side.item() if side.size == 1 else side.tolist() for side in sides
+                )
     return bounds.get("action", bounds)

@@ -101,5 +101,5 @@ def _end_to_end(inputs: list[Traced], result: Traced) -> list[Traced] | None:
     joined = np.concatenate([one.values.ravel() for one in inputs[:count]])
     with np.errstate(all="ignore"):
         same = np.isclose(joined, result.values.ravel(), rtol=1e-2, atol=1e-6, equal_nan=True)
-    overflowed = np.isfinite(joined) & np.isinf(result.values.ravel())  # in a cast
+    overflowed = (np.abs(joined) > 65504) & np.isinf(result.values.ravel())  # in a cast
     return inputs[:count] if (same | overflowed).all() else None

@@ -1,9 +1,10 @@
 """Playing a recorded log on an env, call by call."""
 
+import re
 import warnings
 from typing import Any, NamedTuple
 
-from ..adapters.roster import AgentsJournal
+from ..adapters.roster import STATE, AgentsJournal
 from ..compose import compose, is_a
 from ..errors import NanGuardWarning
 from ..faults.fault import Fault
@@ -30,6 +31,7 @@ class Script:
             self.marks.setdefault(mark["call"], []).append(mark)
         self.last = len(log.actions) - 1
         self.last_reset = len(log.actions) - len(log.digests)
+        self.untracked = [name for name in generators.SHARED_NAMES if name not in log.tracked]
         self.is_whole = all(map(is_whole, [*log.actions.forms, *log.marks.forms]))
 
     def step_of(self, call: int) -> int | None:
@@ -47,23 +49,29 @@ class Rehearsal:
             self._guard, self._journal = _guard(env, script)
         self.referee = self._guard._referee
         self.referee.rehearsal, self.referee.recorder = True, self
+        self.drew_untracked = False
         self.turns: list[Turn] = []
         """The faulty turns of the latest call."""
 
     def perform(self, call: int, observer: Any = None) -> list[Fault]:
-        """Make one call, and return its faults. In an AEC env, `observer` then looks."""
+        """Make one call, and return its faults. An `observer` who may look between steps does."""
         self.turns, self.referee.caught = [], None
         reset = None
         for mark in self._script.marks.get(call, ()):
-            generators.restore(self.env.unwrapped, mark["generators"])
+            generators.restore(self.env, mark["generators"])
             reset = reset or mark["reset"]
         is_aec = is_a(self.env, "pettingzoo", "AECEnv")
         if reset is not None:
             self._guard.reset(seed=reset["seed"], options=_stored_part(reset["options"]))
         else:
             action = thaw(self._script.log.actions[call])
+            untracked = self._script.untracked if call > self._script.last_reset else ()
+            before = generators.positions(untracked)
             self._guard.step(next(iter(action.values())) if is_aec else action)
-        if is_aec and observer is not None and not self.turns:
+            self.drew_untracked |= generators.positions(untracked) != before
+        if observer == STATE and not self.turns:
+            self._guard.state()
+        elif is_aec and observer is not None and not self.turns:
             self._guard.observe(observer)
         return [fault for turn in self.turns for fault in turn.faults]
 
@@ -92,13 +100,13 @@ def _guard(env: Any, script: Script) -> tuple[Any, Journal]:
     options = script.options
     if script.layers is None:
         guard = compose(env, options)
-        journal = guard._roster.journal = AgentsJournal(env.unwrapped, 1)
+        journal = guard._roster.journal = AgentsJournal(env, 1)
         return guard, journal
     for name in reversed(script.layers):
         clamps = name == "ClampAction"
         env = ClampAction(env, **options.pick("action_bounds")) if clamps else NormalizeAction(env)
     check = CheckFinite(env, **options.pick(*CHECK_OPTIONS))
-    check._journal = Journal(env.unwrapped, 1)
+    check._journal = Journal(check._guarded_env(), 1)
     return check, check._journal
 
 
@@ -110,7 +118,8 @@ def _stored_part(options: Any) -> Any:
 
 def same_fault(recorded: Fault, faults: list[Fault]) -> Fault | None:
     def identity(fault: Fault) -> tuple[Any, ...]:
-        error_type = fault.detail.partition(":")[0] if fault.kind == "exception" else None
-        return fault.kind, fault.field, fault.index, str(fault.agent), error_type
+        # An exception's text can hold an address or a time, which would never be the same.
+        error = re.sub(r"\w*\d[\w.]*", "#", fault.detail) if fault.kind == "exception" else None
+        return fault.kind, fault.field, fault.index, str(fault.agent), error
 
     return next((fault for fault in faults if identity(fault) == identity(recorded)), None)

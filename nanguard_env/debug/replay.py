@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -116,8 +117,9 @@ class Replay:
                 break
 
         def closeness(attempt: tuple[ReplayResult, int]) -> tuple[Any, ...]:
-            result = attempt[0]
-            return result.reproduced, result.first_mismatch is None, result.first_mismatch or 0
+            result, start = attempt
+            matched = math.inf if result.first_mismatch is None else result.first_mismatch
+            return result.reproduced, matched, -start
 
         result, self.first_call = max(results, key=closeness)
         return result
@@ -129,7 +131,9 @@ class Replay:
             try:
                 rehearsal = Rehearsal(env, script)
             except (ValueError, TypeError, AttributeError) as error:
-                raise envs.CannotRebuild(f"the recorded guard does not fit the env ({error})") from None
+                raise envs.CannotRebuild(
+                    f"the recorded guard does not fit the env ({error})"
+                ) from None
             mismatch, other, faults = None, None, []
             for call in range(start, script.last + 1):
                 if self._progress and call % 100 == 0:
@@ -146,9 +150,17 @@ class Replay:
                     break
         finally:
             envs.release(env, self.factory)
-        return self._verdict(same_fault(recorded, faults), other, mismatch)
+        result = self._verdict(same_fault(recorded, faults), other, mismatch)
+        if result.outcome == "fixed" and rehearsal.drew_untracked:
+            return _impossible(
+                "the env draws from np.random or random too rarely for the guard to have followed "
+                "it, so that no fault came up proves nothing. Draw from self.np_random instead"
+            )
+        return result
 
-    def _verdict(self, again: Fault | None, other: Fault | None, mismatch: int | None) -> ReplayResult:
+    def _verdict(
+        self, again: Fault | None, other: Fault | None, mismatch: int | None
+    ) -> ReplayResult:
         last_step = self._incident.step
         if mismatch is None and again is not None:
             return ReplayResult("reproduced", f"Reproduced: {again}.", again)
@@ -156,14 +168,15 @@ class Replay:
         if mismatch is None and other is None:
             message = (
                 f"Ran to the end with no fault, matching the recording up to step {last_step}. "
-                f"The fault is fixed, unless it depends on something outside the env{lost}."
+                f"The fault is fixed, unless it depends on something that is not recorded{lost}."
             )
             return ReplayResult("fixed", message)
         mismatch = last_step if mismatch is None else mismatch
         fault = again or other
         after = "No fault came up."
         if fault is not None:
-            after = f"{'The same' if again else 'Another'} fault came up: {fault}."
+            lead = "The same fault came up" if again else "The recorded fault did not come, but"
+            after = f"{lead}{':' if again else ''} {fault}."
         message = (
             f"Differed from the recording at step {mismatch}. {after} The env has changed, or it "
             f"depends on something that is not recorded, such as the clock or a file{lost}."

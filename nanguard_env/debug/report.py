@@ -29,7 +29,8 @@ Lines = dict[str, np.ndarray]
 
 def write_report(directory: str | os.PathLike[str], out: str | os.PathLike[str]) -> tuple[int, int]:
     """Returns how many incidents the page has, and how many files could not be read."""
-    cards, unreadable = [], []
+    cards: list[dict[str, Any]] = []
+    unreadable = []
     for found in read_folder(directory):
         if isinstance(found, str):
             unreadable.append(found)
@@ -82,7 +83,9 @@ def _lines(values: list[Any], root: str, wanted: Fault) -> Lines:
             array = as_numbers(leaf)
             if array is None:
                 continue
-            indices = [np.unravel_index(i, array.shape) for i in range(min(array.size, _MAX_LINES))]
+            indices: list[Any] = [
+                np.unravel_index(i, array.shape) for i in range(min(array.size, _MAX_LINES))
+            ]
             if wanted.field == name and wanted.index and len(wanted.index) == array.ndim:
                 indices += [wanted.index] if np.less(wanted.index, array.shape).all() else []
             for index in indices:

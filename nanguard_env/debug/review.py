@@ -51,7 +51,7 @@ class Ranges:
     def _flush(self, name: str, box: spaces.Box, buffer: list[np.ndarray]) -> None:
         if buffer and box.low.size:
             values = np.stack(buffer)
-            cast = values.astype(box.dtype) if box.dtype.kind == "f" else values
+            cast = values.astype(box.dtype) if box.low.dtype.kind == "f" else values
             outside = ((cast < box.low) | (cast > box.high)).reshape(len(values), -1)
             self._widen(name, float(values.min()), float(values.max()))
             self.by_field[name].outside += int(outside.any(axis=1).sum())

@@ -17,7 +17,6 @@ from .instrument import Instrumenter, Site, UserCode
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
 from .values import is_number, is_pandas, is_tensor, is_transparent, numbers_in, show, table_behind
 
-
 _SMALL = 10_000
 _WRITTEN = Source("unknown")
 
@@ -47,7 +46,7 @@ class Tracer:
         self._stack: list[_Operation] = []
         self._call = self._count = 0
         self.routine: dict[Site, float] = {}
-        """How large each operation's result is in a healthy step, where that is beyond the limit."""
+        """The size of each result that is beyond the limit even in a healthy step."""
         self.learning_routine = False
         self.breakpoint: tuple[Moment, Callable[[types.FrameType], None]] | None = None
 
@@ -180,7 +179,7 @@ class Tracer:
         sources[written] = None
         if after.badness[written].any():
             part = Traced(after.values[written], after.badness[written], None)
-            flat = [Traced(*(p if p is None else p.ravel() for p in one)) for one in value.numbers]
+            flat = [one.flattened() for one in value.numbers]
             how = "elementwise" if len(flat) == 1 and flat[0].values.size == 1 else "store"
             sources[written] = self._derive(operation, part, flat, how)
         return np.where(sources == sources, sources, filled_with(None, ()))  # pandas pads with NaN
@@ -262,7 +261,9 @@ class Tracer:
         inputs = [one.value for one in operation.operands if not one.is_target]
         if operation.callee is not None and operation.operands:
             owner = getattr(operation.callee, "__self__", None)
-            only_holds = site.text.startswith(f"{operation.operands[0].text}.") and inputs[0] is not owner
+            only_holds = (
+                site.text.startswith(f"{operation.operands[0].text}.") and inputs[0] is not owner
+            )
             if callees.is_scipy_object(inputs[0]) or (only_holds and not is_number(inputs[0])):
                 inputs = inputs[1:]  # the `self` of `self.function(x)` is no input
         computes = site.kind not in ("index", "attribute") and (
@@ -307,7 +308,9 @@ def _picked(operation: _Operation, result: Traced) -> np.ndarray | None:
 
 
 def _is_mutable(value: Any) -> bool:
-    return is_number(value) and (isinstance(value, np.ndarray) or is_pandas(value) or is_tensor(value))
+    return is_number(value) and (
+        isinstance(value, np.ndarray) or is_pandas(value) or is_tensor(value)
+    )
 
 
 def _shown(operation: _Operation) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-CONTAINERS = (list, tuple, deque, dict, set, type({}.values()))
+CONTAINERS: Any = (list, tuple, deque, dict, set, type({}.values()))
 _MAX_ITEMS = 100_000
 _INERT = (
     str | bytes | slice | range | type | PurePath | np.dtype | np.generic | np.ndarray

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..spaces.fields import Path, get, walk
+from ..spaces.fields import Path, children, get, leaves, walk
 from .fault import Fault
 from .numbers import as_numbers, describe, first_bad, widen
 
@@ -18,16 +18,11 @@ class MaskRule:
     """The masks of one action space. A mask has one part for each choice that an action makes."""
 
     def __init__(self, action_space: Space) -> None:
-        sizes: list[int] = []
-        if isinstance(action_space, spaces.Discrete):
-            sizes = [int(action_space.n)]
-        elif isinstance(action_space, spaces.MultiDiscrete):
-            sizes = action_space.nvec.ravel().tolist()
-        elif isinstance(action_space, spaces.MultiBinary):
-            sizes = [2] * int(np.prod(action_space.shape))
+        sizes = [size for field in walk(action_space, "action") for size in _sizes(field.space)]
         self._size, self._starts = sum(sizes), np.cumsum([0, *sizes[:-1]])
         self._single_shape = (self._size,) if len(sizes) == 1 else None
         self._is_binary = isinstance(action_space, spaces.MultiBinary)
+        self._children = {key: MaskRule(child) for key, child in children(action_space) or ()}
 
     def faults(self, mask: Any, exact_size: bool = False) -> list[Fault]:
         if (
@@ -37,8 +32,10 @@ class MaskRule:
             and mask.tobytes().strip(b"\0")
         ):
             return []
+        if parts := self._by_child(mask):
+            return [fault for rule, part in parts for fault in rule.faults(part)][:1]
         array = flat_mask(mask)
-        if array is None or (exact_size and self._size and array.size != self._size):
+        if array is None or (exact_size and not self._children and array.size != self._size):
             found = describe(mask) if array is None else f"{array.size}"
             expected = f"{self._size} flags" if self._size else "flags"
             return [Fault("malformed", KEY, detail=f"expected {expected}, got {found}")]
@@ -49,11 +46,22 @@ class MaskRule:
         return [Fault("empty_mask", KEY, index)] if empty.any() else []
 
     def bad_rows(self, masks: Any) -> np.ndarray:
+        """`masks` is an array or list with a row each, or a dict or tuple of those."""
+        if isinstance(masks, Mapping | tuple):
+            return np.array([bool(self.faults(mask_row(masks, row))) for row in _rows(masks)])
         array = as_numbers(masks)
         if array is None:
-            return np.ones(len(masks), bool)
+            return np.array([bool(self.faults(mask)) for mask in masks])
         array = array.reshape(len(array), -1)
-        return self._empty_parts(array).any(axis=1) | ~np.isfinite(array).all(axis=1)
+        return np.asarray(self._empty_parts(array).any(axis=1) | ~np.isfinite(array).all(axis=1))
+
+    def _by_child(self, mask: Any) -> list[tuple["MaskRule", Any]]:
+        """The parts of a mask that is nested like the action space. None masks nothing."""
+        parts = dict(enumerate(mask)) if isinstance(mask, tuple) else mask
+        if not (isinstance(parts, Mapping) and parts.keys() <= self._children.keys()):
+            return []
+        rules = ((self._children[key], part) for key, part in parts.items() if part is not None)
+        return [(rule, part) for rule, part in rules if rule._size]
 
     def _empty_parts(self, rows: np.ndarray) -> np.ndarray:
         if self._size and rows.shape[1] == self._size:
@@ -62,9 +70,26 @@ class MaskRule:
         return ~(rows.any(axis=1, keepdims=True) | self._is_binary)
 
 
+def _sizes(space: Space) -> list[int]:
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.ravel().tolist()
+    return [2] * int(np.prod(space.shape)) if isinstance(space, spaces.MultiBinary) else []
+
+
 def is_maskable(action_space: Space) -> bool:
-    discrete = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    return any(isinstance(field.space, discrete) for field in walk(action_space, "action"))
+    return any(_sizes(field.space) for field in walk(action_space, "action"))
+
+
+def mask_row(masks: Any, row: int) -> Any:
+    if isinstance(masks, Mapping):  # in a vector env's info, "_key" says which rows have "key"
+        return {k: mask_row(part, row) for k, part in masks.items() if not str(k).startswith("_")}
+    return tuple(mask_row(part, row) for part in masks) if isinstance(masks, tuple) else masks[row]
+
+
+def _rows(masks: Any) -> range:
+    return range(len(next(leaves(masks, ""))[1]))
 
 
 def masks_in(observation_space: Space, action_space: Space) -> list[tuple[str, Path, MaskRule]]:
@@ -86,7 +111,9 @@ def all_legal(mask: Any) -> Any:
     """Stands in for a bad mask on a cut step, where a trainer may still take its logarithm."""
     if isinstance(mask, Mapping):
         return {key: all_legal(part) for key, part in mask.items()}
-    return tuple(map(all_legal, mask)) if isinstance(mask, tuple) else np.ones_like(mask)
+    if isinstance(mask, tuple):
+        return tuple(map(all_legal, mask))
+    return None if mask is None else np.ones_like(mask)
 
 
 def observed_mask(observation: Any, path: Path) -> Any:

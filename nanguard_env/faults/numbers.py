@@ -134,7 +134,7 @@ class NumbersInspector:
             if raw.shape != self._shape:
                 return None
             array = np.vectorize(number_or_nan, otypes=[float])(raw)
-        return ~self._healthy(array).reshape(len(array), -1).all(axis=1)
+        return np.logical_not(self._healthy(array).reshape(len(array), -1).all(axis=1))
 
     def repair(self, value: Any, last_good: Any) -> Any:
         """The value with each bad element taken from `last_good`, in the space's dtype."""

@@ -141,7 +141,10 @@ class Referee:
             turn.repair(reward)
             fault = turn.faults[0]
             note = {"kind": fault.kind, "field": fault.field, "response": response}
-            turn.info = {**(turn.info or {}), "nanguard": note | ({"incident": path} if path else {})}
+            turn.info = {
+                **(turn.info or {}),
+                "nanguard": note | ({"incident": path} if path else {}),
+            }
         return response == "cut"
 
     def _decide(self, turns: list[Turn], first: Fault) -> tuple[str, str | None]:
@@ -199,6 +202,8 @@ class Referee:
 
     def _message(self, fault: Fault, consequence: str, path: str | None) -> str:
         what = str(fault)
+        if fault.kind == "empty_mask":
+            consequence += " If the env means it, pass check_masks=False."
         unrecorded = "Nothing was recorded: pass record_dir= to get an incident to replay."
         pointer = self.recorder.pointer(fault, path) if self.recorder else unrecorded
         return printable(f"{what[0].upper()}{what[1:]}. {consequence}\n{pointer}")

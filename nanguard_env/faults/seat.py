@@ -11,7 +11,16 @@ from ..spaces.fields import replace
 from ..spaces.frozen import NONE, Frozen, freeze, thaw
 from .fault import Fault
 from .inspectors import Inspector, inspector, reward_inspector
-from .masks import KEY, NO_MASK, MaskRule, all_legal, info_mask, is_maskable, masks_in, observed_mask
+from .masks import (
+    KEY,
+    NO_MASK,
+    MaskRule,
+    all_legal,
+    info_mask,
+    is_maskable,
+    masks_in,
+    observed_mask,
+)
 from .options import Options
 
 ABSENT: Any = object()

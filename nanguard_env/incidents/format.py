@@ -48,7 +48,7 @@ def write(incident: Incident, file: IO[bytes]) -> None:
     if isinstance(log, Log):
         series.update(actions=log.actions, marks=log.marks)
         arrays["digests"] = log.digests
-        header["replay"] = {"from_birth": log.from_birth}
+        header["replay"] = {"from_birth": log.from_birth, "tracked": log.tracked}
     else:
         header["replay"] = {"impossible": log}
     header["forms"] = {name: one.forms for name, one in series.items()}
@@ -113,8 +113,8 @@ def _read(path: Path) -> Incident:
         }
         log: Log | str = str(header["replay"].get("impossible"))
         if "impossible" not in header["replay"]:
-            digests, from_birth = array("digests"), header["replay"]["from_birth"]
-            log = Log(series["actions"], series["marks"], digests, from_birth)
+            digests = array("digests")
+            log = Log(series["actions"], series["marks"], digests, **header["replay"])
             _require(digests.dtype == DIGEST and 0 < len(digests) <= len(log.actions), "digests")
 
     values = thaw(series["values"][0])

@@ -2,18 +2,22 @@
 
 import contextlib
 import ctypes
+import itertools
 import pickle
 import random
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from .recipe import layers, significant_wrappers
+
 _PROBATION_CALLS = 100  # in which we learn whether the env draws from the global generators
 _SPARE_CAPTURE_STEPS = 1000  # they are still captured this often, for envs that draw rarely
-_SEARCHED_EPISODES, _SEARCHED_OBJECTS, _MAX_OWN = 3, 300, 16
+_SEARCHED_EPISODES, _SEARCHED_OBJECTS, _SEARCHED_ITEMS, _MAX_OWN = 3, 300, 16, 16
+_PASSED_OVER = (type, types.ModuleType, types.FunctionType, random.SystemRandom)
 _OWN_KINDS = (np.random.Generator, np.random.RandomState, random.Random)
 _MT19937_BYTES = 625 * 4
 
@@ -37,13 +41,14 @@ class _Shared:
 
 
 _SHARED = {"numpy.random": _Shared(np.random), "random": _Shared(random)}
+SHARED_NAMES = tuple(_SHARED)
 
 
 class Generators:
     """Says which states replay will need before each call of one env."""
 
     def __init__(self, env: Any) -> None:
-        self._env = env
+        self._roots = _roots(env)
         self._own: list[str] = []
         self._episodes = self._calls = 0
         self._uncaptured_steps = _SPARE_CAPTURE_STEPS
@@ -57,13 +62,13 @@ class Generators:
     def before_reset(self, last_episode_steps: int) -> dict[str, Any]:
         self._episodes += 1
         if self._episodes <= _SEARCHED_EPISODES:
-            self._own = _search(self._env)
+            self._own = _search(self._roots)
         self._uncaptured_steps += last_episode_steps
         states = {}
         for path in self._own:
-            generator = _follow(self._env, path)
+            generator = _follow(self._roots, path)
             if isinstance(generator, _OWN_KINDS):
-                states[f"env.{path}"] = _state(generator)
+                states[path] = _state(generator)
         names: Any = self._drawn_in_reset | self._drawn_in_step
         if self._calls < _PROBATION_CALLS or self._uncaptured_steps >= _SPARE_CAPTURE_STEPS:
             names, self._uncaptured_steps = _SHARED, 0
@@ -97,6 +102,9 @@ class Generators:
         for name in self._drawn_in_step:
             _SHARED[name].left_by, _SHARED[name].left_at = id(self), _SHARED[name].position()
 
+    def tracked(self) -> list[str]:
+        return list(_SHARED) if self._calls < _PROBATION_CALLS else sorted(self._drawn_in_step)
+
     def newborn(self) -> dict[str, Any]:
         """The first states of generators made during this episode.
 
@@ -105,10 +113,10 @@ class Generators:
         """
         states = {}
         if 0 < self._episodes <= _SEARCHED_EPISODES:
-            for path in set(_search(self._env)) - set(self._own):
-                bits = getattr(_follow(self._env, path), "bit_generator", None)
+            for path in set(_search(self._roots)) - set(self._own):
+                bits = getattr(_follow(self._roots, path), "bit_generator", None)
                 if bits is not None and isinstance(bits.seed_seq, np.random.SeedSequence):
-                    states[f"env.{path}"] = type(bits)(bits.seed_seq).state
+                    states[path] = type(bits)(bits.seed_seq).state
         return states
 
 
@@ -118,14 +126,19 @@ def restore(env: Any, states: dict[str, Any]) -> None:
         if name in _SHARED:
             _set_state(_SHARED[name].generator, state)
             continue
-        holder_path, _, attribute = name.removeprefix("env.").rpartition(".")
-        holder = _follow(env, holder_path)
+        holder_path, _, attribute = name.rpartition(".")
+        holder = _follow(_roots(env), holder_path)
         if attribute == "_np_random" and isinstance(holder, gym.Env | gym.Space):
             generator = holder.np_random  # made now, if it was not there
         else:
             generator = _follow(holder, attribute)
         if isinstance(generator, _OWN_KINDS):
             _set_state(generator, state)
+
+
+def positions(names: Iterable[str]) -> list[Any]:
+    """Changes when any of these global generators advances."""
+    return [_SHARED[name].position() for name in names]
 
 
 @contextlib.contextmanager
@@ -158,27 +171,34 @@ def _pickled_shared_states() -> dict[str, bytes]:
     return {name: pickle.dumps(_state(shared.generator)) for name, shared in _SHARED.items()}
 
 
+def _roots(env: Any) -> dict[str, Any]:
+    wrappers = {f"wrapper{at}": wrapper for at, wrapper in enumerate(significant_wrappers(env))}
+    return {"env": list(layers(env))[-1], **wrappers}
+
+
 def _follow(holder: Any, path: str) -> Any:
-    for name in path.split(".") if path else ():
-        holder = getattr(holder, "__dict__", {}).get(name)
+    for name in path.split("."):
+        holder = _parts(holder).get(name)
     return holder
 
 
-def _search(env: Any) -> list[str]:
-    """The attribute paths of the env's own generators, nearest first."""
-    found, seen, queue = [], {id(env)}, [("", env)]
+def _parts(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, list | tuple):
+        return {str(at): item for at, item in enumerate(holder[:_SEARCHED_ITEMS])}
+    return holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+
+
+def _search(roots: dict[str, Any]) -> list[str]:
+    """The dotted paths of the generators that the env and its wrappers hold, nearest first."""
+    found, queue = [], list(roots.items())
+    seen = {id(layer) for root in roots.values() for layer in layers(root)}
     for prefix, holder in queue:
-        for name, value in list(getattr(holder, "__dict__", {}).items()):
-            # The action space's generator is the caller's, and SystemRandom has no state.
-            if id(value) in seen or name == "action_space" or type(value) is random.SystemRandom:
+        for name, value in itertools.islice(list(_parts(holder).items()), _SEARCHED_OBJECTS):
+            if id(value) in seen or not isinstance(name, str) or isinstance(value, _PASSED_OVER):
                 continue
             seen.add(id(value))
             if isinstance(value, _OWN_KINDS):
-                found.append(f"{prefix}{name}")
-            elif (
-                len(queue) < _SEARCHED_OBJECTS
-                and not isinstance(value, type | types.ModuleType | types.FunctionType)
-                and type(value).__dictoffset__
-            ):
-                queue.append((f"{prefix}{name}.", value))
+                found.append(f"{prefix}.{name}")
+            elif len(queue) < _SEARCHED_OBJECTS and _parts(value):
+                queue.append((f"{prefix}.{name}", value))
     return found[:_MAX_OWN]

@@ -39,6 +39,8 @@ class Log:
     """What each call of the last episode returned."""
     from_birth: bool
     """Whether the first call is the first that the env ever got."""
+    tracked: list[str]
+    """The global generators whose state is known before every step."""
 
 
 class _Episode:
@@ -85,7 +87,7 @@ class Journal:
         self._episode = _Episode()
         self._spend(_EPISODE_OVERHEAD)
         states = self._generators.before_reset(ended.calls if ended else _CONTEXT_STEPS)
-        self._mark(0, (seed, freeze(options)), states)
+        self._mark(0, (seed, freeze(options, exact=True)), states)
 
     def before_step(self) -> None:
         states = self._generators.before_step()
@@ -126,6 +128,7 @@ class Journal:
             Series.of(_marks(episodes)),
             digests,
             self._from_birth,
+            self._generators.tracked(),
         )
 
     def _view(self, seat: Seat, action: Any, observation: Any, reward: float) -> tuple[Any, ...]:

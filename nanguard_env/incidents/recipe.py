@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from ..spaces.frozen import Unstored, freeze, is_whole, thaw
 
@@ -51,8 +52,9 @@ class Recipe:
         ]
         self.modules: list[str] = []
         """To import first, because they register the id."""
+        self.kwargs: dict[str, Any] | None
         self.id = spec.id if spec else None
-        self.args = list(getattr(base, "_ezpickle_args", ()))
+        self.args = [_copy_if_small(value) for value in getattr(base, "_ezpickle_args", ())]
         if spec and spec.entry_point is not None:
             self.entry_point = entry_point_of(spec.entry_point)
             self.args, self.kwargs = [], _storable(spec.kwargs)
@@ -71,7 +73,10 @@ class Recipe:
 
     @property
     def needs_env_flag(self) -> bool:
-        parts = [{"entry_point": self.entry_point, "kwargs": self.kwargs}, *self.wrappers]
+        parts: list[Any] = [
+            {"entry_point": self.entry_point, "kwargs": self.kwargs},
+            *self.wrappers,
+        ]
         return any(
             part["kwargs"] is None
             or not is_whole(freeze(part["kwargs"])[0])
@@ -113,7 +118,8 @@ def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _copy_if_small(value: Any) -> Any:
-    frozen = freeze(value) if getattr(value, "nbytes", 0) <= _MAX_ARGUMENT_BYTES else None
+    is_large = isinstance(value, np.ndarray) and value.nbytes > _MAX_ARGUMENT_BYTES
+    frozen = None if is_large else freeze(value, exact=True)
     if frozen is None or len(frozen[1]) > _MAX_ARGUMENT_BYTES:
         return Unstored(f"{type(value).__name__} of over {_MAX_ARGUMENT_BYTES:,} bytes")
     return thaw(frozen)

@@ -16,7 +16,9 @@ MakeGuard = Callable[[Any, float], OptimizerGuard]
 
 
 class Watch:
-    def __init__(self, guard: OptimizerGuard, config: Any, after_update: Callable[[], None]) -> None:
+    def __init__(
+        self, guard: OptimizerGuard, config: Any, after_update: Callable[[], None]
+    ) -> None:
         self.guard, self._after_update = guard, after_update
         self._normalized = config["normalize_actions"]
         self._actions: list[tuple[Any, spaces.Box]] = []
@@ -33,7 +35,9 @@ class Watch:
 
 
 class LearnerWatch(Watch):
-    def __init__(self, learner: Any, make_guard: MakeGuard, after_update: Callable[[], None]) -> None:
+    def __init__(
+        self, learner: Any, make_guard: MakeGuard, after_update: Callable[[], None]
+    ) -> None:
         config = learner.config
         cap = config.model_config.get("log_std_clip_param") or 20.0
         super().__init__(make_guard(config, cap), config, after_update)
@@ -64,7 +68,9 @@ class LearnerWatch(Watch):
 
 
 class PolicyWatch(Watch):
-    def __init__(self, policy: Any, make_guard: MakeGuard, after_update: Callable[[], None]) -> None:
+    def __init__(
+        self, policy: Any, make_guard: MakeGuard, after_update: Callable[[], None]
+    ) -> None:
         super().__init__(make_guard(policy.config, math.inf), policy.config, after_update)
         self._policy, cap = policy, self.guard._cap
         distribution = policy.dist_class  # RLlib's catalog gives a partial

@@ -34,6 +34,7 @@ class Run:
         self._mailbox = Mailbox(settings["token"])
         self._referees: list[Referee] = []
         self._watches: dict[Any, Watch] = {}
+        self._runner: Any = None
         self._earlier: list[Any] = []
         self._due: dict[str, float] = {}
         self._announced: set[tuple[str, str]] = set()
@@ -58,6 +59,12 @@ class Run:
             self._referees.append(referee)
         return env
 
+    def on_environment_created(self, *, env_runner: Any, **_: Any) -> None:
+        self._runner = env_runner
+
+    def on_sub_environment_created(self, *, worker: Any, **_: Any) -> None:
+        self._runner = worker
+
     def on_sample_end(self, **_: Any) -> None:
         if self._is_due("envs"):
             self._post_env_counts()
@@ -68,6 +75,10 @@ class Run:
             topic = faults[0].kind, faults[0].field
             message = fatal or f"On an env runner, {faults[0]}. Incident: {path}"
             self._send(message, path, bool(fatal), topic)
+        if fatal and self._runner is not None and not self._is_driver:
+            # A failed runner sleeps a minute before it exits, and the driver waits for it.
+            config = self._runner.config.copy(copy_frozen=False)
+            self._runner.config = config.fault_tolerance(delay_between_env_runner_restarts_s=0)
 
     def _post_env_counts(self) -> None:
         self._mailbox.post("envs", total(referee.stats() for referee in self._referees))

@@ -92,7 +92,9 @@ def _portable_run(settings: dict[str, Any]) -> Any:
         try:
             module = importlib.import_module("nanguard_env.integrations._rllib_run")
         except ModuleNotFoundError:
-            warnings.warn("nanguard_env is not installed here, so nothing is guarded.", stacklevel=1)
+            warnings.warn(
+                "nanguard_env is not installed here, so nothing is guarded.", stacklevel=1
+            )
             return None
         return module.Run.of(settings)
 
@@ -137,7 +139,8 @@ def _callback(base: Any, run: Any, new_stack: bool) -> type:
         return hook
 
     names = ["on_algorithm_init", "on_sample_end", "on_train_result"]
-    names += [] if new_stack else ["on_create_policy", "on_learn_on_batch"]
+    old_names = ["on_sub_environment_created", "on_create_policy", "on_learn_on_batch"]
+    names += ["on_environment_created"] if new_stack else old_names
     return type("NanGuardCallback", (base,), {name: forwarding(name) for name in names})
 
 

@@ -92,7 +92,9 @@ class NanGuardCallback(BaseCallback):
         self._refresh_at = self.n_calls + _REFRESH_CALLS
         model: Any = self.model
         counts = stats_or_none(self.training_env) or {}
-        figures = {name: value for name, value in counts.items() if isinstance(value, int)}
+        figures: dict[str, float] = {
+            name: value for name, value in counts.items() if isinstance(value, int)
+        }
         figures |= {f"kind/{kind}": count for kind, count in counts.get("by_kind", {}).items()}
         figures |= {f"field/{name}": count for name, count in counts.get("by_field", {}).items()}
         if self._actions:
@@ -101,7 +103,9 @@ class NanGuardCallback(BaseCallback):
             bounds = (-1.0, 1.0) if squashed else (space.low, space.high)
             figures["actions_at_bound"] = share_at_bounds(self._actions, *bounds)
         self._figures = figures
-        latest = model.actor.action_dist.__dict__.get("distribution") if self._has_log_std_head else None
+        latest = (
+            model.actor.action_dist.__dict__.get("distribution") if self._has_log_std_head else None
+        )
         if latest is not None:  # the batch's mean: single states reach SAC's low cap in health
             self._guard._saw_log_std(latest.scale.detach().log().mean(dim=0))
 

@@ -109,7 +109,6 @@ class OptimizerGuard:
         self._announced: set[str] = set()
         self._tell = tell or _warn_or_raise
 
-
     def stats(self) -> dict[str, Any]:
         """Counts of "updates" and "skipped" ones; the latest "grad_norm" and largest "log_std"."""
         figures: dict[str, Any] = {"updates": self._updates, "skipped": self._skipped}
@@ -181,7 +180,9 @@ class OptimizerGuard:
         norm = math.hypot(*norms)
         self._updates += 1
         self._history.append((self._updates, norm, self._log_std))
-        if norm <= _limit(dense[0]) or all(n <= _limit(g) for n, g in zip(norms, dense, strict=True)):
+        if norm <= _limit(dense[0]) or all(
+            n <= _limit(g) for n, g in zip(norms, dense, strict=True)
+        ):
             self._streaks[stream] = 0
             return True
         self._skip(parameters, dense, norms, stream)
@@ -201,7 +202,9 @@ class OptimizerGuard:
             )
             self._announce(Fault("magnitude", "log_std", detail=detail), outlook, "warned")
 
-    def _skip(self, parameters: list[Any], gradients: list[Any], norms: list[float], stream: int) -> None:
+    def _skip(
+        self, parameters: list[Any], gradients: list[Any], norms: list[float], stream: int
+    ) -> None:
         self._skipped += 1
         streak = self._streaks[stream] = self._streaks.get(stream, 0) + 1
         self._recent_skips.append(self._updates)
@@ -215,7 +218,9 @@ class OptimizerGuard:
         state = {"nan": "NaN", "inf": "infinite", "magnitude": "too large for the optimizer"}[kind]
         others = f", and {len(bad) - 1} more of the {len(norms)} are bad too" if bad[1:] else ""
         fault = Fault(kind, f"gradient.{name}", detail=f"the gradient of {name} is {state}{others}")
-        if streak >= self._max_skips or len(self._recent_skips) > max(_SKIP_WINDOW / 2, self._max_skips):
+        if streak >= self._max_skips or len(self._recent_skips) > max(
+            _SKIP_WINDOW / 2, self._max_skips
+        ):
             self._announce(
                 fault,
                 f"{len(self._recent_skips)} recent updates were skipped, and skipping never "
@@ -224,7 +229,9 @@ class OptimizerGuard:
                 "raised",
             )
         elif kind not in self._announced:
-            self._announce(fault, "The update was skipped, and more like it are counted.", "skipped")
+            self._announce(
+                fault, "The update was skipped, and more like it are counted.", "skipped"
+            )
 
     def _announce(self, fault: Fault, consequence: str, response: str) -> None:
         self._announced.add(fault.field if fault.field == "log_std" else fault.kind)
@@ -232,7 +239,9 @@ class OptimizerGuard:
         fault = Fault(fault.kind, fault.field, detail=detail, step=self._updates)
         path, pointer = None, ""
         if self._folder is not None and self._folder.admits(fault, response == "raised"):
-            rows = [*self._history] + [(self._updates + 1, math.nan, self._log_std)] * (response == "warned")
+            rows = [*self._history] + [(self._updates + 1, math.nan, self._log_std)] * (
+                response == "warned"
+            )
             history = dict(zip(("update", "grad_norm", "log_std"), np.array(rows).T, strict=True))
             if np.isnan(history["log_std"]).all():
                 del history["log_std"]

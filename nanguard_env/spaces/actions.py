@@ -24,15 +24,21 @@ def unit_action_space(space: Space) -> Space:
     return map_boxes(space, "action", to_unit)
 
 
-def action_map(space: Space, normalize: bool) -> Callable[[Any], Any] | None:
+def action_map(
+    space: Space, normalize: bool, lead: tuple[int, ...] = ()
+) -> Callable[[Any], Any] | None:
     """A function into `space`, whose bounds are finite; None if there is nothing to do.
 
-    It returns new arrays, so an env that writes to its action cannot change the caller's.
+    With `lead`, it maps a batch. It returns new arrays, so an env that writes to its action
+    cannot change the caller's.
     """
     plan: list[tuple[Any, Callable[[Any], Any]]] = []
     for name, path, leaf in walk(space, "action"):
         if isinstance(leaf, spaces.Box):
-            plan.append((path, (_Rescale if normalize else _Clip)(name, leaf).apply))
+            shape = (*lead, *leaf.shape)
+            low, high = (np.broadcast_to(side, shape).copy() for side in (leaf.low, leaf.high))
+            box = spaces.Box(low, high, shape, low.dtype.type)
+            plan.append((path, (_Rescale if normalize else _Clip)(name, box).apply))
         elif isinstance(leaf, spaces.MultiDiscrete | spaces.MultiBinary):
             plan.append((path, _copy))
     if not plan:
@@ -101,7 +107,7 @@ class _Rescale:
     def _cheapest_exact_map(self) -> Callable[[np.ndarray], np.ndarray]:
         """Rounding keeps order, so a map that hits both bounds needs no clip in between."""
         box = self._box
-        if box.dtype.kind != "f" or not box.shape:
+        if box.low.dtype.kind != "f" or not box.shape:
             return self._interpolate
         low, high = box.low.astype(np.float64), box.high.astype(np.float64)
         ones = np.ones(box.shape, np.float32)

@@ -15,10 +15,10 @@ _NEARLY_INFINITE = 1e37  # takes in finfo(float32).max / 2 and / 10, which peopl
 def real_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """The bounds as float64, with infinity for each that only stands in for it."""
     low, high = box.low.astype(np.float64), box.high.astype(np.float64)
-    if box.dtype.kind == "f":
-        extreme = min(_NEARLY_INFINITE, float(np.finfo(box.dtype).max))
+    if box.low.dtype.kind == "f":
+        extreme = min(_NEARLY_INFINITE, float(np.finfo(box.low.dtype).max))
     else:  # the extremes of a narrow integer are real: 255 in an image
-        extreme = np.iinfo(box.dtype).max / 2 if box.dtype.itemsize >= 4 else np.inf
+        extreme = np.iinfo(box.low.dtype).max / 2 if box.low.itemsize >= 4 else np.inf
     return (
         np.where(box.bounded_below & (low > -extreme), low, -np.inf),
         np.where(box.bounded_above & (high < extreme), high, np.inf),
@@ -32,7 +32,7 @@ def is_unbounded(box: spaces.Box) -> bool:
 def healthy_range(box: spaces.Box, max_magnitude: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The range outside which a value is a fault: the limit, widened by real bounds."""
     limit = for_field(max_magnitude, name, MAX_MAGNITUDE)
-    ceiling = min(FLOAT32_MAX, _dtype_range(box)[1]) if box.dtype.kind == "f" else FLOAT32_MAX
+    ceiling = min(FLOAT32_MAX, _dtype_range(box)[1]) if box.low.dtype.kind == "f" else FLOAT32_MAX
     declared = np.nan_to_num(real_bounds(box), posinf=0.0, neginf=0.0)
     return (
         np.clip(declared.min(axis=0), -ceiling, -min(limit, ceiling)),
@@ -62,7 +62,7 @@ def finite_action_space(space: Space, action_bounds: Any) -> tuple[Space, list[s
 def finite_observation_space(space: Space, observation_bounds: Any, max_magnitude: Any) -> Space:
     def clamp(name: str, box: spaces.Box) -> spaces.Box:
         wanted = for_field(observation_bounds, name, "auto")
-        if wanted == "keep" or box.dtype.kind != "f" or not is_unbounded(box):
+        if wanted == "keep" or box.low.dtype.kind != "f" or not is_unbounded(box):
             return box
         if wanted == "auto":
             wanted = healthy_range(box, max_magnitude, name)
@@ -109,7 +109,7 @@ def _with_bounds(box: spaces.Box, wanted: Any, label: str) -> spaces.Box:
         low, high = (np.broadcast_to(np.asarray(side, float), box.shape) for side in wanted)
     except ValueError:
         raise ValueError(f"{label} must be numbers, or arrays of shape {box.shape}.") from None
-    if box.dtype.kind != "f":
+    if box.low.dtype.kind != "f":
         low, high = np.ceil(low), np.floor(high)
     sides = []
     for new, real, old in zip((low, high), real_bounds(box), (box.low, box.high), strict=True):
@@ -122,13 +122,15 @@ def _with_bounds(box: spaces.Box, wanted: Any, label: str) -> spaces.Box:
             f"{label} leaves low above high: with the bounds that the space declares, "
             f"low is {_brief(sides[0])} and high is {_brief(sides[1])}."
         )
-    return spaces.Box(sides[0], sides[1], box.shape, box.dtype.type)
+    return spaces.Box(sides[0], sides[1], box.shape, box.low.dtype.type)
 
 
 def _dtype_range(box: spaces.Box) -> tuple[float, float]:
-    if box.dtype.kind == "f":
-        return float(np.finfo(box.dtype).min), float(np.finfo(box.dtype).max)
-    return float(np.iinfo(box.dtype).min), np.nextafter(float(np.iinfo(box.dtype).max) + 1, 0)
+    if box.low.dtype.kind == "f":
+        return float(np.finfo(box.low.dtype).min), float(np.finfo(box.low.dtype).max)
+    return float(np.iinfo(box.low.dtype).min), np.nextafter(
+        float(np.iinfo(box.low.dtype).max) + 1, 0
+    )
 
 
 def _brief(side: np.ndarray) -> str:

@@ -4,8 +4,10 @@ An env that reuses its buffers cannot reach a frozen value, and one goes to disk
 docs/incidents.md lists the forms, which are part of the file format.
 """
 
+import contextlib
 import math
 import struct
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
@@ -26,6 +28,7 @@ class Unstored(str):
     """Stands for a value that only pickle could hold. Its text is the name of the type."""
 
 
+_EXACT = {bool, int, float, str, list, tuple, dict, OrderedDict, np.ndarray, Unstored}
 _TEXTS: dict[str, Any] = {
     "text": str,
     "path": Path,
@@ -34,32 +37,34 @@ _TEXTS: dict[str, Any] = {
 }
 
 
-def freeze(value: Any, depth: int = 0) -> Frozen:
+def freeze(value: Any, exact: bool = False, depth: int = 0) -> Frozen:
+    """Unless `exact`, a value that only acts like an array, list or number comes back as one."""
     if value is None:
         return NONE
+    if exact and type(value) not in _EXACT and not isinstance(value, np.generic | PurePath):
+        return _text("unstored", type(value).__name__)
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         tag = "array" if isinstance(value, np.ndarray) else "scalar"
         return (tag, value.dtype.str, value.shape), np.asarray(value).tobytes()
-    if type(value) is int and value.bit_length() > 63:
+    if isinstance(value, int) and value.bit_length() > 63:
         return _text("bigint", hex(value))
-    if code := _PYTHON_CODES.get(type(value)):
-        return ("python", code), struct.pack(f"<{code}", value)
+    for kind, code in _PYTHON_CODES.items():
+        if isinstance(value, kind):
+            return ("python", code), struct.pack(f"<{code}", value)
     if isinstance(value, str):
         return _text("unstored" if isinstance(value, Unstored) else "text", value)
     if isinstance(value, PurePath):
         return _text("path", str(value))
     if depth < _MAX_DEPTH:
         if isinstance(value, Mapping) and all(isinstance(k, str | int | np.integer) for k in value):
-            return join(value, [freeze(item, depth + 1) for item in value.values()])
+            return join(value, [freeze(item, exact, depth + 1) for item in value.values()])
         if isinstance(value, list | tuple):
-            return _sequence(value, depth)
-        if isinstance(value, np.ndarray):  # of objects or text
-            return freeze(value.tolist(), depth + 1)
-        try:
-            if hasattr(value, "__array__") and not hasattr(value, "columns"):  # not a data frame
-                return freeze(np.asarray(value), depth + 1)
-        except (TypeError, ValueError, RuntimeError):
-            pass
+            return _sequence(value, exact, depth)
+        with contextlib.suppress(Exception):  # it can be anything
+            array = np.asarray(value)
+            if not exact and (array.ndim or array.dtype.kind in "biufc"):
+                numeric = array.dtype.kind in "biufc"
+                return freeze(array if numeric else array.tolist(), exact, depth + 1)
     return _text("unstored", type(value).__name__)
 
 
@@ -125,12 +130,12 @@ def _text(tag: str, text: str) -> Frozen:
     return (tag, len(data)), data
 
 
-def _sequence(items: Any, depth: int) -> Frozen:
+def _sequence(items: Any, exact: bool, depth: int) -> Frozen:
     tag = "list" if isinstance(items, list) else "tuple"
     types = set(map(type, items))
     if types == {float} or (types == {int} and max(map(abs, items)).bit_length() <= 63):
         code = _PYTHON_CODES[types.pop()]
         return ("numbers", tag, code, len(items)), struct.pack(f"<{len(items)}{code}", *items)
-    parts = [freeze(item, depth + 1) for item in items]
+    parts = [freeze(item, exact, depth + 1) for item in items]
     tag = "graph" if isinstance(items, GraphInstance) else tag
     return (tag, tuple(part[0] for part in parts)), b"".join(part[1] for part in parts)

@@ -97,7 +97,8 @@ class CheckFinite(GuardLayer):
             if refused is not None:
                 return self._conclude(refused)
         try:
-            result = observation, reward, terminated, truncated, info = self.env.step(action)
+            result: tuple[Any, ...] = self.env.step(action)
+            observation, reward, terminated, truncated, info = result
             ended = terminated or truncated
             mask = NO_MASK if self._ask_mask is None or ended else self._ask_mask()
         except (NanGuardError, gym.error.ResetNeeded):
@@ -122,7 +123,9 @@ class CheckFinite(GuardLayer):
                 if journal is not None:
                     journal.add(sent, seen, pay, ended)
                 return result
-        turn = Turn(seat, referee.step, *result, action=sent, mask=mask)
+        turn = Turn(
+            seat, referee.step, observation, reward, terminated, truncated, info, sent, mask
+        )
         return self._conclude(referee.examine(turn, alarms))
 
     def _nanguard_stats(self) -> dict[str, Any]:

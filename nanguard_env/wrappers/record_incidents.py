@@ -49,6 +49,6 @@ class RecordIncidents(GuardLayer):
         for layer in action_layers:
             known.update(layer._saved_kwargs)
         options = dataclasses.replace(check._referee.options, **known)
-        check._journal = Journal(env.unwrapped, options.max_history_mb)
+        check._journal = Journal(check._guarded_env(), options.max_history_mb)
         recipe = Recipe(check._guarded_env())
         check._referee.recorder = Recorder(options, recipe, check._journal, names)

@@ -55,4 +55,9 @@ class TestAECEnv(ByAgentContract):
             if env.truncations["b"] and ng.stats(env)["cut"]:
                 break
         ended = env.terminations["b"] or env.truncations["b"]
-        return env.observe("b"), env._cumulative_rewards["b"], ended, next(filter(None, notes), None)
+        return (
+            env.observe("b"),
+            env._cumulative_rewards["b"],
+            ended,
+            next(filter(None, notes), None),
+        )

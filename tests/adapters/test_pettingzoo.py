@@ -3,14 +3,17 @@ import importlib
 import numpy as np
 import pytest
 from pettingzoo.test import api_test, parallel_api_test
+from pettingzoo.utils import turn_based_aec_to_parallel
 
 import nanguard_env as ng
 
-from ..helpers import NAN, ZERO, bad, files
+from ..helpers import FREE, NAN, ZERO, bad, files
 from ..multi_agent_envs import Pair, TurnTaking
 
 TURN_BASED = ["classic.tictactoe_v3", "classic.connect_four_v3", "classic.go_v6"]
-TURN_BASED += [f"test.example_envs.generated_agents_env_{n}_v0" for n in ("action_mask_info", "cust_agentid")]
+TURN_BASED += [
+    f"test.example_envs.generated_agents_env_{n}_v0" for n in ("action_mask_info", "cust_agentid")
+]
 SIMULTANEOUS = [
     "classic.rps_v2",
     "butterfly.pistonball_v6",
@@ -64,3 +67,37 @@ def test_an_incident_of_a_librarys_env_replays_from_the_file_alone():
         env.step({agent: np.float32([0.1]) for agent in env.agents})
     result = ng.replay(files()[0], locate=False)
     assert result.reproduced, result.message
+
+
+def test_a_waiting_players_empty_mask_is_no_fault():
+    env = ng.guard(turn_based_aec_to_parallel(family("classic.tictactoe_v3").env()))
+    env.reset()
+    env.step({"player_1": 4, "player_2": 0})
+    assert ng.stats(env)["faults"] == 0
+
+
+def test_a_live_agent_without_an_observation_is_a_fault():
+    class Forgetful(Pair):
+        def step(self, actions):
+            observations, *rest = super().step(actions)
+            return {"a": observations["a"]}, *rest
+
+    env = ng.guard(Forgetful())
+    env.reset()
+    assert env.step({"a": 0, "b": ZERO})[0]["b"].tolist() == [0, 0, 0]
+    assert ng.stats(env)["by_kind"] == {"malformed": 1}
+
+
+def test_the_state_is_checked_and_replays():
+    class Central(Pair):
+        state_space = FREE
+
+        def state(self):
+            return np.float32([1, 2, NAN if self.members["a"].t else 3])
+
+    env = ng.guard(Central())
+    env.reset()
+    env.state()
+    env.step({"a": 0, "b": ZERO})
+    assert env.state().tolist() == [1, 2, 3]
+    assert ng.replay(files()[0], Central).reproduced

@@ -1,10 +1,13 @@
+import contextlib
 import functools
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nanguard_env as ng
 
@@ -73,7 +76,11 @@ def test_a_fault_in_the_last_of_64_leaves_the_other_63_as_they_were(mode):
         if "final_obs" in ours[-1]:
             assert ours[-1]["final_obs"][63].tolist() == [10, 9, 10]
     first, second, third = incidents()[:3]
-    assert [(one.sub_env, one.step) for one in (first, second, third)] == [(63, 4), (63, 10), (63, 4)]
+    assert [(one.sub_env, one.step) for one in (first, second, third)] == [
+        (63, 4),
+        (63, 10),
+        (63, 4),
+    ]
     assert [step.observation[0] for step in third.recent] == [0, 1, 2, 3, 4]
     assert ng.stats(env)["episodes"] == 64 * 3
 
@@ -93,12 +100,72 @@ def test_a_natively_batched_env():
 
 
 def test_nested_observations_and_dict_actions():
-    space, actions = Dict(a=Tuple([FREE, Discrete(3)])), Dict(move=Box(0, 4, (1,)), pick=Discrete(2))
+    space, actions = (
+        Dict(a=Tuple([FREE, Discrete(3)])),
+        Dict(move=Box(0, 4, (1,)), pick=Discrete(2)),
+    )
     good = {"a": (np.ones(3, np.float32), 1)}
     script = {1: {"observation": {"a": (bad()["observation"], 2)}}}
-    env = ng.guard(SyncVectorEnv([lambda s=s: Scripted(s, space, actions, good=good) for s in ({}, script)]))
+    env = ng.guard(
+        SyncVectorEnv([lambda s=s: Scripted(s, space, actions, good=good) for s in ({}, script)])
+    )
     env.reset()
     observations, *_, infos = env.step({"move": np.float32([[0], [1]]), "pick": np.array([0, 1])})
     assert observations["a"][0].tolist() == [[1, 1, 1], [0, 1, 0]]
     assert infos["nanguard"]["field"].tolist() == [None, "observation.a.0"]
     assert incidents()[0].env_action["move"].tolist() == [4]
+
+
+def two(script=None, **settings):
+    return SyncVectorEnv([lambda: Scripted(**settings), lambda: Scripted(script, **settings)])
+
+
+@given(
+    st.sampled_from([MultiDiscrete([5, 5]), MultiBinary(3), Discrete(4, start=2)]),
+    st.integers(0, 99),
+)
+def test_discrete_actions_pass_through(space, seed):
+    env = ng.guard(two(action_space=space))
+    env.reset()
+    env.action_space.seed(seed)
+    actions = env.action_space.sample()
+    env.step(actions)
+    np.testing.assert_array_equal(env.unwrapped.envs[1].received[0], actions[1])
+
+
+def test_it_looks_through_clip_action():
+    inner = Scripted(action_space=Box(2, 6, (1,)))
+    around_each = SyncVectorEnv([lambda: gym.wrappers.ClipAction(inner)])
+    for batch in (around_each, gym.wrappers.vector.ClipAction(SyncVectorEnv([lambda: inner]))):
+        env = ng.guard(batch)
+        env.reset()
+        env.step([[1.0]])
+        assert inner.received.pop().tolist() == [6]
+
+
+def test_a_faulty_steps_reward_is_not_the_worst_healthy_one():
+    env = ng.guard(two({1: {**bad(), "reward": -1e9}, 3: {"reward": NAN}}))
+    assert [step[1][1] for step in play(env, 3, {})[1:]] == [-1e9, -0.2, -0.3]
+
+
+def test_a_bad_reward_beside_a_reset_observation_is_repaired():
+    class Careless(gym.vector.VectorWrapper):
+        def step(self, actions):
+            observations, rewards, *rest = self.env.step(actions)
+            return observations, np.where(rewards == 0, NAN, rewards), *rest
+
+    assert np.isfinite(play(ng.guard(Careless(two(length=2))), 3, {})[-1][1]).all()
+
+
+@pytest.mark.parametrize("last", [[1, 0], [0, 0]])
+def test_masks_with_a_part_for_each_key(last):
+    def line(mask):
+        return {"info": {"action_mask": {"a": np.int8([1, 1]), "b": np.int8(mask)}}}
+
+    env = ng.guard(
+        two({0: line([0, 1]), 1: line(last)}, action_space=Dict(a=Discrete(2), b=Discrete(2)))
+    )
+    env.reset()
+    with contextlib.suppress(ng.NanGuardError):
+        env.step({"a": [0, 0], "b": [1, 1]})
+    assert ng.stats(env)["by_kind"] == ({} if any(last) else {"empty_mask": 1})

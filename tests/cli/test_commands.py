@@ -21,7 +21,9 @@ HOSTILE = "[bold]<script>$\\frac{$\x1b[2J"
 def folder():
     """Two incidents, one with a field that looks like markup, and one damaged file."""
     script = {3: {"observation": {HOSTILE: bad()["observation"]}}, 6: {"reward": NAN}}
-    episode(ng.guard(Scripted(script, gym.spaces.Dict({HOSTILE: FREE}), good={HOSTILE: np.ones(3)})))
+    episode(
+        ng.guard(Scripted(script, gym.spaces.Dict({HOSTILE: FREE}), good={HOSTILE: np.ones(3)}))
+    )
     Path("nanguard_incidents/torn.npz").write_bytes(SAMPLE.read_bytes()[:900])
 
 
@@ -35,7 +37,9 @@ def test_demo():
     assert result.returncode == 0, result.stderr
     assert "heading = offset / distance" in result.stdout
     assert "\x1b" not in result.stdout
-    assert all(len(line) <= 80 or "/" in line or "\\" in line for line in result.stdout.splitlines())
+    assert all(
+        len(line) <= 80 or "/" in line or "\\" in line for line in result.stdout.splitlines()
+    )
 
 
 def test_list_goes_on_past_a_damaged_file_and_shows_text_as_text(folder, capsys):
@@ -45,7 +49,11 @@ def test_list_goes_on_past_a_damaged_file_and_shows_text_as_text(folder, capsys)
     assert "\x1b" not in out
     assert "torn.npz is damaged" in out
     code, data = as_json(capsys, "list")
-    assert (code, [one["step"] for one in data["incidents"]], len(data["unreadable"])) == (0, [3, 6], 1)
+    assert (code, [one["step"] for one in data["incidents"]], len(data["unreadable"])) == (
+        0,
+        [3, 6],
+        1,
+    )
 
 
 def test_show(capsys):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 
 import nanguard_env as ng
@@ -140,7 +141,84 @@ class ThroughAView(Small):
         return self.state.copy()
 
 
-@pytest.mark.parametrize("env_class", [Decoys, SentinelMinusItself, ThroughAView])
+class OverAPlaceholder(Small):
+    """The bad value is written over a harmless NaN, long before it is read."""
+
+    def start(self):
+        self.score = np.nan
+
+    def act(self, action):
+        if self.t == 5:
+            self.score = np.log(-1.0)  # origin
+        return self.score if self.t == 150 else 0.0
+
+    def observe(self):
+        return floats(0, 0)
+
+
+class IntoABuffer(Small):
+    def start(self):
+        self.buffer = np.zeros(2, np.float32)
+
+    def act(self, action):
+        self.buffer[:] = np.nan
+        self.buffer[0] = 0
+        np.sqrt(floats(3 - self.t), out=self.buffer[1:])  # origin
+        return 0.0
+
+    def observe(self):
+        return self.buffer.copy()
+
+
+class InAColumn(Small):
+    def start(self):
+        self.table = pd.DataFrame({"price": [3.0, 2, 1, -1], "log": np.nan})
+        self.table["change"] = self.table.price.pct_change()
+        self.table["log"] = np.log(self.table.price)  # origin
+
+    def act(self, action):
+        return self.table.loc[self.t % 4, "log"]
+
+    def observe(self):
+        return floats(0, 0)
+
+
+class InAClosure(Small):
+    def start(self):
+        total = 0.0
+
+        def add(value):
+            nonlocal total
+            total += np.sqrt(value)  # origin
+            return total
+
+        self.add = add
+
+    def act(self, action):
+        total = self.add(3.0 - self.t)
+        return total if self.t == 100 else 0.0
+
+    def observe(self):
+        return floats(0, 0)
+
+
+class PassesOverNan(Small):
+    """The NaN that goes in is not the one that comes out, and the trace cannot know that."""
+
+    def start(self):
+        pass
+
+    def act(self, action):
+        return pd.Series([1.0, 2.0]).pct_change().std()
+
+    def observe(self):
+        return floats(0, 0)
+
+
+TRICKY = [Decoys, SentinelMinusItself, ThroughAView, OverAPlaceholder, IntoABuffer, InAColumn]
+
+
+@pytest.mark.parametrize("env_class", [*TRICKY, InAClosure, PassesOverNan])
 def test_it_is_not_misled(env_class):
     assert origin_in(env_class).line == origin_line(env_class), origin_in(env_class)
 

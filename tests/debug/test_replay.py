@@ -4,6 +4,7 @@ import time
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 
 import nanguard_env as ng
@@ -182,7 +183,9 @@ def test_reset_options_that_json_cannot_hold_never_lose_the_incident(start, outc
 
 
 def test_env_arguments_that_a_file_cannot_hold_come_from_the_registry_or_are_named():
-    gym.register("Held-v0", Scripted, kwargs={"script": {2: bad()}, "action_space": Small.action_space})
+    gym.register(
+        "Held-v0", Scripted, kwargs={"script": {2: bad()}, "action_space": Small.action_space}
+    )
     episode(ng.guard("Held-v0", record_dir="registered"))
     assert ng.replay(files("registered")[0]).reproduced
     episode(ng.guard(gym.make("Held-v0", observation_space=Scripted().observation_space)))
@@ -268,3 +271,48 @@ def test_a_module_that_registers_the_id_is_imported_in_the_new_process(tmp_path,
     monkeypatch.syspath_prepend(tmp_path)
     episode(gym.make(ng.register("my_envs:Mine-v0")))
     assert nanguard("replay", files()[0]).returncode == 0
+
+
+class Dropout(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.dice = {"sensors": [np.random.default_rng()]}
+
+    def observation(self, observation):
+        return observation * (NAN if self.dice["sensors"][0].random() < 0.02 else 1)
+
+
+def test_a_generator_deep_inside_a_wrapper_is_restored():
+    run_until_faults([ng.guard(Dropout(Scripted()))])
+    assert all(ng.replay(path, lambda: Dropout(Scripted())).reproduced for path in files())
+
+
+def test_a_global_draw_that_the_guard_did_not_follow_never_passes_for_a_fix():
+    class RareDraw(Scripted):
+        def _result(self):
+            self.script = {150: bad()} if self.t == 150 and np.random.rand() < 0.5 else {}
+            return super()._result()
+
+    env = ng.guard(RareDraw(length=150))
+    np.random.seed(0)  # it gives 0.55 next, and after this seed 0.42
+    env.reset()
+    for step in range(150):
+        np.random.seed(int(step == 149))
+        env.step(env.action_space.sample())
+    assert ng.replay(files()[0], RareDraw(length=150)).outcome == "impossible"
+
+
+def test_another_exception_of_the_same_type_is_not_called_reproduced():
+    def raising(text):
+        return Scripted({2: {"raises": ValueError(text)}})
+
+    episode(ng.guard(raising("diverged after 0.31 s"), recover_from=ValueError))
+    assert ng.replay(files()[0], raising("diverged after 0.29 s")).reproduced
+    assert not ng.replay(files()[0], raising("a typo")).reproduced
+
+
+@pytest.mark.parametrize("argument", [np.float32, pd.Series([1.0])])
+def test_an_argument_that_would_come_back_changed_counts_as_lost(argument):
+    gym.register("Odd-v0", lambda anything: Scripted({2: bad()}))
+    episode(ng.guard(gym.make("Odd-v0", anything=argument)))
+    assert "arguments that a file cannot hold" in ng.replay(files()[0]).message

@@ -1,8 +1,10 @@
+import collections
 import re
 import warnings
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
@@ -34,7 +36,10 @@ def kind_and_field(step):
         {"observation": np.float64([1, 2, 3])},
         {"observation": np.ones((3, 1))},
         {"observation": np.array([1.0, 2, 3], object)},
-        *({"reward": r} for r in (1, True, np.float16(1), np.int8(1), np.ones(1), np.array(1.0), [1.0])),
+        *(
+            {"reward": r}
+            for r in (1, True, np.float16(1), np.int8(1), np.ones(1), np.array(1.0), [1.0])
+        ),
     ],
     ids=str,
 )
@@ -227,10 +232,16 @@ def test_a_large_share_of_bridged_steps_stops_the_run(every, stops):
     assert ng.stats(env)["raised"] == stops
 
 
-@pytest.mark.parametrize("named", [np.linalg.LinAlgError, "numpy.linalg.LinAlgError", ["ValueError"]])
+@pytest.mark.parametrize(
+    "named", [np.linalg.LinAlgError, "numpy.linalg.LinAlgError", ["ValueError"]]
+)
 def test_recover_from_takes_types_and_names(named):
     step = first_step({"raises": np.linalg.LinAlgError("singular")}, recover_from=named)
-    assert (step[0].tolist(), step[3], kind_and_field(step)) == ([1, 1, 1], True, ("exception", "env"))
+    assert (step[0].tolist(), step[3], kind_and_field(step)) == (
+        [1, 1, 1],
+        True,
+        ("exception", "env"),
+    )
 
 
 class Masked(Scripted):
@@ -313,3 +324,17 @@ def test_a_message_says_what_where_whose_and_what_next():
     assert str(caught[0].message).startswith("The env returned NaN in observation[1] at step 1.")
     assert f"Incident: {path}\nNext: nanguard replay " in str(caught[0].message)
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pd.Series, collections.deque])
+def test_an_observation_that_only_acts_like_an_array_is_bridged_and_recorded(container):
+    step = first_step({"observation": container([5, NAN, 5])}, good=container([1.0, 2, 3]))
+    assert step[0].tolist() == [5, 2, 5]
+    assert np.ravel(incidents()[0].recent[0].observation).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("pick", "steps"), [([0, 1], 10), ([0, 0], 1)])
+def test_a_mask_nested_like_its_action_space(pick, steps):
+    space = Dict(move=Box(-1, 1, (1,)), other=Discrete(2), pick=Discrete(2))
+    masks = [{"move": None, "other": [1, 1], "pick": last} for last in ([1, 1], pick)]
+    assert len(episode(ng.guard(Masked(masks, space)))) == steps

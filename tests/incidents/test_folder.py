@@ -97,7 +97,8 @@ def test_a_fields_name_stays_out_of_the_path():
 
 
 @pytest.mark.parametrize(
-    ("shape", "length", "steps"), [((3,), 5, 30_000), ((3,), 10**9, 45_000), ((84, 84, 4), 500, 2000)]
+    ("shape", "length", "steps"),
+    [((3,), 5, 30_000), ((3,), 10**9, 45_000), ((84, 84, 4), 500, 2000)],
 )
 def test_memory_stays_within_the_limit(shape, length, steps):
     inner = Scripted({}, Box(0, 255, shape, np.uint8), length=length, good=np.ones(shape, np.uint8))

@@ -19,7 +19,9 @@ def test_the_committed_sample_of_version_1_opens_whole_and_replays():
     assert (incident.kind, incident.field, incident.index) == ("nan", "observation", (0,))
     assert (incident.env_name, incident.episode, incident.response) == ("Docking", 2, "bridged")
     assert (incident.action.tolist(), incident.env_action.tolist()) == ([1, 1], [0.5, 0.5])
-    np.testing.assert_array_equal(incident.observation, np.float32([np.nan, np.nan, 0]), strict=True)
+    np.testing.assert_array_equal(
+        incident.observation, np.float32([np.nan, np.nan, 0]), strict=True
+    )
     assert [step.step for step in incident.recent] == list(range(incident.step + 1))
     assert incident.options["max_magnitude"] == 1e10
     assert ng.replay(SAMPLE).reproduced
@@ -42,10 +44,10 @@ def with_header(**changes):
 
 
 def bomb():
-    with zipfile.ZipFile("odd.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        with archive.open("header.npy", "w") as member:
-            for _ in range(52):
-                member.write(bytes(10_000_000))
+    archive = zipfile.ZipFile("odd.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+    with archive, archive.open("header.npy", "w") as member:
+        for _ in range(52):
+            member.write(bytes(10_000_000))
 
 
 @pytest.mark.parametrize(

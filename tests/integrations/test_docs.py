@@ -16,7 +16,9 @@ if __name__ == "__main__":
 
 
 def test_every_setup_runs():
-    Path("setups.py").write_text(STAND_INS + textwrap.indent("\n".join(snippets("docs/setups.md")), "    "))
+    Path("setups.py").write_text(
+        STAND_INS + textwrap.indent("\n".join(snippets("docs/setups.md")), "    ")
+    )
     result = python("setups.py")
     assert result.returncode == 0, result.stderr[-3000:]
     assert result.stdout.count("'faults': 0") == 3

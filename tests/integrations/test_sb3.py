@@ -103,7 +103,14 @@ def maskable_ppo_survives(env):
         ({5: {"reward": 1e38}}, "magnitude"),
         ({5: {"info": {"mask": [0, 0, 0]}}}, "empty_mask"),
     ],
-    ids=["reward nan", "reward inf", "reward 1e39", "last observation", "reward 1e38", "empty mask"],
+    ids=[
+        "reward nan",
+        "reward inf",
+        "reward 1e39",
+        "last observation",
+        "reward 1e38",
+        "empty mask",
+    ],
 )
 def test_maskable_ppo_breaks_bare_and_not_guarded(script, kind):
     assert not maskable_ppo_survives(Masked(script))
@@ -173,13 +180,17 @@ def test_make_vec_env_takes_a_registered_id_and_a_partial():
         assert ng.stats(env)["steps"] == 2
 
 
-START_METHODS = [m for m in ("spawn", "forkserver") if m in torch.multiprocessing.get_all_start_methods()]
+START_METHODS = [
+    m for m in ("spawn", "forkserver") if m in torch.multiprocessing.get_all_start_methods()
+]
 
 
 @pytest.mark.parametrize("start_method", [None, *START_METHODS])
 def test_guarded_sub_envs_recover_and_their_errors_reach_the_parent(start_method):
     lasting = {t: {**bad(), "in_episodes": [1]} for t in range(2, 10)}
-    strict = functools.partial(guarded, {7: bad()}, on_fault="raise", record_dir=Path("strict").absolute())
+    strict = functools.partial(
+        guarded, {7: bad()}, on_fault="raise", record_dir=Path("strict").absolute()
+    )
     makers = [strict, functools.partial(guarded, lasting, record_dir=None)]
     env = SubprocVecEnv(makers, start_method) if start_method else DummyVecEnv(makers)
     env.reset()
@@ -277,13 +288,17 @@ def test_a_healthy_run_is_quiet_identical_and_can_be_resumed(algorithm):
 
 def test_a_model_saved_in_mid_training_loads_without_the_package():
     small(SAC).learn(120, [NanGuardCallback(max_log_std=1), CheckpointCallback(110, ".", "sac")])
-    result = python("-c", f"{WITHOUT_THE_PACKAGE}from stable_baselines3 import SAC; SAC.load('sac_110_steps')")
+    result = python(
+        "-c", f"{WITHOUT_THE_PACKAGE}from stable_baselines3 import SAC; SAC.load('sac_110_steps')"
+    )
     assert result.returncode == 0, result.stderr
 
 
 def test_a_rising_log_std_names_the_settings_and_a_cap_holds_it():
     settings = {"ent_coef": 5.0, "learning_rate": 0.1}
-    with pytest.warns(ng.NanGuardWarning, match=r"ent_coef \(now 5.0\) or learning_rate \(now 0.1\)"):
+    with pytest.warns(
+        ng.NanGuardWarning, match=r"ent_coef \(now 5.0\) or learning_rate \(now 0.1\)"
+    ):
         small(PPO, **settings).learn(640, NanGuardCallback())
     model = small(PPO, **settings).learn(640, NanGuardCallback(max_log_std=1))
     assert model.policy.log_std.max() <= 1

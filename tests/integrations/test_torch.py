@@ -9,6 +9,7 @@ import nanguard_env as ng
 from nanguard_env.cli.main import main
 from nanguard_env.integrations.torch import guard_optimizer
 
+from ..buggy_envs import Small
 from ..helpers import INF, NAN, Scripted, episode, files, incidents
 from .learners import is_finite, spoil_gradient
 
@@ -57,7 +58,9 @@ def test_healthy_training_is_bit_identical_and_quiet():
     guard_optimizer(optimizer, model)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        torch.testing.assert_close(train(model, optimizer, 50), train(*learner(), 50), rtol=0, atol=0)
+        torch.testing.assert_close(
+            train(model, optimizer, 50), train(*learner(), 50), rtol=0, atol=0
+        )
     assert files() == []
 
 
@@ -126,3 +129,19 @@ def test_closures_sparse_gradients_and_remove():
     watch.remove()
     optimizer.step(closure)
     assert not is_finite(model.state_dict())
+
+
+def test_replay_follows_a_nan_through_tensors():
+    class Attention(Small):
+        def start(self):
+            self.logits = torch.ones(2)
+
+        def act(self, action):
+            return 0.0
+
+        def observe(self):
+            masked = self.logits.masked_fill(self.logits < self.t, -torch.inf)
+            return torch.softmax(masked, 0).numpy()
+
+    (finding,) = ng.check(Attention, max_steps=100).findings
+    assert finding.origin.operation == "torch.softmax(masked, 0)"

@@ -30,7 +30,9 @@ def boxes(draw):
 def test_the_env_gets_an_action_in_its_own_space(box, normalize, data):
     inner = Scripted(action_space=box)
     env = ng.guard(inner, normalize_actions=normalize, record_dir=None)
-    action = data.draw(arrays.arrays("f8", box.shape, elements=st.floats(-1e4, 1e4) | st.floats(-1, 1)))
+    action = data.draw(
+        arrays.arrays("f8", box.shape, elements=st.floats(-1e4, 1e4) | st.floats(-1, 1))
+    )
     env.reset()
     env.step(action)
     (received,) = inner.received
@@ -56,7 +58,11 @@ def test_the_map_is_affine_whatever_form_the_action_has(low, width, value):
         np.testing.assert_array_equal(env.action(form), clean, strict=True)
 
 
-@given(arrays.arrays("f4", st.sampled_from([1, 17, 200]), elements=st.floats(width=32, allow_nan=False)))
+@given(
+    arrays.arrays(
+        "f4", st.sampled_from([1, 17, 200]), elements=st.floats(width=32, allow_nan=False)
+    )
+)
 def test_a_unit_box_gets_its_actions_bit_for_bit_or_clipped(action):
     env = ng.NormalizeAction(Scripted(action_space=Box(-1, 1, action.shape)))
     assert env.action(action).tobytes() == np.clip(action, -1, 1).tobytes()

@@ -17,9 +17,11 @@ VALUES = st.recursive(
     | st.just(Path("a", "b"))
     | arrays.arrays(DTYPES, arrays.array_shapes(min_dims=0, min_side=0))
     | st.sampled_from(["f4", "i8", "?"]).map(np.dtype).flatmap(arrays.from_dtype),
-    lambda inner: st.lists(inner)
-    | st.lists(inner).map(tuple)
-    | st.dictionaries(st.text() | st.integers(), inner),
+    lambda inner: (
+        st.lists(inner)
+        | st.lists(inner).map(tuple)
+        | st.dictionaries(st.text() | st.integers(), inner)
+    ),
     max_leaves=8,
 )
 

@@ -22,7 +22,9 @@ MAX = float(np.finfo(np.float32).max)
     ],
 )
 def test_automatic_bounds_are_named_in_one_warning(box, bounds):
-    with pytest.warns(ng.NanGuardWarning, match=rf"action to \[{bounds[0]}, {bounds[1]}\]") as caught:
+    with pytest.warns(
+        ng.NanGuardWarning, match=rf"action to \[{bounds[0]}, {bounds[1]}\]"
+    ) as caught:
         space = ng.ClampAction(Scripted(action_space=box)).action_space
     assert (space.low[0], space.high[0], space.dtype, len(caught)) == (*bounds, box.dtype, 1)
 
@@ -32,7 +34,11 @@ def test_bounds_by_field_fill_only_what_is_missing_and_keep_the_order_of_keys():
     declared = Dict([("z", Tuple([half, Discrete(2)])), ("a", Box(0, 255, (1,), np.uint8))])
     env = ng.ClampAction(Scripted(action_space=declared), action_bounds={"action.z": (-9, [4, 5])})
     box = env.action_space["z"][0]
-    assert (list(env.action_space), box.low.tolist(), box.high.tolist()) == (["z", "a"], [0, -9], [4, 7])
+    assert (list(env.action_space), box.low.tolist(), box.high.tolist()) == (
+        ["z", "a"],
+        [0, -9],
+        [4, 7],
+    )
     action = env.action({"z": ([INF, -20], 1), "a": [300.0]})
     assert (action["z"][0].tolist(), action["z"][1], action["a"].tolist()) == ([4, -9], 1, [255])
 

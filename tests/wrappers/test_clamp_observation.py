@@ -24,7 +24,9 @@ def test_bounds(dtype, options, high):
 
 def test_it_clips_to_its_own_bounds_and_not_to_the_declared_ones():
     space = Box(np.float32([0, 0, -INF]), np.float32([1, INF, INF]))
-    env = ng.ClampObservation(Scripted({}, space, good=np.float32([7, -7, -7])), observation_bounds=(-5, 5))
+    env = ng.ClampObservation(
+        Scripted({}, space, good=np.float32([7, -7, -7])), observation_bounds=(-5, 5)
+    )
     assert env.reset()[0].tolist() == env.step(ZERO)[0].tolist() == [7, -7, -5]
 
 

@@ -11,7 +11,9 @@ def make():
     return Scripted({2: {**bad(), "reward": 3.0}}, action_space=Box(0, 10, (2,)))
 
 
-@pytest.mark.parametrize(("normalize", "env_action"), [(ng.NormalizeAction, [5, 10]), (None, [0, 1])])
+@pytest.mark.parametrize(
+    ("normalize", "env_action"), [(ng.NormalizeAction, [5, 10]), (None, [0, 1])]
+)
 def test_a_stack_composed_by_hand_records_and_replays(normalize, env_action):
     env = ng.RecordIncidents(ng.CheckFinite(normalize(make()) if normalize else make()))
     episode(env, np.float32([0, 1]))
