@@ -9,12 +9,13 @@ import re
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 
 import nanguard_env as ng
-from nanguard_env.faults import referee
+from nanguard_env.faults import referee, tally
 
 SEEDS = range(5)
 PENDULUM_STEPS = {"PPO": 24_576, "SAC": 5_000}
@@ -115,9 +116,11 @@ def pendulum():
 
 
 def on_pendulum(algorithm, fault, handling, seed):
+    options = {}
     if bridged := re.fullmatch(r"guard, bridging (\d+)", handling):
         referee.MAX_BRIDGED = int(bridged[1])
-    env = handled(RandomFaults(pendulum(), fault, seed), handling)
+        options = {"fault_budget": None}  # with no bridging, the glitches would stop the run
+    env = handled(RandomFaults(pendulum(), fault, seed), handling, **options)
     model = train(algorithm, env, seed, PENDULUM_STEPS[algorithm])
     return {"score": float(np.mean(list(episodes(model, pendulum(), 10, deterministic=True))))}
 
@@ -186,9 +189,32 @@ def report(results):
         print(f"| {label} | {' | '.join(cells)} |")
 
 
+def report_windows(runs=100):
+    """The budget alone, fed with episodes that are cut at random."""
+
+    def stopped_at(cuts):
+        budget = tally.Budget(0.5, 1)
+        return next((int(n) for n in np.flatnonzero(cuts) + 1 if budget.spend_episode(n)), None)
+
+    print(
+        "\n| Window | Runs of 100 stopped, with 10% cut at random | 20% | 30% | Delay, episodes |"
+    )
+    print("|---|---|---|---|---|")
+    rng = np.random.default_rng(0)
+    for window in (20, 50, 100):
+        with mock.patch.object(tally, "EPISODE_WINDOW", window):
+            stops = [
+                sum(stopped_at(rng.random(10_000) < rate) is not None for _ in range(runs))
+                for rate in (0.1, 0.2, 0.3)
+            ]
+            delay = stopped_at(np.arange(2000) >= 1000) - 1000
+        print(f"| {window} | {' | '.join(map(str, stops))} | {delay} |")
+
+
 def main(arguments=()):
     progress = Path(arguments[0]) if arguments else None
     report(measure(progress, int(arguments[1]) if arguments[1:] else None))
+    report_windows()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import gymnasium as gym
 from .adapters.sub_envs import sub_env_method
 from .faults.options import Options
 from .faults.tally import total
-from .incidents.recipe import layers
+from .incidents.recipe import Recipe, layers
 from .spaces.actions import action_map
 from .spaces.bounds import MAX_MAGNITUDE, is_unbounded
 from .spaces.fields import boxes
@@ -48,7 +48,7 @@ def guard(
     """
     given = {name: value for name, value in locals().items() if name not in ("env", "unknown")}
     options = Options.from_keywords({**given, **unknown})
-    module = env.rpartition(":")[0] if isinstance(env, str) else ""
+    name = env if isinstance(env, str) else None
     if isinstance(env, str | gym.envs.registration.EnvSpec):
         env = gym.make(env)
     if (existing := find_guard(env)) is not None:
@@ -59,8 +59,8 @@ def guard(
         return env
     guarded = compose(env, options)
     find_guard(guarded)._referee.composed_with = options
-    if module:
-        name_module(guarded, module)
+    if name:
+        recipe_of(guarded).named_as(name)
     return guarded
 
 
@@ -113,11 +113,10 @@ def find_guard(env: Any) -> Any:
     return next((layer for layer in layers(env) if hasattr(type(layer), "_nanguard_stats")), None)
 
 
-def name_module(guarded: Any, module: str) -> None:
-    """Tell replay which module registers the env's id. A spec does not keep that."""
+def recipe_of(guarded: Any) -> Recipe:
+    """What the guard's incidents say about its env; or a spare, if it records none."""
     recorder = find_guard(guarded)._referee.recorder
-    if recorder is not None:
-        recorder.recipe.modules.append(module)
+    return Recipe(guarded) if recorder is None else recorder.recipe
 
 
 def is_batch(env: Any) -> bool:

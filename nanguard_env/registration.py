@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, WrapperSpec, load_env_creator
 
-from .compose import find_guard, guard, name_module
+from .compose import guard, recipe_of
 from .faults.options import Options
 
 
@@ -50,11 +50,9 @@ def register(env_id: str, *, id: str | None = None, **options: Any) -> str:
 def guard_registered(env: gym.Env, base_id: str, module: str, options: dict[str, Any]) -> gym.Env:
     """The wrapper of a registered spec. Specs that users saved name it, so it must stay."""
     guarded = guard(env, **options)
-    recorder = find_guard(guarded)._referee.recorder
-    if recorder is not None:
-        recorder.recipe.id = base_id  # replay finds this one registered, and not ours
-    if module:
-        name_module(guarded, module)
+    recipe = recipe_of(guarded)
+    recipe.id = base_id  # replay finds this one registered, and not ours
+    recipe.named_as(f"{module}:{base_id}")
     return guarded
 
 

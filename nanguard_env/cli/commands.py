@@ -6,7 +6,6 @@ import textwrap
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from ..debug import envs
@@ -41,7 +40,7 @@ def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
         if finding.origin:
             output.origin(finding.origin, "   ")
         if finding.incident:
-            output.line(f"   {_command(load(finding.incident), arguments.env)}")
+            output.line(f"   {load(shortest(finding.incident)).command()}")
     output.line()
     rows = [(k, f"{r.low:.4g}", f"{r.high:.4g}", r.outside) for k, r in result.ranges.items()]
     if rows:
@@ -156,12 +155,6 @@ def _summary(incident: Incident) -> dict[str, Any]:
     names = ("path", "time", "kind", "field", "index", "step", "episode", "agent", "sub_env")
     summary = {name: getattr(incident, name) for name in (*names, "response")}
     return {**summary, "env": incident.env_name}
-
-
-def _command(incident: Incident, env: str) -> str:
-    incident.path = Path(shortest(incident.path))
-    incident._recipe.update(env_flag=f"--env {env}", needs_env_flag=":" in env)
-    return incident.command()
 
 
 def _brief(value: Any) -> str:

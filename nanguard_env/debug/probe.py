@@ -2,44 +2,26 @@
 
 import contextlib
 import dataclasses
-import itertools
 import os
 import random
 import tempfile
-import time
 from typing import Any
 
 import numpy as np
 
-from ..compose import compose, find_guard, name_module
-from ..faults.fault import Fault
+from ..compose import recipe_of
 from ..faults.options import Options, positive
-from ..faults.seat import Turn
 from ..incidents.format import load
 from ..incidents.journal import Log
-from ..incidents.recorder import Recorder
 from ..spaces.bounds import is_unbounded
 from ..spaces.fields import boxes
 from ..wrappers.check_finite import has_time_limit
 from . import envs
-from .drivers import Driver, driver_for
-from .origin import Origin
-from .policies import STRATEGIES, Policy
+from .drivers import Driver
+from .hunt import Budget, Finding, Hunt
 from .rehearsal import Rehearsal, Script
 from .replay import Progress, Replay, undisturbing
-from .review import Range, Ranges, review_actions, review_ranges
-
-_FIRST_EPISODE_CAP = 250  # it doubles with each round of the strategies
-_RESETS_A_ROUND = 50
-
-
-@dataclasses.dataclass
-class Finding:
-    fault: Fault
-    strategy: str
-    incident: str | None
-    """The path of its incident file."""
-    origin: Origin | None = None
+from .review import Range, review_actions, review_ranges
 
 
 @dataclasses.dataclass
@@ -83,7 +65,7 @@ def probe(
     given: dict[str, Any],
     progress: Progress | None = None,
 ) -> CheckResult:
-    budget = _Budget(
+    budget = Budget(
         positive("max_steps", max_steps), positive("max_seconds", max_seconds), progress
     )
     options = Options.from_keywords({**given, "normalize_actions": False})
@@ -94,10 +76,9 @@ def probe(
         factory = _Seeded(envs.factory_for(target), seed)
         env = factory()
         stack.callback(envs.release, env, factory)
-        hunt = _Hunt(env, options, seed, budget)
-        module = target.rpartition(":")[0] if isinstance(target, str) else ""
-        if module and not module.endswith(".py"):
-            name_module(hunt.guarded, module)
+        hunt = Hunt(env, options, seed, budget)
+        if isinstance(target, str):
+            recipe_of(hunt.guarded).named_as(target)
         sample = hunt.sample()
         hunt.run()
         deterministic = isinstance(sample, Log) and _replays(factory, hunt.script(sample))
@@ -129,26 +110,6 @@ def probe(
     )
 
 
-class _Budget:
-    def __init__(self, steps: float, seconds: float, progress: Progress | None) -> None:
-        self._steps, self._seconds, self._progress = steps, seconds, progress
-        self._spent, self._began = 0, 0.0
-
-    def spend(self) -> bool:
-        """Take one call of the env, if there is one left."""
-        self._began = self._began or time.monotonic()
-        share = max(self._spent / self._steps, (time.monotonic() - self._began) / self._seconds)
-        self._spent += share < 1
-        if self._progress and self._spent % 50 == 0:
-            self._progress(int(1000 * share), 1000)
-        return share < 1
-
-    def episode_cap(self) -> int:
-        """An episode length that leaves each strategy a turn, at the pace so far."""
-        pace = self._spent / max(time.monotonic() - self._began, 1e-9)
-        return max(int(min(self._steps, pace * self._seconds) / len(STRATEGIES)), 1)
-
-
 class _Seeded:
     """Builds each env from the same global generator states, as a seeded script would."""
 
@@ -162,92 +123,6 @@ class _Seeded:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._factory, name)
-
-
-class _Hunt:
-    def __init__(self, env: Any, options: Options, seed: int, budget: _Budget) -> None:
-        self.guarded = compose(env, options)
-        self.driver = driver_for(env, self.guarded)
-        self.referee = find_guard(self.guarded)._referee
-        self._recorder: Recorder = self.referee.recorder
-        self.referee.rehearsal = True
-        self.findings: list[Finding] = []
-        self.errors: list[type] = []
-        self.ranges = Ranges()
-        self.longest_finished = self.longest_unfinished = 0
-        self._budget, self._rng = budget, np.random.default_rng(seed)
-        self._seed: int | None = seed
-        self._strategy, self._faulted = STRATEGIES[0], False
-        self._seen: set[tuple[str, str]] = set()
-
-    def sample(self) -> Log | str:
-        """The log of a few short episodes, to try replay on."""
-        self.referee.recorder = self
-        for _ in range(3):
-            self._play(STRATEGIES[0], 30)
-        return self._recorder.journal.log()
-
-    def script(self, log: Log) -> Script:
-        return Script(log, self._recorder.options.pick(), self._recorder.layers)
-
-    def run(self) -> None:
-        for round_ in itertools.count():
-            cap = _FIRST_EPISODE_CAP << min(round_, 20)
-            for strategy in STRATEGIES:
-                resets = strategy == "many resets"
-                for _ in range(_RESETS_A_ROUND if resets else 1):
-                    if not self._play(
-                        strategy, 2 if resets else min(cap, self._budget.episode_cap())
-                    ):
-                        return
-
-    def record(self, turns: list[Turn], response: str, episode: int) -> str | None:
-        """Keep the first fault of each kind and field."""
-        self._faulted = True
-        faults = [fault for turn in turns for fault in turn.faults]
-        is_new = (faults[0].kind, faults[0].field) not in self._seen
-        self._seen.add((faults[0].kind, faults[0].field))
-        if not is_new:
-            return None
-        # A built-in error is a bug to fix. A simulator's own may be a fact of life.
-        if type(self.referee.caught).__module__ != "builtins":
-            self.errors.append(type(self.referee.caught))
-        path = self._recorder.record(turns, response, episode)
-        self.findings.append(Finding(faults[0], self._strategy, path))
-        return path
-
-    def pointer(self, fault: Fault, path: str | None) -> str:
-        return ""
-
-    def _play(self, strategy: str, cap: int) -> bool:
-        """Play one episode, up to its first fault. Returns whether there is budget left."""
-        driver, policy = self.driver, Policy(strategy, self._rng)
-        if not self._budget.spend():
-            return False
-        self._strategy, self._faulted, self.referee.caught = strategy, False, None
-        views, ended = driver.reset(self._seed), False
-        self._seed = None
-        for step in range(cap + 1):
-            if self._faulted:
-                return True
-            for view in views:
-                self.ranges.add(view, driver.declared_spaces(view.agent)[0])
-            if ended:
-                self.longest_finished = max(self.longest_finished, step)
-                return True
-            if step == cap or not self._budget.spend():
-                break
-            actions = {
-                view.agent: policy.act(
-                    driver.action_space(view.agent), view.observation, view.mask, (view.agent,)
-                )
-                for view in views
-                if view.acts
-            }
-            views, ended = driver.step(actions)
-        if step >= _FIRST_EPISODE_CAP:
-            self.longest_unfinished = max(self.longest_unfinished, step)
-        return step == cap
 
 
 def _replays(factory: envs.Factory, script: Script) -> bool:
@@ -265,7 +140,7 @@ def _replays(factory: envs.Factory, script: Script) -> bool:
 
 
 def _recommend(
-    given: dict[str, Any], hunt: _Hunt, ranges: dict[str, Range], endless: bool, unbounded: bool
+    given: dict[str, Any], hunt: Hunt, ranges: dict[str, Range], endless: bool, unbounded: bool
 ) -> str:
     defaults, chosen = Options().pick(), Options.from_keywords(given).pick()
     options = {k: v for k, v in chosen.items() if v != defaults[k] and k != "record_dir"}
@@ -287,7 +162,7 @@ def _recommend(
     return f"ng.guard({', '.join([subject, *(f'{k}={v!r}' for k, v in options.items())])})"
 
 
-def _bounds_in_use(hunt: _Hunt) -> Any:
+def _bounds_in_use(hunt: Hunt) -> Any:
     """What "auto" chose, spelled out so that the user can edit it."""
     bounds: dict[str, Any] = {}
     for agent in hunt.driver.agents():

@@ -22,7 +22,7 @@ from ..spaces.fields import leaves
 
 MAX_PLOTTED = 200
 _MAX_LINES = 8
-_FAULT_COLOUR = "#c62828"
+_RED = "#c62828"
 
 Lines = dict[str, np.ndarray]
 
@@ -108,15 +108,10 @@ def _plot(incident: Incident) -> str | None:
             axes.plot(x, y, ".-", linewidth=1, markersize=3)
         if drawn and np.nan_to_num(np.abs(drawn)).max() > 1e6:
             axes.set_yscale("symlog")
-        axes.axvline(x[-1], color=_FAULT_COLOUR, linestyle="--", linewidth=1.2)
+            axes.yaxis.get_major_locator().set_params(numticks=6)
+        axes.axvline(x[-1], color=_RED, linestyle="--", linewidth=1.2)
         axes.annotate(
-            f"{printable(incident.kind)[:20]} ",
-            (x[-1], 0.98),
-            xycoords=("data", "axes fraction"),
-            ha="right",
-            va="top",
-            color=_FAULT_COLOUR,
-            parse_math=False,
+            "fault", (x[-1], 1.02), xycoords=("data", "axes fraction"), ha="right", color=_RED
         )
         axes.set_title(printable(title)[:40], loc="left", fontsize=10, pad=12, parse_math=False)
         axes.set_xlabel(label, fontsize=9)

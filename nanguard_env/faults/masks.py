@@ -67,7 +67,7 @@ class MaskRule:
         if self._size and rows.shape[1] == self._size:
             return ~np.logical_or.reduceat(rows != 0, self._starts, axis=1)
         # Gymnasium's own MultiBinary masks have one entry a bit, where 0 means "must be 0".
-        return ~(rows.any(axis=1, keepdims=True) | self._is_binary)
+        return np.asarray(~(rows.any(axis=1, keepdims=True) | self._is_binary))
 
 
 def _sizes(space: Space) -> list[int]:

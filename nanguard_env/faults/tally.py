@@ -6,7 +6,7 @@ from typing import Any
 
 from .fault import Fault
 
-EPISODE_WINDOW, MIN_EPISODES = 50, 20
+EPISODE_WINDOW, MIN_EPISODES = 100, 20
 STEP_WINDOW, MIN_STEPS = 1000, 500
 _TOTALS = ("steps", "episodes", "faults", "bridged", "cut", "retried", "raised", "incidents")
 

@@ -61,6 +61,15 @@ class Recipe:
         else:
             self.entry_point, self.kwargs = entry_point_of(type(base)), _saved_arguments(base)
         self._script = _script_name(type(base))
+        self._named_as: str | None = None
+
+    def named_as(self, name: str) -> None:
+        """Supply the name by which the user asked for the env, which a spec does not keep whole."""
+        module, _, rest = name.rpartition(":")
+        if module and str(self.id).startswith(rest) and not module.endswith(".py"):
+            self.modules.append(module)
+        elif module:
+            self._named_as = name
 
     def built_with(self, *args: Any) -> None:
         """Supply the arguments of an env that did not keep them."""
@@ -69,7 +78,7 @@ class Recipe:
     @property
     def env_flag(self) -> str:
         """The `--env` argument to suggest."""
-        return f"--env {self._script}:make_env"
+        return f"--env {self._named_as or f'{self._script}:make_env'}"
 
     @property
     def needs_env_flag(self) -> bool:
@@ -77,7 +86,7 @@ class Recipe:
             {"entry_point": self.entry_point, "kwargs": self.kwargs},
             *self.wrappers,
         ]
-        return any(
+        return self._named_as is not None or any(
             part["kwargs"] is None
             or not is_whole(freeze(part["kwargs"])[0])
             or not is_importable(str(part["entry_point"]))

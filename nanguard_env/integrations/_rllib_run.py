@@ -7,7 +7,7 @@ import time
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from ..compose import find_guard, guard, name_module
+from ..compose import find_guard, guard, recipe_of
 from ..errors import NanGuardError, warn
 from ..faults.fault import Fault
 from ..faults.referee import Referee
@@ -47,11 +47,10 @@ class Run:
         if find_guard(env) is None:
             is_own_class = type(getattr(env, "unwrapped", None)) is given
             env = guard(env, **self._options)
-            recorder = find_guard(env)._referee.recorder
-            if recorder is not None and is_own_class:
-                recorder.recipe.built_with(dict(context))
-            if isinstance(given, str) and ":" in given:
-                name_module(env, given.rpartition(":")[0])
+            if is_own_class:
+                recipe_of(env).built_with(dict(context))
+            elif isinstance(given, str):
+                recipe_of(env).named_as(given)
         # An async vector env's worker has no connection to Ray.
         if not multiprocessing.current_process().name.startswith("Worker<"):
             referee = find_guard(env)._referee

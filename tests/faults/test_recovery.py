@@ -216,10 +216,10 @@ def test_the_budget_stops_the_run_and_its_offer_is_a_way_on():
 
 def test_the_budget_goes_by_recent_episodes():
     env = ng.guard(Scripted(lasting([*range(0, 300, 3), *range(300, 400)])))
-    with pytest.raises(ng.NanGuardError, match="26 of the last 50"):
+    with pytest.raises(ng.NanGuardError, match="51 of the last 100"):
         for _ in range(400):
             episode(env, ZERO)
-    assert 300 < ng.stats(env)["episodes"] < 326
+    assert 300 < ng.stats(env)["episodes"] < 351
 
 
 @pytest.mark.parametrize(("every", "stops"), [(2, True), (10, False)])

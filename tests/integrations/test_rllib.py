@@ -113,19 +113,20 @@ def test_each_way_to_name_an_env(build, form, runners):
     assert isinstance(config.env, str)
 
 
-def test_unbounded_actions_run_away_bare_and_not_guarded(build):
-    def farthest(guard):
-        config = ppo(RunawayPoint).rl_module(model_config={**SMALL, "fcnet_activation": "relu"})
-        algorithm = build(guard(config.training(lr=0.03, entropy_coeff=0.01, num_epochs=8)))
-        seen = 0
-        for _ in range(8):
-            algorithm.train()
-            for episode in algorithm.env_runner.sample(num_timesteps=60):
-                seen = max(seen, np.abs(episode.get_observations()).max())
-        return seen
+def test_unbounded_actions_end_in_nan_bare_and_not_guarded(build):
+    def config(seed):  # a high learning rate brings the crash forward from 70k steps
+        config = ppo(RunawayPoint).api_stack(**OLD_STACK).debugging(seed=seed)
+        model = {"fcnet_hiddens": [32, 32], "fcnet_activation": "relu"}
+        config.training(lr=0.01, entropy_coeff=0.01, model=model, train_batch_size=1024)
+        config.training(minibatch_size=128, num_epochs=8)
+        return config.env_runners(num_envs_per_env_runner=16)
 
-    assert farthest(lambda config: config) > 1e6
-    assert farthest(guard_config) < 35
+    runs = ((seed, train_until(build(config(seed)), 20_000)) for seed in range(1, 9))
+    seed, (died_at, error, _) = next(run for run in runs if run[1][1])
+    assert "Expected parameter loc" in str(error)
+    algorithm = build(guard_config(config(seed), action_bounds=(-1, 1)))
+    assert train_until(algorithm, died_at + 4000)[1] is None
+    assert is_finite(weights(algorithm))
 
 
 def team(faults, floor=-1e9, old_stack=False):
