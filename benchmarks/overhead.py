@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecCheckNan, VecEnv
 
 import nanguard_env as ng
 
-ROUNDS = 40
+ROUNDS = 120
 RNG = np.random.default_rng(0)
 
 
@@ -137,7 +137,7 @@ def best_times(arms, rounds=ROUNDS):
     return best
 
 
-def added_to_one_env(make, steps=2000):
+def added_to_one_env(make, steps=1000):
     """Microseconds a step. VecCheckNan needs a VecEnv, so its share is over a bare one of those."""
     actions = actions_for(make().action_space, steps)
     batched = [np.asarray(action)[None] for action in actions]
@@ -165,11 +165,19 @@ def added_to_batch(size, steps):
     return {arm: (times[arm] - times["bare"]) / steps * 1e6 for arm in ("ours", "peer")}
 
 
+class Drawing(Idle):
+    def step(self, action):
+        np.random.rand()
+        return super().step(action)
+
+
 def main():
     def row(case, added, target, peer="peer"):
         ratio = added["ours"] / added[peer]
-        verdict = "" if ratio <= target else " (missed)"
-        cells = f"{added['ours']:.1f} | {added[peer]:.1f} | {ratio:.3f}{verdict} | {target}"
+        verdict = "" if target is None or ratio <= target else " (missed)"
+        cells = (
+            f"{added['ours']:.1f} | {added[peer]:.1f} | {ratio:.3f}{verdict} | {target or 'none'}"
+        )
         print(f"| {case} | {cells} |", flush=True)
 
     print("| case | ours, µs | peer, µs | ratio | target |\n|---|---|---|---|---|")
@@ -193,3 +201,14 @@ def main():
     row("a batch of 64", added_to_batch(64, 1000), 0.35)
     row("a batch of 4,096", added_to_batch(4096, 200), 1.0)
     row("CartPole, resets included", added_to_one_env(lambda: gym.make("CartPole-v1")), 0.15)
+
+    def pair(guard):
+        return [guard(Drawing(free(17), Discrete(2))) for _ in range(2)]
+
+    arms = {
+        name: vectorised(DummyVecEnv([lambda env=env: env for env in pair(guard)]), [[0, 0]] * 500)
+        for name, guard in (("bare", lambda env: env), ("ours", ng.guard))
+    }
+    times = best_times(arms, 20)
+    shared = {"ours": (times["ours"] - times["bare"]) * 1e3, "peer": added["17x6"]["peer"]}
+    row("two envs that both draw from `np.random` at each step", shared, None)

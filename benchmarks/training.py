@@ -99,7 +99,7 @@ def main():
         ("torch loop, 256x256 net, batch 256", torch_loop(256, 256), 3),
         ("torch loop, 64x64 net, batch 64", torch_loop(64, 64), 3),
     ):
-        median, error = ratio(make, 150)
+        median, error = ratio(make, 100)
         added = 100 * (median - 1)
         verdict = "" if added <= target else " (missed)"
         print(f"| {case} | {added:.1f}% ± {100 * error:.1f}{verdict} | {target}% |", flush=True)

@@ -39,7 +39,7 @@ class Outcome:
     rewards: Any = None
     terminated: Any = None
     truncated: Any = None
-    fresh: np.ndarray = dataclasses.field(default_factory=lambda: _NO_ROWS)
+    fresh: np.ndarray = dataclasses.field(default_factory=_NO_ROWS.view)
     """The rows whose observation is the first of an episode."""
     finals: dict[int, Any] = dataclasses.field(default_factory=dict)
     """The last observation of each row that ended and was reset in the same call, or ABSENT."""
@@ -189,7 +189,7 @@ class Batch:
             rows.update(self._bad_rows(self._rewards, outcome.rewards))
             healthy = np.array(outcome.rewards)
             healthy[list(rows)] = 0
-            self._earn(healthy.astype(float))
+            self._earn(healthy)
         self.referee.worst_reward = float(self._worst_rewards.min())
         self.referee.worst_return = float(self._worst_returns.min())
 
@@ -247,8 +247,7 @@ class Batch:
             outcome.notes[row] = turn.info["nanguard"]
 
     def _earn(self, rewards: Any) -> None:
-        if type(rewards) is not np.ndarray or rewards.ndim > 1:
-            rewards = np.asarray(rewards).reshape(-1)
+        rewards = np.asarray(rewards, np.float64).ravel()
         self._returns += rewards
         np.minimum(self._worst_rewards, rewards, out=self._worst_rewards)
         np.minimum(self._worst_returns, self._returns, out=self._worst_returns)

@@ -8,7 +8,6 @@ from gymnasium import Space, spaces
 
 from ..errors import NanGuardError, warn
 from ..faults import advice
-from ..faults.numbers import number_or_nan
 from ..faults.options import Options
 from ..faults.referee import Referee
 from ..faults.seat import ABSENT, Seat, Turn
@@ -220,8 +219,7 @@ class Roster:
         turns = sorted(turns, key=lambda turn: str(turn.seat.agent))  # an env may go by a set
         parts = []
         for turn in turns:
-            reward = number_or_nan(turn.raw[1]) if turn.pay is None else turn.pay
-            form, data = NONE if turn.reward is ABSENT else freeze(reward)
+            form, data = NONE if turn.reward is ABSENT else freeze(turn.logged_reward)
             parts.append((("tuple", (turn.seen[0], form)), turn.seen[1] + data))
         seen = join([turn.seat.agent for turn in turns], parts)
         faulty = any(turn.faults for turn in turns)

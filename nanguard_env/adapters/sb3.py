@@ -44,7 +44,7 @@ class GuardVecEnv(VecEnvWrapper):
         outcome = Outcome(self._uncast(observations), rewards, dones, dones)
         current = infos
         if np.count_nonzero(dones):
-            outcome.fresh = np.flatnonzero(dones)
+            outcome.fresh = np.asarray(dones).nonzero()[0]
             outcome.terminated, outcome.truncated = np.array(dones), np.array(dones)
             self.reset_infos, current = self.venv.reset_infos, list(infos)
             for row in outcome.fresh.tolist():
@@ -54,6 +54,8 @@ class GuardVecEnv(VecEnvWrapper):
                 current[row] = self.reset_infos[row]
         outcome.info_masks = self._masks(current)
         self._batch.check_step(outcome)
+        if not (outcome.notes or outcome.finals):
+            return outcome.observations, outcome.rewards, dones, infos
 
         changes = {row: {"nanguard": note} for row, note in outcome.notes.items()}
         for row, final in outcome.finals.items():

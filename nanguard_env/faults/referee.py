@@ -87,7 +87,8 @@ class Referee:
 
     def examine(self, turn: Turn, alarms: list[Fault] | None = None) -> Turn:
         """Find the turn's faults. If it has none, it counts as the seat's last good one."""
-        turn.add(alarms or [])
+        if alarms:
+            turn.add(alarms)
         turn.examine()
         if not turn.faults:
             seat = turn.seat

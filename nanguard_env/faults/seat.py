@@ -1,6 +1,7 @@
 """One agent's place at an env, and what it got from one call."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from .masks import (
     masks_in,
     observed_mask,
 )
+from .numbers import number_or_nan
 from .options import Options
 
 ABSENT: Any = object()
@@ -106,12 +108,17 @@ class Turn:
     def ended(self) -> bool:
         return bool(self.terminated or self.truncated)
 
+    @property
+    def logged_reward(self) -> float:
+        """The unrepaired reward as a float, or NaN if it is none."""
+        if self.pay is not None:
+            return self.pay
+        return math.nan if self.reward is ABSENT else number_or_nan(self._raw[1])
+
     def add(self, faults: list[Fault]) -> None:
-        seat = self.seat
-        self.faults += [
-            dataclasses.replace(fault, agent=seat.agent, sub_env=seat.sub_env, step=self.step)
-            for fault in faults
-        ]
+        for fault in faults:
+            who = {"agent": self.seat.agent, "sub_env": self.seat.sub_env}
+            self.faults.append(dataclasses.replace(fault, step=self.step, **who))
 
     def examine(self) -> None:
         seat = self.seat
@@ -145,7 +152,7 @@ class Turn:
             self.reward = reward if self.pay is None else min(reward, self.pay)
 
     def _mask_field_is_bad(self) -> bool:
-        return any(
+        return bool(self.faults) and any(
             f"{name}.".startswith(f"{fault.field}.")
             for name, _, _ in self.seat.observed_masks
             for fault in self.faults

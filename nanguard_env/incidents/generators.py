@@ -72,7 +72,8 @@ class Generators:
         names: Any = self._drawn_in_reset | self._drawn_in_step
         if self._calls < _PROBATION_CALLS or self._uncaptured_steps >= _SPARE_CAPTURE_STEPS:
             names, self._uncaptured_steps = _SHARED, 0
-        states.update({name: _state(_SHARED[name].generator) for name in names})
+        for name in names:
+            states[name] = _state(_SHARED[name].generator)
         if self._calls < _PROBATION_CALLS:
             self._before = _pickled_shared_states()
         return states
@@ -183,7 +184,7 @@ def _follow(holder: Any, path: str) -> Any:
 
 
 def _parts(holder: Any) -> dict[Any, Any]:
-    if isinstance(holder, list | tuple):
+    if isinstance(holder, (list, tuple)):
         return {str(at): item for at, item in enumerate(holder[:_SEARCHED_ITEMS])}
     return holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
 

@@ -1,6 +1,8 @@
 """What an env was asked to do and what it answered, kept within a memory limit."""
 
 import dataclasses
+import functools
+import io
 import pickle
 import zlib
 from collections import deque
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..faults.seat import Seat
-from ..spaces.frozen import NONE, Frozen, freeze, join, thaw
+from ..spaces.frozen import NONE, Frozen, freeze, join, size, thaw
 from .generators import Generators
 from .series import Series
 
@@ -50,7 +52,7 @@ class _Episode:
         # Pickle only packs our own tuples here, in memory. None of it reaches a file.
         self.marks: list[bytes] = []
         self.actions: list[bytes] = []
-        self.calls, self.bytes = 0, 0
+        self.calls, self.bytes = 0, _EPISODE_OVERHEAD
 
 
 class Journal:
@@ -85,7 +87,7 @@ class Journal:
         self._bytes -= self._digest_bytes
         self._entries, self._digests, self._digest_bytes = [], [], 0
         self._episode = _Episode()
-        self._spend(_EPISODE_OVERHEAD)
+        self._bytes += _EPISODE_OVERHEAD
         states = self._generators.before_reset(ended.calls if ended else _CONTEXT_STEPS)
         self._mark(0, (seed, freeze(options, exact=True)), states)
 
@@ -135,9 +137,12 @@ class Journal:
         return action, observation, reward
 
     def _actions(self, episodes: list[_Episode]) -> Iterator[Frozen]:
+        size_of = functools.lru_cache(size)
         for episode in episodes:
             for packed in episode.actions:
-                yield from pickle.loads(packed)
+                forms, data = pickle.loads(packed)
+                stream = io.BytesIO(data)
+                yield from ((form, stream.read(size_of(form))) for form in forms)
         yield from (entry[0] for entry in self._entries)
 
     def _do_chores(self) -> None:
@@ -161,7 +166,8 @@ class Journal:
 
     def _pack(self, entries: list[Entry]) -> None:
         if self._episode is not None:
-            packed = pickle.dumps([entry[0] for entry in entries])
+            forms, data = [e[0][0] for e in entries], b"".join([e[0][1] for e in entries])
+            packed = pickle.dumps((forms, data))
             self._episode.actions.append(packed)
             self._episode.calls += len(entries)
             self._spend(len(packed) + _BYTES_OVERHEAD)

@@ -1,5 +1,6 @@
 """Keeps bad gradients out of a torch optimizer. The guards for SB3 and RLlib build on this."""
 
+import contextlib
 import math
 import os
 from collections import deque
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._utils import _flatten_dense_tensors
 
 from ..compose import stats
 from ..errors import NanGuardError, printable, warn
@@ -24,6 +26,7 @@ MAX_NORM = 1e18
 LOG_STD_ALARM = 5.0
 """A standard deviation of 150, for actions of size 1. The variance overflows near 44."""
 _HISTORY, _SKIP_WINDOW = 500, 100
+_SMALL = 200_000  # parameters
 
 
 def guard_optimizer(
@@ -166,26 +169,18 @@ class OptimizerGuard:
         """Whether to apply these gradients. `stream` tells a learner's optimizers apart."""
         if not gradients:
             return True
-        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
-        watched = self._log_std_outputs or self._log_std_parameters
-        self._log_std_outputs = []
-        with torch.no_grad():
-            figures = [*torch._foreach_norm(dense), *(values.max() for values in watched)]
-            if not all(figure.device == figures[0].device for figure in figures):
-                figures = [figure.to(figures[0].device) for figure in figures]
-            read = torch.stack(figures).tolist()  # the one device sync
-        norms = read[: len(dense)]
-        if watched:
-            self._note_log_std(max(read[len(dense) :]))
-        norm = math.hypot(*norms)
+        watched, self._log_std_outputs = self._log_std_outputs or self._log_std_parameters, []
+        figures = [_norm(gradients), *(values.data.max() for values in watched)]
+        figures = [figure.to(figures[0].device) for figure in figures]
+        # The one device sync.
+        norm, *log_stds = torch.stack(figures).tolist() if watched else [figures[0].item()]
+        if log_stds:
+            self._note_log_std(max(log_stds))
         self._updates += 1
         self._history.append((self._updates, norm, self._log_std))
-        if norm <= _limit(dense[0]) or all(
-            n <= _limit(g) for n, g in zip(norms, dense, strict=True)
-        ):
+        if norm <= _limit(gradients[0]) or not self._skips(parameters, gradients, stream):
             self._streaks[stream] = 0
             return True
-        self._skip(parameters, dense, norms, stream)
         return False
 
     def _note_log_std(self, value: float) -> None:
@@ -202,21 +197,23 @@ class OptimizerGuard:
             )
             self._announce(Fault("magnitude", "log_std", detail=detail), outlook, "warned")
 
-    def _skip(
-        self, parameters: list[Any], gradients: list[Any], norms: list[float], stream: int
-    ) -> None:
+    def _skips(self, parameters: list[Any], gradients: list[Any], stream: int) -> bool:
+        """The careful look, gradient by gradient, after their joint norm was not fine."""
+        gradients = [_dense(gradient) for gradient in gradients]
+        bad = [at for at, g in enumerate(gradients) if not g.double().norm() <= _limit(g)]
+        if not bad:
+            return False
         self._skipped += 1
         streak = self._streaks[stream] = self._streaks.get(stream, 0) + 1
         self._recent_skips.append(self._updates)
         while self._recent_skips[0] <= self._updates - _SKIP_WINDOW:
             self._recent_skips.popleft()
 
-        bad = [at for at, norm in enumerate(norms) if not norm <= _limit(gradients[at])]
         first = gradients[bad[0]]
         kind = "nan" if first.isnan().any() else "inf" if first.isinf().any() else "magnitude"
         name = self._names.get(parameters[bad[0]], f"parameter {bad[0]} {tuple(first.shape)}")
         state = {"nan": "NaN", "inf": "infinite", "magnitude": "too large for the optimizer"}[kind]
-        others = f", and {len(bad) - 1} more of the {len(norms)} are bad too" if bad[1:] else ""
+        others = f", and {len(bad) - 1} more of the {len(gradients)} are bad too" if bad[1:] else ""
         fault = Fault(kind, f"gradient.{name}", detail=f"the gradient of {name} is {state}{others}")
         if streak >= self._max_skips or len(self._recent_skips) > max(
             _SKIP_WINDOW / 2, self._max_skips
@@ -232,6 +229,7 @@ class OptimizerGuard:
             self._announce(
                 fault, "The update was skipped, and more like it are counted.", "skipped"
             )
+        return True
 
     def _announce(self, fault: Fault, consequence: str, response: str) -> None:
         self._announced.add(fault.field if fault.field == "log_std" else fault.kind)
@@ -281,6 +279,20 @@ def _parameters(optimizer: Any) -> list[Any]:
 
 def _is_log_std(name: str) -> bool:
     return name.rpartition(".")[2].replace("_", "").lower().endswith("logstd")
+
+
+def _dense(gradient: torch.Tensor) -> torch.Tensor:
+    return gradient.coalesce().values() if gradient.is_sparse else gradient
+
+
+def _norm(gradients: list[torch.Tensor]) -> torch.Tensor:
+    """Their joint norm. For a small model, one copy and one product beat a norm each."""
+    if sum(map(torch.Tensor.numel, gradients)) <= _SMALL:
+        with contextlib.suppress(RuntimeError):  # they are sparse, or on several devices
+            flat = _flatten_dense_tensors(gradients)
+            return torch.vdot(flat, flat).real.sqrt()
+    norms = torch._foreach_norm([_dense(gradient) for gradient in gradients])
+    return torch.linalg.vector_norm(torch.stack([norm.to(norms[0].device) for norm in norms]))
 
 
 def _limit(gradient: torch.Tensor) -> float:

@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 
 from ..errors import NanGuardError
 from .fields import get, map_boxes, replace, walk
+from .frozen import Frozen
 
 _FLOAT32 = np.dtype(np.float32)
 _SMALL = 128  # elements up to which testing the range as one integer beats clipping
@@ -38,7 +39,7 @@ def action_map(
             shape = (*lead, *leaf.shape)
             low, high = (np.broadcast_to(side, shape).copy() for side in (leaf.low, leaf.high))
             box = spaces.Box(low, high, shape, low.dtype.type)
-            plan.append((path, (_Rescale if normalize else _Clip)(name, box).apply))
+            plan.append((path, (Rescale if normalize else _Clip)(name, box).apply))
         elif isinstance(leaf, spaces.MultiDiscrete | spaces.MultiBinary):
             plan.append((path, _copy))
     if not plan:
@@ -47,7 +48,7 @@ def action_map(
 
 
 def _copy(action: Any) -> Any:
-    return action.copy() if isinstance(action, np.ndarray | list) else action
+    return action.copy() if isinstance(action, (np.ndarray, list)) else action
 
 
 class _Nested:
@@ -77,7 +78,7 @@ class _Clip:
         return np.asarray(np.minimum(np.maximum(clipped.astype(low.dtype), low), high))
 
 
-class _Rescale:
+class Rescale:
     """[-1, 1] to a Box. The ends land exactly on its bounds, and nothing lands outside them."""
 
     def __init__(self, name: str, box: spaces.Box) -> None:
@@ -90,19 +91,25 @@ class _Rescale:
         lanes = int.from_bytes(b"\x01\0\0\0" * min(box.low.size, _SMALL), "little")
         self._magnitudes, self._signs = lanes * 0x7FFFFFFF, lanes * 0x80000000
         self._carry = lanes * (0x7FFFFFFF - 0x3F800000)
-        self._convert = self._cheapest_exact_map()
+        self._form = "array", _FLOAT32.str, box.shape
+        self.convert = self._cheapest_exact_map()
 
     def apply(self, action: Any) -> np.ndarray:
+        return self.convert(action if self.screen(action) else self._to_unit(action))
+
+    def screen(self, action: Any) -> Frozen | None:
+        """A frozen copy of an action that is surely ready for `convert`, and so is healthy."""
         if (
             self._small
             and type(action) is np.ndarray
             and action.dtype == _FLOAT32
             and action.shape == self._shape
         ):
-            bits = int.from_bytes(action.tobytes(), sys.byteorder)
+            data = action.tobytes()
+            bits = int.from_bytes(data, sys.byteorder)
             if not ((bits & self._magnitudes) + self._carry) & self._signs:
-                return self._convert(action)
-        return self._convert(self._to_unit(action))
+                return self._form, data
+        return None
 
     def _cheapest_exact_map(self) -> Callable[[np.ndarray], np.ndarray]:
         """Rounding keeps order, so a map that hits both bounds needs no clip in between."""

@@ -30,6 +30,11 @@ class GuardLayer(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, **options)
         gym.Wrapper.__init__(self, env)
 
+    def _pass_steps_through(self, own: type) -> None:
+        """Spare each step a call. A subclass keeps it, as it may do something there."""
+        if type(self) is own:
+            self.step = self.env.step  # type: ignore[method-assign]
+
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
         spec = super().spec

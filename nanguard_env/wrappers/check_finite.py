@@ -8,17 +8,18 @@ import numpy as np
 from ..errors import NanGuardError, warn
 from ..faults import advice
 from ..faults.masks import NO_MASK
-from ..faults.numbers import number_or_nan
 from ..faults.options import Options
 from ..faults.referee import Referee
 from ..faults.seat import Seat, Turn
 from ..faults.simulator import MujocoAlarm
 from ..incidents.journal import FAULTY, Journal
 from ..incidents.recipe import layers
+from ..spaces.actions import Rescale
 from ..spaces.bounds import FLOAT32_MAX, MAX_MAGNITUDE
 from ..spaces.fields import for_field
 from ..spaces.frozen import NONE
-from .base import ActionLayer, GuardLayer
+from .base import ActionLayer, GuardLayer, true_action_space
+from .normalize_action import NormalizeAction
 
 CHECK_OPTIONS = (
     "on_fault",
@@ -76,11 +77,16 @@ class CheckFinite(GuardLayer):
         self._seat = seat = Seat(env.observation_space, env.action_space, options)
         seat.to_env = functools.partial(_env_action, self._action_layers())
         self._screen_action, self._screen = seat.actions.screen, seat.observations.screen
+        # An action inside [-1, 1] needs neither our screen nor the clip of the layer beneath.
+        self._rescale: Rescale | None = None
+        if type(env) is NormalizeAction:
+            self._normalized_env, box = env.env, true_action_space(env.env)
+            self._rescale = Rescale("action", box) if isinstance(box, gym.spaces.Box) else None
         self._max_reward = min(for_field(max_magnitude, "reward", MAX_MAGNITUDE), FLOAT32_MAX)
         self._ask_mask = mask_method(env) if seat.mask_rule else None
         self._is_maskable = seat.mask_rule is not None
         self._has_masks = bool(self._ask_mask or seat.observed_masks)
-        self._alarm = MujocoAlarm.find(env.unwrapped)
+        self._alarm, self._may_have_alarm = MujocoAlarm.find(env.unwrapped), True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         (turn,) = self._referee.start(functools.partial(self._reset_once, options), seed)
@@ -91,13 +97,15 @@ class CheckFinite(GuardLayer):
         referee.step += 1
         if journal is not None and journal.watching:
             journal.before_step()
-        sent = self._screen_action(action)
-        if sent is None:
+        rescale, env = self._rescale, self.env
+        if rescale is not None and (sent := rescale.screen(action)) is not None:
+            action, env = rescale.convert(action), self._normalized_env
+        elif (sent := self._screen_action(action)) is None:
             action, sent, refused = referee.vet(seat, action, referee.step)
             if refused is not None:
                 return self._conclude(refused)
         try:
-            result: tuple[Any, ...] = self.env.step(action)
+            result: tuple[Any, ...] = env.step(action)
             observation, reward, terminated, truncated, info = result
             ended = terminated or truncated
             mask = NO_MASK if self._ask_mask is None or ended else self._ask_mask()
@@ -150,7 +158,9 @@ class CheckFinite(GuardLayer):
         except Exception as error:
             turn = referee.crashed(seat, NONE, error, 0)
         else:
-            self._alarm = MujocoAlarm.find(self.env.unwrapped)  # a reset may load a new model
+            if self._may_have_alarm:  # a reset may load a new model, or the first
+                self._alarm = MujocoAlarm.find(self.env.unwrapped)
+                self._may_have_alarm = self._alarm is not None
             alarms = None if self._alarm is None else self._alarm.faults()
             turn = referee.examine(Turn(seat, 0, observation, info=info, mask=mask), alarms)
         self._log(turn)
@@ -164,8 +174,8 @@ class CheckFinite(GuardLayer):
 
     def _log(self, turn: Turn) -> None:
         if self._journal is not None:
-            pay = number_or_nan(turn.reward) if turn.pay is None else turn.pay
-            self._journal.add(turn.action, turn.seen, pay, FAULTY if turn.faults else turn.ended)
+            ended = FAULTY if turn.faults else turn.ended
+            self._journal.add(turn.action, turn.seen, turn.logged_reward, ended)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -31,10 +31,8 @@ class ClampObservation(GuardLayer, gym.ObservationWrapper):
         check = env.env if isinstance(env, RecordIncidents) else env
         checked = check._referee.options.max_magnitude if isinstance(check, CheckFinite) else None
         self._clip = ObservationClip(declared, self.observation_space, checked)
-        self._clips = bool(self._clip.plan)
+        if not self._clip.plan:
+            self._pass_steps_through(ClampObservation)
 
     def observation(self, observation: Any) -> Any:
         return self._clip(observation)
-
-    def step(self, action: Any) -> Any:
-        return super().step(action) if self._clips else self.env.step(action)

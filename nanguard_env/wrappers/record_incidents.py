@@ -39,6 +39,7 @@ class RecordIncidents(GuardLayer):
             raise ValueError(
                 "RecordIncidents needs a CheckFinite beneath it: RecordIncidents(CheckFinite(env))."
             )
+        self._pass_steps_through(RecordIncidents)
         if record_dir is None:
             return
         # The check keeps the journal: it has frozen each value already, and it sees the resets
