@@ -171,13 +171,24 @@ class Drawing(Idle):
         return super().step(action)
 
 
+def added_to_drawing_pair(steps=500):
+    """Our worst case: the global generator's state must be saved before every step."""
+
+    def pair(wrap):
+        return DummyVecEnv([lambda: wrap(Drawing(free(17), Discrete(2)))] * 2)
+
+    bare = pair(lambda env: env)
+    envs = {"bare": bare, "ours": pair(ng.guard), "peer": VecCheckNan(pair(lambda env: env), True)}
+    actions = [np.zeros(2, int)] * steps
+    times = best_times({arm: vectorised(env, actions) for arm, env in envs.items()}, 20)
+    return {arm: (times[arm] - times["bare"]) / steps * 1e6 for arm in ("ours", "peer")}
+
+
 def main():
     def row(case, added, target, peer="peer"):
         ratio = added["ours"] / added[peer]
         verdict = "" if target is None or ratio <= target else " (missed)"
-        cells = (
-            f"{added['ours']:.1f} | {added[peer]:.1f} | {ratio:.3f}{verdict} | {target or 'none'}"
-        )
+        cells = f"{added['ours']:.1f} | {added[peer]:.1f} | {ratio:.3f}{verdict} | {target or ''}"
         print(f"| {case} | {cells} |", flush=True)
 
     print("| case | ours, µs | peer, µs | ratio | target |\n|---|---|---|---|---|")
@@ -201,14 +212,4 @@ def main():
     row("a batch of 64", added_to_batch(64, 1000), 0.35)
     row("a batch of 4,096", added_to_batch(4096, 200), 1.0)
     row("CartPole, resets included", added_to_one_env(lambda: gym.make("CartPole-v1")), 0.15)
-
-    def pair(guard):
-        return [guard(Drawing(free(17), Discrete(2))) for _ in range(2)]
-
-    arms = {
-        name: vectorised(DummyVecEnv([lambda env=env: env for env in pair(guard)]), [[0, 0]] * 500)
-        for name, guard in (("bare", lambda env: env), ("ours", ng.guard))
-    }
-    times = best_times(arms, 20)
-    shared = {"ours": (times["ours"] - times["bare"]) * 1e3, "peer": added["17x6"]["peer"]}
-    row("two envs that both draw from `np.random` at each step", shared, None)
+    row("two envs that draw from `np.random` at each step", added_to_drawing_pair(), None)

@@ -20,37 +20,40 @@ from nanguard_env.integrations.torch import guard_optimizer
 
 from .overhead import Discrete, IdleMasked, free
 
+SECONDS = 30
 
-def ratio(make, rounds):
+
+def ratio(make):
     """The median ratio, and its standard error."""
     runs, ratios = [make(False), make(True)], []
-    for round_ in range(rounds + 1):
+    deadline = time.perf_counter() + SECONDS
+    while time.perf_counter() < deadline:
         seconds = {}
-        for guarded in (0, 1) if round_ % 2 else (1, 0):
+        for guarded in (0, 1) if len(ratios) % 2 else (1, 0):
             start = time.perf_counter()
             runs[guarded]()
             seconds[guarded] = time.perf_counter() - start
         ratios.append(seconds[1] / seconds[0])
-    spread = np.subtract(*np.percentile(ratios[1:], [75, 25])) / 1.35
-    return np.median(ratios[1:]), 1.25 * spread / np.sqrt(rounds)
+    spread = np.subtract(*np.percentile(ratios, [75, 25])) / 1.35
+    return np.median(ratios), 1.25 * spread / np.sqrt(len(ratios))
 
 
 def ppo_on_half_cheetah(guarded):
     env = gym.make("HalfCheetah-v5")
-    model = PPO("MlpPolicy", ng.guard(env) if guarded else env, n_steps=256, seed=0)
-    return lambda: model.learn(256, reset_num_timesteps=False)
+    model = PPO("MlpPolicy", ng.guard(env) if guarded else env, n_steps=64, seed=0)
+    return lambda: model.learn(64, reset_num_timesteps=False)
 
 
 def sb3_updates(algorithm):
     def make(guarded):
         env = IdleMasked(free(17), Discrete(10)) if algorithm is MaskablePPO else "HalfCheetah-v5"
-        settings = {} if algorithm is SAC else {"n_steps": 128}
+        settings = {} if algorithm is SAC else {"n_steps": 64}
         model = algorithm("MlpPolicy", env, seed=0, **settings).learn(128)
         if guarded:
             callback = NanGuardCallback()
             callback.init_callback(model)
             callback.on_training_start({}, {})
-        return (lambda: model.train(4, 256)) if algorithm is SAC else model.train
+        return (lambda: model.train(2, 256)) if algorithm is SAC else model.train
 
     return make
 
@@ -77,7 +80,7 @@ def torch_loop(width, batch):
             guard_optimizer(optimizer, model)
 
         def run():
-            for _ in range(20):
+            for _ in range(10):
                 optimizer.zero_grad()
                 (model(inputs) - targets).square().mean().backward()
                 optimizer.step()
@@ -99,7 +102,7 @@ def main():
         ("torch loop, 256x256 net, batch 256", torch_loop(256, 256), 3),
         ("torch loop, 64x64 net, batch 64", torch_loop(64, 64), 3),
     ):
-        median, error = ratio(make, 100)
+        median, error = ratio(make)
         added = 100 * (median - 1)
         verdict = "" if added <= target else " (missed)"
         print(f"| {case} | {added:.1f}% ± {100 * error:.1f}{verdict} | {target}% |", flush=True)

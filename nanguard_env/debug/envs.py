@@ -12,7 +12,6 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
@@ -209,6 +208,8 @@ def _run_script(path: Path) -> Any:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))  # as for `python script.py`
+    from unittest import mock  # slow to import, and every worker imports this module
+
     stop = mock.patch.object(Referee, "start", side_effect=_TrainingBegan)
     try:
         with stop, mock.patch.object(sys, "argv", [str(path)]), contextlib.suppress(_TrainingBegan):

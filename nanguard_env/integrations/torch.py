@@ -170,10 +170,13 @@ class OptimizerGuard:
         if not gradients:
             return True
         watched, self._log_std_outputs = self._log_std_outputs or self._log_std_parameters, []
-        figures = [_norm(gradients), *(values.data.max() for values in watched)]
-        figures = [figure.to(figures[0].device) for figure in figures]
-        # The one device sync.
-        norm, *log_stds = torch.stack(figures).tolist() if watched else [figures[0].item()]
+        squares = _sum_of_squares(gradients)
+        if watched:  # read together, in one device sync
+            peaks = [values.data.max().to(squares.device) for values in watched]
+            total, *log_stds = torch.stack([squares, *peaks]).tolist()
+        else:
+            total, log_stds = squares.item(), []
+        norm = math.sqrt(abs(total))
         if log_stds:
             self._note_log_std(max(log_stds))
         self._updates += 1
@@ -285,14 +288,14 @@ def _dense(gradient: torch.Tensor) -> torch.Tensor:
     return gradient.coalesce().values() if gradient.is_sparse else gradient
 
 
-def _norm(gradients: list[torch.Tensor]) -> torch.Tensor:
-    """Their joint norm. For a small model, one copy and one product beat a norm each."""
+def _sum_of_squares(gradients: list[torch.Tensor]) -> torch.Tensor:
+    """For a small model, one copy and one product beat a norm of each."""
     if sum(map(torch.Tensor.numel, gradients)) <= _SMALL:
         with contextlib.suppress(RuntimeError):  # they are sparse, or on several devices
             flat = _flatten_dense_tensors(gradients)
-            return torch.vdot(flat, flat).real.sqrt()
+            return torch.vdot(flat, flat)
     norms = torch._foreach_norm([_dense(gradient) for gradient in gradients])
-    return torch.linalg.vector_norm(torch.stack([norm.to(norms[0].device) for norm in norms]))
+    return torch.stack([norm.to(norms[0].device) for norm in norms]).square().sum()
 
 
 def _limit(gradient: torch.Tensor) -> float:

@@ -53,6 +53,19 @@ def test_a_bad_gradient_changes_neither_weights_nor_state(name, value, kind):
     assert (watch.stats()["skipped"], watch.stats()["updates"], incidents()[0].kind) == (1, 6, kind)
 
 
+def test_a_large_model_is_screened_too():
+    model = torch.nn.Linear(600, 600)
+    optimizer = torch.optim.Adam(model.parameters())
+    watch = guard_optimizer(optimizer, model)
+    spoil_gradient(model.bias, [2], 1e25)
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(torch.ones(600)).sum().backward()
+        optimizer.step()
+    assert (watch.stats()["skipped"], is_finite(optimizer.state_dict()["state"])) == (1, True)
+    assert watch.stats()["grad_norm"] == pytest.approx((600 * 601) ** 0.5)
+
+
 def test_healthy_training_is_bit_identical_and_quiet():
     model, optimizer = learner()
     guard_optimizer(optimizer, model)
