@@ -1,10 +1,10 @@
-"""Ten times the steps, or the faults."""
+"""Ten times the steps, or the faults.
 
-import multiprocessing
-import shutil
-import time
+Each env is run to its count under tracemalloc. Then the two take turns at further timed episodes.
+"""
+
+import functools
 import tracemalloc
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,49 +12,43 @@ from gymnasium.spaces import Box
 
 import nanguard_env as ng
 
-from .overhead import Idle, free
+from .overhead import Idle, best_times, free
 
 ACTION = np.zeros(6, np.float32)
 
 
 class Glitching(Idle):
+    """Two steps in three are faulty, which is the most that is bridged."""
+
     def step(self, action):
         observation, *rest = super().step(action)
-        return observation * np.nan if self.steps % 2 else observation, *rest
+        return observation * np.nan if self.steps % 3 else observation, *rest
 
 
-def play(kind, steps, measure_memory):
-    warnings.simplefilter("ignore")
-    shutil.rmtree("scaling", ignore_errors=True)
-    env = ng.guard(kind(free(17), Box(-1, 1, (6,))), record_dir="scaling", fault_budget=None)
-    if measure_memory:
-        tracemalloc.start()
-    best = np.inf
-    for episode in range(steps // 1000):
-        start = time.perf_counter()
-        env.reset()
-        for _ in range(1000):
-            env.step(ACTION)
-        if episode >= steps // 2000:  # the later half, where any slowing would show
-            best = min(best, time.perf_counter() - start)
-    sizes = [path.stat().st_size for path in Path("scaling").glob("*")]
-    return best, tracemalloc.get_traced_memory()[1], sizes
+def episode(env):
+    env.reset()
+    for _ in range(1000):
+        env.step(ACTION)
+
+
+def aged(kind, unit, count):
+    """The env, the most memory it took, and the sizes of its files."""
+    folder = Path(f"{count}_{unit}")
+    env = ng.guard(kind(free(17), Box(-1, 1, (6,))), record_dir=folder, fault_budget=None)
+    tracemalloc.start()
+    while ng.stats(env)[unit] < count:
+        episode(env)
+    memory = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return env, memory, [path.stat().st_size for path in folder.glob("*")]
 
 
 def main():
-    print("| run | time a step, to the shorter run's | peak memory, MB | files | disk, kB |")
+    print("| after | time a step, as a ratio | peak memory, MB | files | disk, kB |")
     print("|---|---|---|---|---|")
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for kind, unit, counts in (
-            (Idle, "steps", (10**6, 10**7)),
-            (Glitching, "faults", (10**5, 10**6)),
-        ):
-            first = None
-            for count in counts:
-                steps = count * (2 if kind is Glitching else 1)
-                seconds, _, sizes = pool.apply(play, (kind, steps, False))
-                memory = pool.apply(play, (kind, steps, True))[1]
-                first = first or seconds
-                cells = f"{seconds / first:.2f} | {memory / 1e6:.1f} | {len(sizes)}"
-                cells += f" | {sum(sizes) / 1e3:.0f}"
-                print(f"| {count:,} {unit} | {cells} |", flush=True)
+    for kind, unit, least in ((Idle, "steps", 10**6), (Glitching, "faults", 10**5)):
+        runs = {count: aged(kind, unit, count) for count in (least, 10 * least)}
+        times = best_times({n: functools.partial(episode, run[0]) for n, run in runs.items()}, 60)
+        for count, (_, memory, sizes) in runs.items():
+            cells = f"{times[count] / times[least]:.2f} | {memory / 1e6:.1f} | {len(sizes)}"
+            print(f"| {count:,} {unit} | {cells} | {sum(sizes) / 1e3:.0f} |", flush=True)

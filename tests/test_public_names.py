@@ -5,6 +5,8 @@ import dataclasses
 import inspect
 from pathlib import Path
 
+import gymnasium as gym
+
 import nanguard_env as ng
 from nanguard_env.cli.main import parser
 
@@ -26,6 +28,7 @@ def describe(module):
             lines.append(f"{name}: {public.__base__.__name__}")
         else:
             members = [member for member in vars(public) if not member.startswith("_")]
+            members = [m for m in members if not hasattr(gym.ObservationWrapper, m)]
             if dataclasses.is_dataclass(public):  # users get these, and do not make them
                 members += [f.name for f in dataclasses.fields(public) if f.name[0] != "_"]
             elif name != "OptimizerGuard":

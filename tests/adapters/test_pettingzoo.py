@@ -1,4 +1,5 @@
 import importlib
+import pkgutil
 
 import numpy as np
 import pytest
@@ -10,22 +11,26 @@ import nanguard_env as ng
 from ..helpers import FREE, NAN, ZERO, bad, files
 from ..multi_agent_envs import Pair, TurnTaking
 
-TURN_BASED = ["classic.tictactoe_v3", "classic.connect_four_v3", "classic.go_v6"]
+TURN_BASED = ["classic.tictactoe", "classic.connect_four", "classic.go"]
 TURN_BASED += [
-    f"test.example_envs.generated_agents_env_{n}_v0" for n in ("action_mask_info", "cust_agentid")
+    f"test.example_envs.generated_agents_env_{n}" for n in ("action_mask_info", "cust_agentid")
 ]
 SIMULTANEOUS = [
-    "classic.rps_v2",
-    "butterfly.pistonball_v6",
-    "butterfly.cooperative_pong_v6",
-    "butterfly.knights_archers_zombies_v11",
-    "sisl.pursuit_v6",
-    "test.example_envs.generated_agents_parallel_v0",
+    "classic.rps",
+    "butterfly.pistonball",
+    "butterfly.cooperative_pong",
+    "butterfly.knights_archers_zombies",
+    "sisl.pursuit",
+    "test.example_envs.generated_agents_parallel",
 ]
 
 
 def family(name):
-    return importlib.import_module(f"pettingzoo.{name}")
+    """The newest version of an env. Which that is depends on the PettingZoo that Python gets."""
+    package, _, stem = f"pettingzoo.{name}".rpartition(".")
+    modules = [one.name for one in pkgutil.iter_modules(importlib.import_module(package).__path__)]
+    newest = max(module for module in modules if module.startswith(f"{stem}_v"))
+    return importlib.import_module(f"{package}.{newest}")
 
 
 @pytest.mark.parametrize("name", TURN_BASED + SIMULTANEOUS)
@@ -61,7 +66,7 @@ def test_an_agent_that_has_left_is_no_fault():
 
 
 def test_an_incident_of_a_librarys_env_replays_from_the_file_alone():
-    env = ng.guard(family("butterfly.pistonball_v6").parallel_env(n_pistons=5), max_magnitude=0.2)
+    env = ng.guard(family("butterfly.pistonball").parallel_env(n_pistons=5), max_magnitude=0.2)
     env.reset(seed=3)
     while not files():
         env.step({agent: np.float32([0.1]) for agent in env.agents})
@@ -70,7 +75,7 @@ def test_an_incident_of_a_librarys_env_replays_from_the_file_alone():
 
 
 def test_a_waiting_players_empty_mask_is_no_fault():
-    env = ng.guard(turn_based_aec_to_parallel(family("classic.tictactoe_v3").env()))
+    env = ng.guard(turn_based_aec_to_parallel(family("classic.tictactoe").env()))
     env.reset()
     env.step({"player_1": 4, "player_2": 0})
     assert ng.stats(env)["faults"] == 0
