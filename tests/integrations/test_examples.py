@@ -13,7 +13,8 @@ model = names.get("model")
 weights = names.get("weights") or getattr(model, "policy", model).state_dict()
 assert weights and is_finite(weights)
 """
-SCRIPTS = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/runaway_point.py"})
+ENVS = {"runaway_point", "tank"}
+SCRIPTS = sorted(path for path in ROOT.glob("examples/*.py") if path.stem not in ENVS)
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
