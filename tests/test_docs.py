@@ -12,9 +12,11 @@ import nanguard_env as ng
 from nanguard_env.cli.demo_env import Docking
 from nanguard_env.faults.options import Options
 
+from .helpers import nanguard
 from .incidents.test_format import SAMPLE
 from .isolation import ROOT
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_EXAMPLES = [ng.guard, ng.register, ng.check, ng.ClampAction, ng.NormalizeAction]
 WITH_EXAMPLES += [ng.CheckFinite, ng.RecordIncidents, ng.ClampObservation]
 
@@ -38,6 +40,26 @@ def test_the_options_page_has_every_option():
         r"^\| `(\w+)` \| `", read("docs/options.md").partition("## Faults")[0], re.M
     )
     assert listed == [field.name for field in dataclasses.fields(Options)]
+
+
+def test_the_readme_sample_is_what_the_command_prints(monkeypatch):
+    def steady(text):
+        return re.sub(r"nanguard_incidents\S+", "FILE", text).replace("\\", "/").split()
+
+    shutil.copytree(ROOT / "examples", "examples")
+    command, sample = re.search(r"\$ nanguard (.*?)\n(.*?)```", read("README.md"), re.S).groups()
+    monkeypatch.setenv("PYTHONUTF8", "1")
+    assert steady(nanguard(*command.split(), "--max-seconds", 200).stdout) == steady(sample)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(path), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_reading_a_file_with_numpy():

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from nanguard_env.cli.demo_env import Docking
+
 from ..helpers import python
 from ..test_docs import snippets
 
@@ -22,6 +24,12 @@ def test_every_setup_runs():
     result = python("setups.py")
     assert result.returncode == 0, result.stderr[-3000:]
     assert result.stdout.count("'faults': 0") == 3
+
+
+def test_the_readme_snippet_survives_a_faulty_env():
+    names = {"MyEnv": Docking}
+    exec(*snippets("README.md"), names)
+    assert names["ng"].stats(names["env"])["faults"] > 0
 
 
 @pytest.mark.parametrize("name", ["torch", "sb3", "rllib"])
