@@ -58,16 +58,16 @@ class Kicked(gym.Wrapper):
 ONES, MAX = np.ones(3, np.float32), float(np.finfo(np.float32).max)
 KEYED = {"observation_space": Dict(a=FREE, b=FREE), "good": {"a": ONES, "b": ONES}}
 CASES = {  # name: (env, settings)
-    "A: unbounded actions": (RunawayPoint, {}),
-    "A: dtype-max action bounds, SAC": (with_actions(-MAX, MAX), {"algorithm": SAC}),
-    "C: reward NaN": (lambda: Masked({5: {"reward": NAN}}), {}),
-    "C: reward inf": (lambda: Masked({5: {"reward": INF}}), {}),
-    "C: reward float64 1e39": (lambda: Masked({5: {"reward": 1e39}}), {}),
-    "C: NaN in a truncated episode's last observation": (lambda: Masked({10: bad()}), {}),
-    "C: reward 1e38": (lambda: Masked({5: {"reward": 1e38}}), {}),
-    "C: all-False mask": (lambda: Masked({5: {"info": {"mask": [0, 0, 0]}}}), {}),
-    "C: a last minibatch of one": (lambda: Masked({}), {"n_steps": 129}),
-    "E: no episode ever ends": (
+    "unbounded actions": (RunawayPoint, {}),
+    "dtype-max action bounds, SAC": (with_actions(-MAX, MAX), {"algorithm": SAC}),
+    "reward NaN": (lambda: Masked({5: {"reward": NAN}}), {}),
+    "reward inf": (lambda: Masked({5: {"reward": INF}}), {}),
+    "reward float64 1e39": (lambda: Masked({5: {"reward": 1e39}}), {}),
+    "NaN in a truncated episode's last observation": (lambda: Masked({10: bad()}), {}),
+    "reward 1e38": (lambda: Masked({5: {"reward": 1e38}}), {}),
+    "all-False mask": (lambda: Masked({5: {"info": {"mask": [0, 0, 0]}}}), {}),
+    "a last minibatch of one": (lambda: Masked({}), {"n_steps": 129}),
+    "no episode ever ends": (
         lambda: Scripted(length=INF, good=ONES),
         {"steps": 50_176, "n_epochs": 1},
     ),
