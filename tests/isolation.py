@@ -26,6 +26,7 @@ def keep_ray_local():
     os.environ.update(
         HOME=home,
         USERPROFILE=home,
+        RAY_ADDRESS="local",  # or it joins any cluster that is running, such as another test's
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="disabled://",  # or Ray reports that the stats are off
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on every system: use the loopback address

@@ -25,7 +25,7 @@ class Members:
 
     def step_members(self, actions):
         results = by_column({a: self.members[a].step(action) for a, action in actions.items()})
-        self.agents = [a for a in self.agents if not (results[2][a] or results[3][a])]
+        self.agents = [a for a in self.agents if not (results[2].get(a) or results[3].get(a))]
         return results
 
 
