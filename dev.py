@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {
     "demo": (".", ["nanguard_env", "demo"]),
-    "test": (".[dev]", ["pytest", "-n", "2", "--dist", "loadfile"]),
+    "test": (".[dev]", ["pytest", "-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"]),
 }
 
 if __name__ == "__main__":
@@ -20,6 +20,6 @@ if __name__ == "__main__":
     if not PYTHON.exists():
         venv.create(ROOT / ".venv", with_pip=True)
     print(f"Installing {requirement} into .venv ...", flush=True)
-    install = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", requirement]
+    install = [PYTHON, "-m", "pip", "install", "-q", "--no-compile", "--editable", requirement]
     run = [PYTHON, "-m", *command, *sys.argv[2:]]
     sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(run, cwd=ROOT))
