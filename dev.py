@@ -20,6 +20,8 @@ if __name__ == "__main__":
     if not PYTHON.exists():
         venv.create(ROOT / ".venv", with_pip=True)
     print(f"Installing {requirement} into .venv ...", flush=True)
+    # Compiling only what gets imported saves minutes, if Python may keep the result.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     install = [PYTHON, "-m", "pip", "install", "-q", "--no-compile", "--editable", requirement]
     run = [PYTHON, "-m", *command, *sys.argv[2:]]
     sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(run, cwd=ROOT))
