@@ -75,7 +75,8 @@ def stats(env: Any) -> dict[str, Any]:
         return guarded._nanguard_stats()
     if is_batch(env) and (ask := sub_env_method(env, "_nanguard_stats")):
         return total(ask())
-    raise ValueError(f"{type(env).__name__} has no guard: wrap it in nanguard_env.guard first.")
+    advice = "wrap it in nanguard_env.guard first" if is_env(env) else "pass the guarded env"
+    raise ValueError(f"{type(env).__name__} has no guard: {advice}.")
 
 
 def compose(env: Any, options: Options) -> Any:
@@ -117,6 +118,15 @@ def recipe_of(guarded: Any) -> Recipe:
     """What the guard's incidents say about its env; or a spare, if it records none."""
     recorder = find_guard(guarded)._referee.recorder
     return Recipe(guarded) if recorder is None else recorder.recipe
+
+
+def env_types() -> tuple[type, ...]:
+    zoo: Any = sys.modules.get("pettingzoo")
+    return (gym.Env, zoo.AECEnv, zoo.ParallelEnv) if hasattr(zoo, "ParallelEnv") else (gym.Env,)
+
+
+def is_env(thing: Any) -> bool:
+    return isinstance(thing, env_types()) or is_batch(thing)
 
 
 def is_batch(env: Any) -> bool:

@@ -18,6 +18,8 @@ def register(env_id: str, *, id: str | None = None, **options: Any) -> str:
     >>> register("Pendulum-v1")
     'nanguard/Pendulum-v1'
     """
+    if not isinstance(env_id, str):
+        raise TypeError("register takes an id: give the env one with gymnasium.register first.")
     checked = Options.from_keywords(options)
     module, _, name = env_id.rpartition(":")
     if module:

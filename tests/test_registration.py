@@ -43,3 +43,8 @@ def test_a_namespaced_id_whose_entry_point_wraps_its_env():
     assert ng.register("Lab/Wrapped-v0") == "nanguard/Lab-Wrapped-v0"
     episode(gym.make(gym.make("nanguard/Lab-Wrapped-v0").spec))
     assert ng.replay(files()[0]).reproduced
+
+
+def test_a_class_is_no_id():
+    with pytest.raises(TypeError, match="takes an id"):
+        ng.register(gym.Env)

@@ -5,9 +5,7 @@ import copy
 import dataclasses
 import functools
 import importlib
-import importlib.util
 import inspect
-import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -16,11 +14,12 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-from ..compose import find_guard, is_batch
+from ..compose import env_types, find_guard, is_batch, is_env
 from ..errors import NanGuardError, NanGuardWarning
-from ..faults.referee import Referee
-from ..incidents.recipe import entry_point_of, is_importable, significant_wrappers
+from ..incidents.recipe import Recipe, entry_point_of, is_importable, significant_wrappers
 from ..spaces.frozen import freeze, is_whole
+from .scripts import run_script
+from .values import show
 
 Factory = Callable[[], Any]
 _ENV_FORMS = "an id, module:id, module:callable or script.py:callable"
@@ -34,13 +33,13 @@ def factory_for(env: Any) -> Factory:
     """A source of unguarded envs, from an env, a factory, or a name in any of the forms."""
     if isinstance(env, str):
         make = _named(env)
-    elif _is_env(env):
-        return _Copies(_unguarded(env))
+    elif is_env(env):
+        return _Copies(env)
     elif callable(env):
         make = env
     else:
         raise NanGuardError(f"Expected an env, a function that makes one, or {_ENV_FORMS}.")
-    return functools.partial(_call, make)
+    return _Maker(make)
 
 
 def release(env: Any, factory: Factory) -> None:
@@ -69,6 +68,33 @@ def rebuild(recipe: dict[str, Any]) -> Any:
 def is_guessed(recipe: dict[str, Any]) -> bool:
     """Whether `rebuild` has to use default arguments, because nobody kept the real ones."""
     return any(part["kwargs"] is None for part in (recipe, *recipe["wrappers"]))
+
+
+def uses_defaults(factory: Factory) -> bool:
+    """Whether it was given as a class or an id, which say nothing of arguments or wrappers."""
+    return getattr(factory, "uses_defaults", False)
+
+
+def lacks(env: Any, recipe: dict[str, Any], has_defaults: bool) -> list[str]:
+    """What the recorded env had, and this one is known not to."""
+
+    def names(wrappers: list[Any]) -> list[str]:
+        return [wrapper["entry_point"].rpartition(":")[2] for wrapper in wrappers]
+
+    own = Recipe(env)
+    present = {*names(own.wrappers), "TimeLimit"}  # which the env never notices
+    missing = [f"the wrapper {name}" for name in names(recipe["wrappers"]) if name not in present]
+    if own.kwargs is not None or has_defaults:
+        kwargs = own.kwargs or {}
+        missing += [
+            f"the argument {name}={show(value)}"
+            for name, value in (recipe["kwargs"] or {}).items()
+            if name != "render_mode"
+            and (name not in kwargs or freeze(kwargs[name]) != freeze(value))
+        ]
+    if has_defaults and freeze(recipe["args"]) not in map(freeze, (own.args, [], [{}])):
+        missing.append(f"the arguments {show(recipe['args'])}")
+    return missing
 
 
 def _rebuild_base(recipe: dict[str, Any]) -> Any:
@@ -115,21 +141,12 @@ def _env_class(entry_point: str) -> type:
     if "<" in name:
         raise CannotRebuild(f"its env comes from {entry_point}, which cannot be imported")
     kind = functools.reduce(lambda holder, part: getattr(holder, part), name.split("."), imported)
-    if not (isinstance(kind, type) and issubclass(kind, _env_types())):
+    if not (isinstance(kind, type) and issubclass(kind, env_types())):
         raise CannotRebuild(
             f"replay refuses to call {entry_point}, which is neither a registered id "
             "nor an env or wrapper class"
         )
     return kind
-
-
-def _env_types() -> tuple[type, ...]:
-    zoo = sys.modules.get("pettingzoo")
-    return (gym.Env, zoo.AECEnv, zoo.ParallelEnv) if zoo else (gym.Env,)
-
-
-def _is_env(thing: Any) -> bool:
-    return isinstance(thing, _env_types()) or is_batch(thing)
 
 
 def _unguarded(env: Any) -> Any:
@@ -139,15 +156,39 @@ def _unguarded(env: Any) -> Any:
     return env if guard is None else guard._guarded_env()
 
 
-def _call(make: Callable[..., Any]) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NanGuardWarning)  # of a guard that we take off again
-        env = make({}) if _wants_config(make) else make()
-        if callable(env) and not _is_env(env):  # SB3's idiom: make_env returns a thunk
-            env = env()
-    if not _is_env(env):
-        raise NanGuardError(f"{getattr(make, '__name__', make)} returned {env!r:.80}, not an env.")
-    return _unguarded(env)
+def _guard_options(env: Any) -> dict[str, Any]:
+    guard = find_guard(env)
+    if guard is None:
+        return {}
+    return (guard._referee.composed_with or guard._referee.options).pick()
+
+
+class _Maker:
+    """Calls the user's function or class, and takes any guard off what it returns."""
+
+    def __init__(self, make: Callable[..., Any]) -> None:
+        self._make = make
+        self.uses_defaults = isinstance(make, type) or getattr(make, "func", None) is _make_id
+        self.guard_options: dict[str, Any] = {}
+
+    def arguments(self) -> list[Any]:
+        return [{}] if _wants_config(self._make) else []
+
+    def __call__(self) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", NanGuardWarning)  # of a guard that we take off again
+            env = self._make(*self.arguments())
+            if callable(env) and not is_env(env):  # SB3's idiom: make_env returns a thunk
+                env = env()
+        if not is_env(env):
+            name = getattr(self._make, "__name__", self._make)
+            raise NanGuardError(f"{name} returned {env!r:.80}, not an env.")
+        self.guard_options = _guard_options(env)
+        return _unguarded(env)
+
+
+def _make_id(name: str) -> Any:
+    return gym.make(name)
 
 
 def _wants_config(make: Callable[..., Any]) -> bool:
@@ -160,9 +201,10 @@ class _Copies:
     """Gives the caller's env, and after that copies of it as it was at the start."""
 
     def __init__(self, env: Any) -> None:
-        self.original, self._used = env, False
+        self.original, self._used = _unguarded(env), False
+        self.guard_options = _guard_options(env)
         try:
-            self.pristine = copy.deepcopy(env)
+            self.pristine = copy.deepcopy(self.original)
         except Exception:  # it holds a lock, a socket or the like
             self.pristine = None
 
@@ -175,46 +217,19 @@ def _named(target: str) -> Callable[..., Any]:
     place, _, name = target.rpartition(":")
     if target.endswith(".py"):
         raise NanGuardError(f"Name what makes the env, too: {target}:make_env.")
+    script = Path(f"{place.removesuffix('.py')}.py")
+    is_script = place.endswith(".py") or script.is_file()
     try:
         if place:
-            script = place.endswith(".py")
-            module = _run_script(Path(place)) if script else importlib.import_module(place)
+            module = run_script(script) if is_script else importlib.import_module(place)
             if callable(getattr(module, name, None)):
                 return getattr(module, name)
         gym.spec(name)
     except (ImportError, gym.error.Error) as error:
         missing = place and not isinstance(error, ImportError)
         why = f"{place} neither defines nor registers {name!r}" if missing else str(error)
+        why += " (a script runs only until it starts to train)" if missing and is_script else ""
         raise NanGuardError(
             f"Cannot find the env {target!r}: {why.rstrip('.')}. An env is {_ENV_FORMS}."
         ) from None
-    return functools.partial(gym.make, name)
-
-
-class _TrainingBegan(BaseException):
-    pass
-
-
-def _run_script(path: Path) -> Any:
-    """Import a script. If it has no `__main__` test, stop it where it first resets a guard."""
-    if not path.is_file():
-        raise NanGuardError(f"There is no script {path}.")
-    path = path.resolve()
-    loaded = sys.modules.get(path.stem)
-    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
-        return loaded
-    name = path.stem if loaded is None else f"_script_{path.stem}"
-    spec: Any = importlib.util.spec_from_file_location(name, path)
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.insert(0, str(path.parent))  # as for `python script.py`
-    from unittest import mock  # slow to import, and every worker imports this module
-
-    stop = mock.patch.object(Referee, "start", side_effect=_TrainingBegan)
-    try:
-        with stop, mock.patch.object(sys, "argv", [str(path)]), contextlib.suppress(_TrainingBegan):
-            spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
+    return functools.partial(_make_id, name)

@@ -68,17 +68,21 @@ def probe(
     budget = Budget(
         positive("max_steps", max_steps), positive("max_seconds", max_seconds), progress
     )
-    options = Options.from_keywords({**given, "normalize_actions": False})
-    keeps_files = options.record_dir is not None
+    keeps_files = Options.from_keywords(given).record_dir is not None
     with undisturbing(), contextlib.ExitStack() as stack:
-        if not keeps_files:  # an origin is found by replaying a file
-            options.record_dir = stack.enter_context(tempfile.TemporaryDirectory())
         factory = _Seeded(envs.factory_for(target), seed)
         env = factory()
         stack.callback(envs.release, env, factory)
+        given = {**factory.guard_options, **given}
+        options = Options.from_keywords({**given, "normalize_actions": False})
+        if not keeps_files:  # an origin is found by replaying a file
+            options.record_dir = stack.enter_context(tempfile.TemporaryDirectory())
         hunt = Hunt(env, options, seed, budget)
+        recipe = recipe_of(hunt.guarded)
         if isinstance(target, str):
-            recipe_of(hunt.guarded).named_as(target)
+            recipe.named_as(target)
+        if recipe.kwargs is None and envs.uses_defaults(factory):
+            recipe.built_with(*factory.arguments())
         sample = hunt.sample()
         hunt.run()
         deterministic = isinstance(sample, Log) and _replays(factory, hunt.script(sample))
@@ -100,7 +104,8 @@ def probe(
     if not deterministic:
         notes.append(
             "The same actions and generator states gave other values, so incidents will not "
-            "replay. Draw all randomness from self.np_random, and do not read the clock."
+            "replay. Draw all randomness from a NumPy Generator that the env keeps, such as "
+            "self.np_random, and do not read the clock."
         )
     unbounded = any(is_unbounded(box) for space in actions for *_, box in boxes(space, "action"))
     call = _recommend(given, hunt, ranges, endless and type(hunt.driver) is Driver, unbounded)

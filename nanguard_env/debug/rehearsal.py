@@ -1,5 +1,6 @@
 """Playing a recorded log on an env, call by call."""
 
+import contextlib
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -57,12 +58,15 @@ class Rehearsal:
         """Make one call, and return its faults. An `observer` who may look between steps does."""
         self.turns, self.referee.caught = [], None
         reset = None
+        entropy: list[int] = []
         for mark in self._script.marks.get(call, ()):
             generators.restore(self.env, mark["generators"])
             reset = reset or mark["reset"]
+            entropy = mark["generators"].get(generators.ENTROPY, entropy)
         is_aec = is_a(self.env, "pettingzoo", "AECEnv")
         if reset is not None:
-            self._guard.reset(seed=reset["seed"], options=_stored_part(reset["options"]))
+            with generators.seeded_with(entropy) if entropy else contextlib.nullcontext():
+                self._guard.reset(seed=reset["seed"], options=_stored_part(reset["options"]))
         else:
             action = thaw(self._script.log.actions[call])
             untracked = self._script.untracked if call > self._script.last_reset else ()

@@ -72,6 +72,7 @@ class Replay:
         self.first_call = 0
         """Where the attempt that decided the outcome began."""
         self.locator: Locator | None = None
+        self._lacks: list[str] = []
 
     def run(self, locate: bool) -> ReplayResult:
         incident, log = self._incident, self._incident._log
@@ -98,12 +99,30 @@ class Replay:
                         "the file does not have the arguments that the env was built with, and "
                         f"the default ones do not give the fault. {hint}"
                     )
+                # In a function of the user's, such a change may be the fix.
+                if self._lacks and envs.uses_defaults(self.factory):
+                    return _impossible(
+                        f"this env lacks {', '.join(self._lacks)} of the recorded one, and does "
+                        f"not give the fault. {hint}"
+                    )
                 if not self.script.is_whole:
                     return _impossible("a reset option or an action held what a file cannot")
             elif locate:
                 self.locator = Locator(self.factory, self.script, self.first_call, result.fault)
                 result.origin = self.locator.locate()
+        result.message += self._caveat(result.reproduced)
         return result
+
+    def _caveat(self, reproduced: bool) -> str:
+        if self._lacks:
+            return f" But this env lacks {', '.join(self._lacks)} of the recorded one."
+        defaults = self._from_file or envs.uses_defaults(self.factory)
+        if defaults and not reproduced and self._incident._recipe.get("kwargs") is None:
+            return (
+                " But this env has default arguments, and the file does not have those of the "
+                "recorded one. If they differ, pass a function that returns the env."
+            )
+        return ""
 
     def _best_attempt(self) -> ReplayResult:
         """The episode alone is quickest. State that outlives reset needs the ones before it."""
@@ -129,8 +148,11 @@ class Replay:
         env = self.factory()
         try:
             try:
+                if not self._from_file:
+                    has_defaults = envs.uses_defaults(self.factory)
+                    self._lacks = envs.lacks(env, self._incident._recipe, has_defaults)
                 rehearsal = Rehearsal(env, script)
-            except (ValueError, TypeError, AttributeError) as error:
+            except (ValueError, TypeError, AttributeError, KeyError) as error:
                 raise envs.CannotRebuild(
                     f"the recorded guard does not fit the env ({error})"
                 ) from None

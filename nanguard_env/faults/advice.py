@@ -1,5 +1,7 @@
 """What the guard tells people."""
 
+import re
+
 RESPONSES = {
     "bridged": "The guard repaired the step, and the episode goes on as the env says.",
     "cut": "The guard cut the episode short, and the run goes on.",
@@ -19,6 +21,11 @@ MALFORMED_ACTION = (
 )
 ASKED_TO_RAISE = (
     "The fault is on the env's side. Fix it there, or train through it with on_fault='recover'."
+)
+OLD_API_ERROR = re.compile(r"expected 5, got 4|reset\(\) got an unexpected keyword argument")
+OLD_API = (
+    "The env seems to follow the old Gym API. In Gymnasium, reset(seed=None, options=None) returns "
+    "(observation, info), and step returns (observation, reward, terminated, truncated, info)."
 )
 BATCH_CANNOT_CUT = (
     "This cannot be bridged, and a guard around a whole batch cannot restart one sub-env. Guard "

@@ -205,6 +205,8 @@ class Referee:
         what = str(fault)
         if fault.kind == "empty_mask":
             consequence += " If the env means it, pass check_masks=False."
+        elif fault.kind == "exception" and advice.OLD_API_ERROR.search(fault.detail):
+            consequence = advice.OLD_API
         unrecorded = "Nothing was recorded: pass record_dir= to get an incident to replay."
         pointer = self.recorder.pointer(fault, path) if self.recorder else unrecorded
         return printable(f"{what[0].upper()}{what[1:]}. {consequence}\n{pointer}")

@@ -20,6 +20,8 @@ _SEARCHED_EPISODES, _SEARCHED_OBJECTS, _SEARCHED_ITEMS, _MAX_OWN = 3, 300, 16, 1
 _PASSED_OVER = (type, types.ModuleType, types.FunctionType, random.SystemRandom)
 _OWN_KINDS = (np.random.Generator, np.random.RandomState, random.Random)
 _MT19937_BYTES = 625 * 4
+ENTROPY = "entropy"
+"""Among the states: the seeds that the system gave to generators made in a reset."""
 
 
 class _Shared:
@@ -50,6 +52,8 @@ class Generators:
     def __init__(self, env: Any) -> None:
         self._roots = _roots(env)
         self._own: list[str] = []
+        self._held: dict[str, Any] = {}
+        self._remakes = False
         self._episodes = self._calls = 0
         self._uncaptured_steps = _SPARE_CAPTURE_STEPS
         self._drawn_in_reset: set[str] = set()
@@ -66,7 +70,7 @@ class Generators:
         self._uncaptured_steps += last_episode_steps
         states = {}
         for path in self._own:
-            generator = _follow(self._roots, path)
+            generator = self._held[path] = _follow(self._roots, path)
             if isinstance(generator, _OWN_KINDS):
                 states[path] = _state(generator)
         names: Any = self._drawn_in_reset | self._drawn_in_step
@@ -107,17 +111,30 @@ class Generators:
         return list(_SHARED) if self._calls < _PROBATION_CALLS else sorted(self._drawn_in_step)
 
     def newborn(self) -> dict[str, Any]:
-        """The first states of generators made during this episode.
+        """How the generators that were made during this episode began.
 
         Gymnasium makes `np_random` when it is first read. Reading it ahead of an unseeded reset
-        would change some envs, so we work back from its seed afterwards.
+        would change some envs, so we work back from its seed afterwards. Other envs call
+        `default_rng(seed)` in every reset, which without a seed takes one from the system.
         """
-        states = {}
-        if 0 < self._episodes <= _SEARCHED_EPISODES:
-            for path in set(_search(self._roots)) - set(self._own):
-                bits = getattr(_follow(self._roots, path), "bit_generator", None)
-                if bits is not None and isinstance(bits.seed_seq, np.random.SeedSequence):
-                    states[path] = type(bits)(bits.seed_seq).state
+        is_early = 0 < self._episodes <= _SEARCHED_EPISODES
+        if not (is_early or self._remakes):
+            return {}
+        states: dict[str, Any] = {}
+        paths = _search(self._roots) if is_early else self._own
+        # `np_random` goes last: once its state is restored, it may ask for no seed.
+        for path in sorted(paths, key=lambda path: path.endswith("._np_random")):
+            generator = _follow(self._roots, path)
+            bits: Any = getattr(generator, "bit_generator", None)
+            seeds = getattr(bits, "seed_seq", None)
+            if generator is self._held.get(path) or not isinstance(seeds, np.random.SeedSequence):
+                continue
+            if path not in self._own:
+                states[path] = type(bits)(seeds).state
+            if isinstance(seeds.entropy, int) and seeds.entropy >> 64:  # no seed of the user's
+                self._remakes |= path in self._own
+                if seeds.entropy not in states.setdefault(ENTROPY, []):
+                    states[ENTROPY].append(seeds.entropy)
         return states
 
 
@@ -135,6 +152,18 @@ def restore(env: Any, states: dict[str, Any]) -> None:
             generator = _follow(holder, attribute)
         if isinstance(generator, _OWN_KINDS):
             _set_state(generator, state)
+
+
+@contextlib.contextmanager
+def seeded_with(entropy: list[int]) -> Iterator[None]:
+    """While this lasts, the NumPy generators that are made with no seed get these in turn."""
+    module: Any = np.random.bit_generator
+    left, from_system = list(entropy), module.randbits
+    module.randbits = lambda bits: left.pop(0) if left else from_system(bits)
+    try:
+        yield
+    finally:
+        module.randbits = from_system
 
 
 def positions(names: Iterable[str]) -> list[Any]:

@@ -135,6 +135,7 @@ def _copy_if_small(value: Any) -> Any:
 
 
 def _script_name(env_class: type) -> str:
+    path = getattr(sys.modules.get("__main__"), "__file__", None) or ""
     in_script = not is_importable(f"{env_class.__module__}:")
-    path = getattr(sys.modules.get("__main__"), "__file__", None) if in_script else None
-    return os.path.basename(path) if path else "train.py"
+    is_here = path.endswith(".py") and os.path.isfile(os.path.basename(path))  # not a launcher
+    return os.path.basename(path) if path and (in_script or is_here) else "train.py"

@@ -108,3 +108,15 @@ def test_it_plays_only_legal_moves_in_a_board_game():
     result = ng.check(lambda: tictactoe_v3.env().unwrapped, max_steps=1000)  # illegal ones raise
     assert result.ok
     assert result.ranges["reward"].high == 1
+
+
+def test_it_keeps_the_options_of_a_guard_that_the_env_has():
+    def make(**options):
+        return ng.guard(Scripted({2: bad(INF)}), **options)
+
+    fill = {"observation": {"posinf": 9.0}}
+    assert not ng.check(make, max_steps=200).ok
+    for env in (make(fill=fill), lambda: make(fill=fill)):
+        result = ng.check(env, max_steps=200)
+        assert (result.ok, result.recommendation) == (True, f"ng.guard(env, fill={fill})")
+    assert not ng.check(make(fill=fill), max_steps=200, fill=None).ok

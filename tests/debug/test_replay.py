@@ -316,3 +316,95 @@ def test_an_argument_that_would_come_back_changed_counts_as_lost(argument):
     gym.register("Odd-v0", lambda anything: Scripted({2: bad()}))
     episode(ng.guard(gym.make("Odd-v0", anything=argument)))
     assert "arguments that a file cannot hold" in ng.replay(files()[0]).message
+
+
+class Remaking(Noisy):
+    """Makes its generators afresh in each reset, from the system if there is no seed."""
+
+    def reset(self, *, seed=None, options=None):
+        self.steady, self.rng = np.random.default_rng(7), np.random.default_rng(seed)
+        return super().reset(seed=seed)
+
+    def draw(self):
+        return (self.rng.normal() + self.np_random.normal() + self.steady.normal()) / 1.5
+
+
+class Reseeding(Noisy):
+    def reset(self, *, seed=None, options=None):
+        self.np_random, _ = gym.utils.seeding.np_random(seed)
+        return super().reset()
+
+
+@pytest.mark.parametrize("kind", [Remaking, Reseeding])
+@pytest.mark.parametrize("seed", [None, 3])
+def test_generators_that_are_made_in_each_reset_replay(kind, seed):
+    def make():
+        return gym.wrappers.TransformReward(kind(), lambda r: NAN)
+
+    env = ng.guard(make(), max_incidents=20, fault_budget=None)
+    for number in range(6):
+        env.reset(seed=None if number else seed)
+        env.step(env.action_space.sample())
+    assert [ng.replay(path, make, locate=False).outcome for path in files()] == ["reproduced"] * 6
+
+
+class Leaky(Scripted):
+    def __init__(self, leak=False):
+        super().__init__({2: bad()} if leak else {})
+
+
+class Spoiling(gym.RewardWrapper):
+    def reward(self, reward):
+        return NAN if reward < -0.15 else reward
+
+
+gym.register("Leaky-v0", Leaky)
+
+
+@pytest.mark.parametrize(
+    ("make", "lacking"),
+    [
+        (lambda: gym.make("Leaky-v0", leak=True), "the argument leak=True"),
+        (lambda: Spoiling(gym.make("Leaky-v0")), "the wrapper Spoiling"),
+    ],
+)
+def test_an_env_that_lacks_part_of_the_recorded_one_says_so(make, lacking):
+    episode(ng.guard(make()))
+    path = incidents()[0].path
+    assert "lacks" not in ng.replay(path, make, locate=False).message
+    for defaults in ("Leaky-v0", Leaky):
+        result = ng.replay(path, defaults)
+        assert (result.outcome, lacking in result.message) == ("impossible", True)
+    on_purpose = ng.replay(path, lambda: gym.make("Leaky-v0"))
+    assert (on_purpose.outcome, lacking in on_purpose.message) == ("fixed", True)
+
+
+def test_a_class_whose_arguments_nobody_kept_gets_a_caveat():
+    episode(ng.guard(Leaky(leak=True)))
+    assert "default arguments" in ng.replay(files()[0], Leaky).message
+    assert "default arguments" not in ng.replay(files()[0], lambda: Leaky()).message
+
+
+UNGUARDED = SCRIPT.replace("ng.guard(Mine())", "Mine()") % "True"
+
+
+@pytest.mark.parametrize("target", ["run.py:make_env", "run:make_env"])
+def test_an_unguarded_script_is_stopped_before_it_trains(target, tmp_path):
+    (tmp_path / "run.py").write_text(UNGUARDED)
+    result = nanguard("check", target, "--max-steps", 100)
+    assert "run.py:12" in result.stdout, result.stderr
+    assert "trained" not in result.stdout
+
+
+def test_an_env_may_step_as_it_is_built_but_not_be_defined_after_training(tmp_path):
+    warming = "    def __init__(self):\n        self.reset(), self.step(0)\n    def reset("
+    script = UNGUARDED.replace("    def reset(", warming).replace("def make", "Mine()\ndef make")
+    (tmp_path / "run.py").write_text(script + "late = make_env\n")
+    assert nanguard("check", "run.py:make_env", "--max-steps", 100).returncode == 1
+    assert "until it starts to train" in nanguard("check", "run.py:late").stderr
+
+
+def test_the_suggested_script_is_the_one_that_ran(tmp_path):
+    script = "from tests.helpers import *\nepisode(ng.guard(Scripted({2: bad()})))"
+    (tmp_path / "mine.py").write_text(script)
+    assert "--env mine.py:make_env" in python("mine.py").stderr

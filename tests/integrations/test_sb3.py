@@ -324,3 +324,12 @@ def test_the_counts_reach_tensorboard():
     assert board.Scalars("nanguard/field/observation")[-1].value == 26
     assert 0.2 < board.Scalars("nanguard/actions_at_bound")[-1].value < 0.45  # P(|N(0, 1)| > 1)
     assert board.Scalars("nanguard/grad_norm")
+
+
+def test_check_stops_an_unguarded_script_before_it_learns(tmp_path):
+    (tmp_path / "run.py").write_text(
+        "from stable_baselines3 import PPO\nfrom tests.helpers import Scripted\n"
+        "model = PPO('MlpPolicy', Scripted())\nmodel.learn(0).save('model')\n"
+    )
+    assert nanguard("check", "run.py:Scripted", "--max-steps", 100).returncode == 0
+    assert not (tmp_path / "model.zip").exists()

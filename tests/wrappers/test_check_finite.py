@@ -43,3 +43,18 @@ def test_it_has_action_masks_only_if_the_env_does():
     assert not hasattr(ng.guard(env), "action_masks")
     env.action_masks = lambda: [True, False]
     assert ng.guard(env).action_masks() == [True, False]
+
+
+def test_the_old_gym_api_is_named():
+    class FourValues(Scripted):
+        def step(self, action):
+            return super().step(action)[:4]
+
+    class NoSeed(Scripted):
+        def reset(self):
+            return super().reset()[0]
+
+    for kind in (FourValues, NoSeed):
+        old_api = pytest.warns(ng.NanGuardWarning, match="old Gym API")
+        with old_api, pytest.raises((ValueError, TypeError)):
+            episode(ng.guard(kind()))
