@@ -25,7 +25,7 @@ def run_script(path: Path) -> ModuleType:
         raise NanGuardError(f"There is no script {path}.")
     path = path.resolve()
     loaded = sys.modules.get(path.stem)
-    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
+    if loaded is not None and Path(getattr(loaded, "__file__", None) or "").resolve() == path:
         return loaded
     name = path.stem if loaded is None else f"_script_{path.stem}"
     spec: Any = importlib.util.spec_from_file_location(name, path)
