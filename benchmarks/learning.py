@@ -15,7 +15,7 @@ import gymnasium as gym
 import numpy as np
 
 import nanguard_env as ng
-from nanguard_env.faults import referee, tally
+from nanguard_env.recovery import counts, rules
 
 SEEDS = range(5)
 PENDULUM_STEPS = {"PPO": 24_576, "SAC": 5_000}
@@ -118,7 +118,7 @@ def pendulum():
 def on_pendulum(algorithm, fault, handling, seed):
     options = {}
     if bridged := re.fullmatch(r"guard, bridging (\d+)", handling):
-        referee.MAX_BRIDGED = int(bridged[1])
+        rules.MAX_BRIDGED = int(bridged[1])
         options = {"fault_budget": None}  # with no bridging, the glitches would stop the run
     env = handled(RandomFaults(pendulum(), fault, seed), handling, **options)
     model = train(algorithm, env, seed, PENDULUM_STEPS[algorithm])
@@ -193,7 +193,7 @@ def report_windows(runs=100):
     """The budget alone, fed with episodes that are cut at random."""
 
     def stopped_at(cuts):
-        budget = tally.Budget(0.5, 1)
+        budget = counts.Budget(0.5, 1)
         return next((int(n) for n in np.flatnonzero(cuts) + 1 if budget.spend_episode(n)), None)
 
     print(
@@ -202,7 +202,7 @@ def report_windows(runs=100):
     print("|---|---|---|---|---|")
     rng = np.random.default_rng(0)
     for window in (20, 50, 100):
-        with mock.patch.object(tally, "EPISODE_WINDOW", window):
+        with mock.patch.object(counts, "EPISODE_WINDOW", window):
             stops = [
                 sum(stopped_at(rng.random(10_000) < rate) is not None for _ in range(runs))
                 for rate in (0.1, 0.2, 0.3)

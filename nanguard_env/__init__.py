@@ -1,11 +1,11 @@
 """Catch, record and replay the NaNs that kill RL runs."""
 
+from .checks.fault import Fault
 from .compose import guard, stats
-from .debug.origin import Origin
-from .debug.probe import CheckResult, check
-from .debug.replay import ReplayResult, replay
+from .debug.check.run import CheckResult, check
+from .debug.origin.result import Origin
+from .debug.replay.run import ReplayResult, replay
 from .errors import NanGuardError, NanGuardWarning
-from .faults.fault import Fault
 from .incidents.format import load
 from .incidents.incident import Incident
 from .registration import register

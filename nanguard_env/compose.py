@@ -1,39 +1,62 @@
 """`guard` and `stats`: options in, the right stack out."""
 
-import os
-import sys
+import importlib
 from typing import Any, NoReturn
 
 import gymnasium as gym
 
-from .adapters.sub_envs import sub_env_method
-from .faults.options import Options
-from .faults.tally import total
-from .incidents.recipe import Recipe, layers
-from .spaces.actions import action_map
-from .spaces.bounds import MAX_MAGNITUDE, is_unbounded
-from .spaces.fields import boxes
-from .wrappers.base import true_action_space
-from .wrappers.check_finite import CHECK_OPTIONS, CheckFinite
+from .core.guard import Guard, find_guard, guard_of, stats_of_sub_envs
+from .errors import warn
+from .options import (
+    CHECK_OPTIONS,
+    MAX_MAGNITUDE,
+    RECORD_OPTIONS,
+    ActionBounds,
+    Directory,
+    Exceptions,
+    FaultReward,
+    Fill,
+    Magnitude,
+    ObservationBounds,
+    OnFault,
+    Options,
+)
+from .recovery import messages
+from .recovery.counts import total
+from .spaces.actions import action_map, unchanged
+from .spaces.bounds import finite_observation_space, is_unbounded
+from .spaces.fields import boxes, require_known_fields
+from .stack import is_a, is_batch, true_action_space
+from .wrappers.base import our_wrappers
+from .wrappers.check_finite import CheckFinite
 from .wrappers.clamp_action import ClampAction
 from .wrappers.clamp_observation import ClampObservation
 from .wrappers.normalize_action import NormalizeAction
-from .wrappers.record_incidents import RECORD_OPTIONS, RecordIncidents
+from .wrappers.record_incidents import RecordIncidents
+
+# The library's module and base class, then our module and class.
+_ADAPTERS = (
+    ("gymnasium.vector", "VectorEnv", "vector", "GuardVectorEnv"),
+    ("stable_baselines3.common.vec_env", "VecEnv", "sb3", "GuardVecEnv"),
+    ("pettingzoo", "ParallelEnv", "pettingzoo", "GuardParallelEnv"),
+    ("pettingzoo", "AECEnv", "pettingzoo", "GuardAECEnv"),
+    ("ray.rllib.env.multi_agent_env", "MultiAgentEnv", "rllib", "GuardMultiAgentEnv"),
+)
 
 
 def guard(
-    env: Any,
+    env: object,
     *,
-    on_fault: str = "recover",
-    record_dir: str | os.PathLike[str] | None = "nanguard_incidents",
-    action_bounds: Any = "auto",
-    observation_bounds: Any = "auto",
+    on_fault: OnFault = "recover",
+    record_dir: Directory | None = "nanguard_incidents",
+    action_bounds: ActionBounds = "auto",
+    observation_bounds: ObservationBounds = "auto",
     normalize_actions: bool = True,
-    max_magnitude: Any = MAX_MAGNITUDE,
-    fill: Any = None,
-    fault_reward: float | str = "auto",
+    max_magnitude: Magnitude = MAX_MAGNITUDE,
+    fill: Fill = None,
+    fault_reward: FaultReward = "auto",
     fault_budget: float | None = 0.5,
-    recover_from: Any = (),
+    recover_from: Exceptions = (),
     check_masks: bool = True,
     max_incidents: int = 5,
     max_disk_mb: float = 256,
@@ -52,105 +75,75 @@ def guard(
     if isinstance(env, str | gym.envs.registration.EnvSpec):
         env = gym.make(env)
     if (existing := find_guard(env)) is not None:
-        referee = existing._referee  # one rebuilt from a spec knows only its check's options
-        same_check = referee.options.pick(*CHECK_OPTIONS) == options.pick(*CHECK_OPTIONS)
-        if not same_check or referee.composed_with not in (None, options):
-            raise ValueError("This env is guarded already, with other options. Guard it once.")
+        _review_second_guard(env, existing, options)
         return env
     guarded = compose(env, options)
-    find_guard(guarded)._referee.composed_with = options
+    guard_of(guarded).note_composition(options)
     if name:
-        recipe_of(guarded).named_as(name)
+        guard_of(guarded).recipe.named_as(name)
     return guarded
 
 
-def stats(env: Any) -> dict[str, Any]:
+def stats(env: object) -> dict[str, Any]:
     """The counts of a guarded env; for a vector env of guarded sub-envs, their sum.
 
     >>> stats(guard("CartPole-v1"))["faults"]
     0
     """
-    guarded = find_guard(env)
-    if guarded is not None:
-        return guarded._nanguard_stats()
-    if is_batch(env) and (ask := sub_env_method(env, "_nanguard_stats")):
-        return total(ask())
-    advice = "wrap it in nanguard_env.guard first" if is_env(env) else "pass the guarded env"
-    raise ValueError(f"{type(env).__name__} has no guard: {advice}.")
+    if find_guard(env) is None and is_batch(env) and (each := stats_of_sub_envs(env)):
+        return total(each)
+    return guard_of(env).stats()
 
 
-def compose(env: Any, options: Options) -> Any:
-    if isinstance(env, gym.vector.VectorEnv):
-        from .adapters.vector import GuardVectorEnv
-
-        return GuardVectorEnv(env, options)
-    if is_a(env, "stable_baselines3.common.vec_env", "VecEnv"):
-        from .adapters.sb3 import GuardVecEnv
-
-        return GuardVecEnv(env, options)
-    if is_a(env, "pettingzoo", "ParallelEnv"):
-        from .adapters.pettingzoo import GuardParallelEnv
-
-        return GuardParallelEnv(env, options)
-    if is_a(env, "pettingzoo", "AECEnv"):
-        from .adapters.pettingzoo import GuardAECEnv
-
-        return GuardAECEnv(env, options)
-    if is_a(getattr(env, "unwrapped", None), "ray.rllib.env.multi_agent_env", "MultiAgentEnv"):
-        from .adapters.rllib import GuardMultiAgentEnv
-
-        return GuardMultiAgentEnv(env, options)
-    if isinstance(env, gym.Env):
-        return _stack(env, options)
-    what = "a class or function, so call it first" if callable(env) else f"a {type(env).__name__}"
-    raise TypeError(
-        "guard takes an id, a Gymnasium Env or VectorEnv, an SB3 VecEnv, a PettingZoo env or an "
-        f"RLlib MultiAgentEnv. This is {what}."
-    )
+def compose(env: object, options: Options) -> Any:
+    """An unguarded env inside its library's adapter, or inside the wrappers that it needs."""
+    for library, base, module, adapter in _ADAPTERS:
+        # Gymnasium's wrappers accept a MultiAgentEnv, and hide what it is.
+        subject = getattr(env, "unwrapped", None) if base == "MultiAgentEnv" else env
+        if is_a(subject, library, base):
+            adapters = importlib.import_module(f"{__package__}.adapters.{module}")
+            return getattr(adapters, adapter)(env, options)
+    if not isinstance(env, gym.Env):
+        what = (
+            "a class or function, so call it first" if callable(env) else f"a {type(env).__name__}"
+        )
+        raise TypeError(
+            "guard takes an id, a Gymnasium Env or VectorEnv, an SB3 VecEnv, a PettingZoo env or "
+            f"an RLlib MultiAgentEnv. This is {what}."
+        )
+    for wrapper, arguments in _wrappers_for(env, options).items():
+        env = wrapper(env, **arguments)
+    return env
 
 
-def find_guard(env: Any) -> Any:
-    """The layer of an env that holds the guard's state, or None."""
-    return next((layer for layer in layers(env) if hasattr(type(layer), "_nanguard_stats")), None)
-
-
-def recipe_of(guarded: Any) -> Recipe:
-    """What the guard's incidents say about its env; or a spare, if it records none."""
-    recorder = find_guard(guarded)._referee.recorder
-    return Recipe(guarded) if recorder is None else recorder.recipe
-
-
-def env_types() -> tuple[type, ...]:
-    zoo: Any = sys.modules.get("pettingzoo")
-    return (gym.Env, zoo.AECEnv, zoo.ParallelEnv) if hasattr(zoo, "ParallelEnv") else (gym.Env,)
-
-
-def is_env(thing: Any) -> bool:
-    return isinstance(thing, env_types()) or is_batch(thing)
-
-
-def is_batch(env: Any) -> bool:
-    return isinstance(env, gym.vector.VectorEnv) or is_a(
-        env, "stable_baselines3.common.vec_env", "VecEnv"
-    )
-
-
-def is_a(env: Any, module: str, name: str) -> bool:
-    """`isinstance`, without importing a library that the user has not."""
-    return isinstance(env, getattr(sys.modules.get(module), name, ()))
-
-
-def _stack(env: gym.Env, options: Options) -> gym.Env:
-    actions = true_action_space(env)
-    options.require_known_fields([env.observation_space], [actions])
+def _wrappers_for(env: gym.Env, options: Options) -> dict[type, dict[str, Any]]:
+    """The wrappers that have something to do, innermost first, with their arguments."""
+    observations, actions = env.observation_space, true_action_space(env)
+    require_known_fields(options, [observations], [actions])
     action_boxes = [box for _, _, box in boxes(actions, "action")]
     normalizes = options.normalize_actions and bool(action_boxes)
-    if any(map(is_unbounded, action_boxes)) or (not normalizes and action_map(actions, False)):
-        env = ClampAction(env, **options.pick("action_bounds"))
+    limits = options.pick("observation_bounds", "max_magnitude")
+    wrappers: dict[type, dict[str, Any]] = {}
+    if any(map(is_unbounded, action_boxes)) or not (
+        normalizes or action_map(actions, False) is unchanged
+    ):
+        wrappers[ClampAction] = options.pick("action_bounds")
     if normalizes:
-        env = NormalizeAction(env)
-    env = CheckFinite(env, **options.pick(*CHECK_OPTIONS))
+        wrappers[NormalizeAction] = {}
+    wrappers[CheckFinite] = options.pick(*CHECK_OPTIONS)
     if options.record_dir is not None:
-        env = RecordIncidents(env, **options.pick(*RECORD_OPTIONS))
-    clamped = ClampObservation(env, **options.pick("observation_bounds", "max_magnitude"))
-    return env if clamped.observation_space is env.observation_space else clamped
+        wrappers[RecordIncidents] = options.pick(*RECORD_OPTIONS)
+    if finite_observation_space(observations, **limits) is not observations:
+        wrappers[ClampObservation] = limits
+    return wrappers
+
+
+def _review_second_guard(env: object, existing: Guard, options: Options) -> None:
+    """Refuse other options. A stack made by hand or from a spec may differ in other ways."""
+    same_check = existing.options.pick(*CHECK_OPTIONS) == options.pick(*CHECK_OPTIONS)
+    if not same_check or existing.composed_with not in (None, options):
+        raise ValueError("This env is guarded already, with other options. Guard it once.")
+    if existing.composed_with is None and isinstance(existing.env, gym.Env):
+        wanted, present = _wrappers_for(existing.env, options), our_wrappers(env)
+        if differing := [w.__name__ for w in wanted | present if wanted.get(w) != present.get(w)]:
+            warn(messages.options_not_applied(differing))

@@ -8,8 +8,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, WrapperSpec, load_env_creator
 
-from .compose import guard, recipe_of
-from .faults.options import Options
+from .compose import guard
+from .core.guard import guard_of
+from .options import Options
 
 
 def register(env_id: str, *, id: str | None = None, **options: Any) -> str:
@@ -52,7 +53,7 @@ def register(env_id: str, *, id: str | None = None, **options: Any) -> str:
 def guard_registered(env: gym.Env, base_id: str, module: str, options: dict[str, Any]) -> gym.Env:
     """The wrapper of a registered spec. Specs that users saved name it, so it must stay."""
     guarded = guard(env, **options)
-    recipe = recipe_of(guarded)
+    recipe = guard_of(guarded).recipe
     recipe.id = base_id  # replay finds this one registered, and not ours
     recipe.named_as(f"{module}:{base_id}")
     return guarded

@@ -10,7 +10,7 @@ import pytest
 
 import nanguard_env as ng
 from nanguard_env.cli.demo_env import Docking
-from nanguard_env.faults.options import Options
+from nanguard_env.options import Options
 
 from .helpers import nanguard
 from .incidents.test_format import SAMPLE

@@ -1,1 +1,1 @@
-"""The same guard for batches and multi-agent envs. Each module is loaded only when used."""
+"""Each adapter translates one library's calls for a guard, and is loaded only when used."""

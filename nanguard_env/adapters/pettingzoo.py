@@ -1,39 +1,49 @@
-"""The guard for PettingZoo's Parallel and AEC envs."""
+"""The adapters for PettingZoo's Parallel and AEC envs."""
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 from gymnasium import Space
-from pettingzoo import AECEnv
+from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from ..faults.numbers import number_or_nan
-from ..faults.options import Options
-from ..faults.seat import ABSENT
-from ..incidents.recipe import layers
-from .roster import ByAgent, Results, Roster, RosterGuard
+from ..checks.transition import ABSENT
+from ..core.agents import AgentsGuard, ByAgent, Results
+from ..options import Options
+from ..stack import layers
+from ..values.arrays import number_or_nan
 
 
-class _PettingZooGuard(RosterGuard):
+class _PettingZooAdapter:
+    env: Any
+
     def _set_up(self, options: Options) -> None:
-        env = self.env
-        agents = getattr(env, "possible_agents", ())
-        self._is_cut = self._cut_is_due = False
-        self._roster = Roster(env, options, agents, env.observation_space, env.action_space)
+        turn_based = (
+            w for w in layers(self.env) if isinstance(w, turn_based_aec_to_parallel_wrapper)
+        )
+        self._turn_based = next((wrapper.aec_env for wrapper in turn_based), None)
+        self._is_cut = False
+        agents = getattr(self.env, "possible_agents", ())
+        self._guard = AgentsGuard(self.env, options, agents, self._own_spaces, self._acts_next)
 
-    def observation_space(self, agent: Any) -> Space:
-        return self._roster.presentation(agent).observation_space
+    def _own_spaces(self, agent: Hashable) -> tuple[Space, Space]:
+        return self.env.observation_space(agent), self.env.action_space(agent)
 
-    def action_space(self, agent: Any) -> Space:
-        return self._roster.presentation(agent).action_space
+    def _acts_next(self, agent: Hashable) -> bool:
+        """A turn-based env behind a parallel one gives its waiting agents empty masks."""
+        return self._turn_based is None or self._turn_based.agent_selection == agent
 
-    def state(self) -> Any:
+    def observation_space(self, agent: Hashable) -> Space:
+        return self._guard.spaces(agent).observation
+
+    def action_space(self, agent: Hashable) -> Space:
+        return self._guard.spaces(agent).action
+
+    def state(self) -> object:
         state, space = self.env.state(), getattr(self.env, "state_space", None)
-        if space is not None:
-            state, cut = self._roster.state(space, state)
-            self._cut_is_due |= cut
-        return state
+        return state if space is None else self._guard.state(space, state)
 
     # Older trainers read these dicts, and would otherwise be forwarded to the env's own.
     @property
@@ -45,33 +55,31 @@ class _PettingZooGuard(RosterGuard):
         return {agent: self.action_space(agent) for agent in self.env.possible_agents}
 
 
-class GuardParallelEnv(_PettingZooGuard, BaseParallelWrapper):
-    def __init__(self, env: Any, options: Options) -> None:
+class GuardParallelEnv(_PettingZooAdapter, BaseParallelWrapper):
+    """Ends an episode by truncating every agent, and emptying `agents`."""
+
+    def __init__(self, env: ParallelEnv, options: Options) -> None:
         BaseParallelWrapper.__init__(self, env)
         self._set_up(options)
-        for layer in layers(env):
-            if isinstance(layer, turn_based_aec_to_parallel_wrapper):
-                self._roster.turn_taker = layer.aec_env
 
     @property
     def agents(self) -> list[Any]:
         return [] if self._is_cut else self.env.agents
 
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        def reset_env(seed: Any) -> tuple[ByAgent, ByAgent]:
+    def reset(self, seed: int | None = None, options: object = None) -> tuple[ByAgent, ByAgent]:
+        def reset_env(seed: int | None) -> tuple[ByAgent, ByAgent]:
             observations, infos = self.env.reset(seed=seed, options=options)
             return self._for_all(observations), infos
 
-        self._is_cut = self._cut_is_due = False
-        return self._roster.reset(reset_env, seed, options)
+        self._is_cut = False
+        return self._guard.reset(reset_env, seed, options)
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ...]:
         def step_env(actions: ByAgent) -> tuple[ByAgent, ...]:
             observations, *rest = self.env.step(actions)
             return self._for_all(observations), *rest
 
-        results, cut = self._roster.step(actions, step_env, self.env.agents)
-        self._is_cut = cut or self._cut_is_due
+        results, self._is_cut = self._guard.step(actions, step_env, self.env.agents)
         if self._is_cut:
             ending = {agent: not ended for agent, ended in results.terminations.items()}
             results = results._replace(truncations={**results.truncations, **ending})
@@ -82,33 +90,32 @@ class GuardParallelEnv(_PettingZooGuard, BaseParallelWrapper):
         return {**observations, **{a: None for a in self.env.agents if a not in observations}}
 
 
-class GuardAECEnv(_PettingZooGuard, BaseWrapper):
+class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
     """Keeps its own copy of the env's dicts, so that it can repair them and end an episode."""
 
-    def __init__(self, env: Any, options: Options) -> None:
+    def __init__(self, env: AECEnv, options: Options) -> None:
         BaseWrapper.__init__(self, env)
         self._set_up(options)
         self._observed: ByAgent = {}
         self._latest: ByAgent = {}
         self._repaired: set[Any] = set()
 
-    def reset(self, seed: int | None = None, options: Any = None) -> None:
-        def reset_env(seed: Any) -> tuple[ByAgent, ByAgent]:
+    def reset(self, seed: int | None = None, options: object = None) -> None:
+        def reset_env(seed: int | None) -> tuple[ByAgent, ByAgent]:
             self.env.reset(seed=seed, options=options)
             return self._next_observation(), self.env.infos
 
-        self._is_cut, self._cut_is_due, self._repaired = False, False, set()
-        self._observed, infos = self._roster.reset(reset_env, seed, options)
+        self._is_cut, self._repaired = False, set()
+        self._observed, infos = self._guard.reset(reset_env, seed, options)
         self._adopt(self.env.rewards, infos)
-        self._cumulative_rewards = dict(self.env._cumulative_rewards)
 
-    def step(self, action: Any) -> None:
+    def step(self, action: object) -> None:
         agent = self.agent_selection
         if self._is_cut:
-            AECEnv._was_dead_step(self, action)
+            self._was_dead_step(action)
             return
         is_done = action is None and (self.terminations.get(agent) or self.truncations.get(agent))
-        results, cut = self._roster.step(
+        results, cut = self._guard.step(
             {agent: ABSENT if is_done else action}, self._step_env, self.agents
         )
         earlier = {**self._cumulative_rewards, agent: 0}
@@ -116,26 +123,24 @@ class GuardAECEnv(_PettingZooGuard, BaseWrapper):
         self._adopt(results.rewards, results.infos)
         # The env's own sum is spoilt from a repaired reward until the agent next acts.
         self._repaired.discard(agent)
-        self._cumulative_rewards = dict(self.env._cumulative_rewards)
         for one, reward in results.rewards.items():
             if reward is not self._latest.get(one) or self._is_bad(one, self._cumulative_rewards):
                 self._repaired.add(one)
             if one in self._repaired:
-                self._cumulative_rewards[one] = earlier.get(one, 0) + reward
-        if cut or self._cut_is_due:
-            self._cut()
+                self._cumulative_rewards[one] = sum(
+                    map(number_or_nan, (earlier.get(one, 0), reward))
+                )
+        if cut:
+            self._is_cut, self._skip_agent_selection = True, None
+            self.truncations = {agent: not self.terminations[agent] for agent in self.agents}
 
-    def observe(self, agent: Any) -> Any:
+    def observe(self, agent: Hashable) -> Any:
         if agent in self._observed:
             return self._observed[agent]
         if self._is_cut:  # the env is not asked again: it is broken, and its faults are counted
-            return self._roster.fallback(agent)
+            return self._guard.fallback(agent)
         observation = self.env.observe(agent)
-        if observation is not None:
-            observation, cut = self._roster.observe(agent, observation)
-            if cut:
-                self._cut()
-        return observation
+        return None if observation is None else self._guard.observe(agent, observation)
 
     def _step_env(self, actions: ByAgent) -> Results:
         env = self.env
@@ -143,15 +148,18 @@ class GuardAECEnv(_PettingZooGuard, BaseWrapper):
         (action,) = actions.values()
         env.step(action)
         self._latest = dict(env.rewards)
-        rewards = dict(env.rewards)
+        rewards, sums = dict(env.rewards), self._own_sums()
         for agent in rewards:  # a fault that shows only in the sum, which is what `last` returns
-            if agent not in self._repaired and self._is_bad(agent, env._cumulative_rewards):
-                rewards[agent] = env._cumulative_rewards[agent]
+            if agent not in self._repaired and self._is_bad(agent, sums):
+                rewards[agent] = sums[agent]
         return Results(
             self._next_observation(), rewards, env.terminations, env.truncations, env.infos
         )
 
-    def _is_bad(self, agent: Any, sums: ByAgent) -> bool:
+    def _own_sums(self) -> ByAgent:
+        return dict(self.env._cumulative_rewards)  # noqa: SLF001 (it is part of the AEC API)
+
+    def _is_bad(self, agent: Hashable, sums: ByAgent) -> bool:
         total = sums.get(agent, 0.0)
         return not (isinstance(total, int) or math.isfinite(number_or_nan(total)))
 
@@ -169,8 +177,4 @@ class GuardAECEnv(_PettingZooGuard, BaseWrapper):
         self.agents, self.agent_selection = list(env.agents), env.agent_selection
         self.terminations, self.truncations = dict(env.terminations), dict(env.truncations)
         self.rewards, self.infos = dict(rewards), dict(infos)
-
-    def _cut(self) -> None:
-        self._is_cut = True
-        self._skip_agent_selection = None
-        self.truncations = {agent: not self.terminations[agent] for agent in self.agents}
+        self._cumulative_rewards = self._own_sums()

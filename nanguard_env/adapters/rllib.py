@@ -1,18 +1,19 @@
-"""The guard for RLlib's MultiAgentEnv."""
+"""The adapter for RLlib's MultiAgentEnv."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from gymnasium import Space, spaces
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from ..faults.options import Options
-from .roster import ByAgent, Roster, RosterGuard
+from ..core.agents import AgentsGuard, ByAgent
+from ..options import Options
 
 
-class GuardMultiAgentEnv(RosterGuard, MultiAgentEnv):
+class GuardMultiAgentEnv(MultiAgentEnv):
     """No gymnasium.Wrapper: RLlib reads spaces from `unwrapped`, and its env check steps that."""
 
-    def __init__(self, env: Any, options: Options) -> None:
+    def __init__(self, env: MultiAgentEnv, options: Options) -> None:
         self.env, base = env, env.unwrapped
         self._agent_ids = set(getattr(base, "_agent_ids", ()))
         self.agents = list(base.agents)
@@ -21,28 +22,26 @@ class GuardMultiAgentEnv(RosterGuard, MultiAgentEnv):
         super().__init__()
         self.metadata, self.render_mode = env.metadata, env.render_mode
         self._live: list[Any] = []
-        self._roster = Roster(
-            env, options, self.possible_agents, self._own_observation_space, self._own_action_space
-        )
+        self._guard = AgentsGuard(env, options, self.possible_agents, self._own_spaces)
         for name in ("observation_space", "action_space"):
             self._present(name)
 
-    def get_observation_space(self, agent_id: Any) -> Space:
-        return self._roster.presentation(agent_id).observation_space
+    def get_observation_space(self, agent_id: Hashable) -> Space:
+        return self._guard.spaces(agent_id).observation
 
-    def get_action_space(self, agent_id: Any) -> Space:
-        return self._roster.presentation(agent_id).action_space
+    def get_action_space(self, agent_id: Hashable) -> Space:
+        return self._guard.spaces(agent_id).action
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        result = self._roster.reset(
-            lambda s: self.env.reset(seed=s, options=options), seed, options
-        )
+    def reset(
+        self, *, seed: int | None = None, options: dict | None = None
+    ) -> tuple[ByAgent, ByAgent]:
+        result = self._guard.reset(lambda s: self.env.reset(seed=s, options=options), seed, options)
         self._live = list(result[0])
         self._follow_agents()
         return result
 
     def step(self, action_dict: ByAgent) -> tuple[ByAgent, ...]:
-        results, cut = self._roster.step(action_dict, self.env.step, self._live)
+        results, cut = self._guard.step(action_dict, self.env.step, self._live)
         terminations, truncations = results.terminations, results.truncations
         self._live = [
             agent
@@ -51,7 +50,7 @@ class GuardMultiAgentEnv(RosterGuard, MultiAgentEnv):
         ]
         if cut:
             # RLlib wants a last observation for each agent, whether or not it was its turn.
-            waiting = {agent: self._roster.fallback(agent) for agent in self._live}
+            waiting = {agent: self._guard.fallback(agent) for agent in self._live}
             results = results._replace(
                 observations={**waiting, **results.observations},
                 terminations={"__all__": False, **terminations},
@@ -74,11 +73,16 @@ class GuardMultiAgentEnv(RosterGuard, MultiAgentEnv):
         self.agents = list(base.agents) or self.agents
         self.possible_agents = list(base.possible_agents) or self.possible_agents
 
-    def _own_observation_space(self, agent: Any) -> Space:
-        return _declared(self.env.unwrapped.get_observation_space(agent), "observation", agent)
-
-    def _own_action_space(self, agent: Any) -> Space:
-        return _declared(self.env.unwrapped.get_action_space(agent), "action", agent)
+    def _own_spaces(self, agent: Hashable) -> tuple[Space, Space]:
+        base = self.env.unwrapped
+        own = base.get_observation_space(agent), base.get_action_space(agent)
+        for kind, space in zip(("observation", "action"), own, strict=True):
+            if space is None:
+                raise ValueError(
+                    f"The env declares no {kind} space for agent {agent!r}. Set its {kind}_spaces, "
+                    "or give with_agent_groups its obs_space and act_space."
+                )
+        return own
 
     def _present(self, name: str) -> None:
         """Mirror the env's way to declare spaces: a dict by agent, a Dict, or one for all."""
@@ -91,12 +95,3 @@ class GuardMultiAgentEnv(RosterGuard, MultiAgentEnv):
             setattr(self, name, spaces.Dict([(agent, getter(agent)) for agent in joint.spaces]))
         elif joint is not None:
             setattr(self, name, getter(next(iter(self.possible_agents), None)))
-
-
-def _declared(space: Space | None, kind: str, agent: Any) -> Space:
-    if space is None:
-        raise ValueError(
-            f"The env declares no {kind} space for agent {agent!r}. Set its {kind}_spaces, or "
-            "give with_agent_groups its obs_space and act_space."
-        )
-    return space

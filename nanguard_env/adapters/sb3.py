@@ -1,87 +1,83 @@
-"""The guard around a Stable-Baselines3 VecEnv."""
+"""The adapter for a Stable-Baselines3 VecEnv."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 
-from ..faults.masks import KEY, NO_MASK, info_mask
-from ..faults.numbers import as_numbers
-from ..faults.options import Options
-from ..faults.seat import ABSENT
-from ..spaces.fields import get, replace, walk
-from .batch import Batch, Outcome
+from ..checks.masks import KEY, info_mask
+from ..checks.transition import ABSENT
+from ..core.batch import BatchGuard, BatchResult
+from ..options import Options
+from ..spaces.fields import Path, get, replace, walk
+from ..values.arrays import as_numbers
+from .batches import batch_limits, true_single_action_space
 
 _FINAL = "terminal_observation"
 
 
 class GuardVecEnv(VecEnvWrapper):
+    """Tells the guard which rows have ended, and finds their last observations in the infos."""
+
     def __init__(self, venv: VecEnv, options: Options) -> None:
-        self._batch = Batch(venv, venv.observation_space, venv.action_space, options)
-        self._referee, shown = self._batch.referee, self._batch.shown
-        super().__init__(venv, shown.observation_space, shown.action_space)
-        self._casts = _LossyCasts.watch(venv)
+        limits = batch_limits(
+            venv, "make_vec_env(lambda: nanguard_env.guard(make_env()), n_envs=8)"
+        )
+        actions = true_single_action_space(venv, venv.action_space)
+        self._guard = BatchGuard(venv, options, limits, venv.observation_space, actions)
+        super().__init__(venv, self._guard.spaces.observation, self._guard.spaces.action)
+        self._casts = _LossyCasts(venv)
 
     def reset(self) -> Any:
         try:
             observations = self.venv.reset()
         except Exception as error:
-            self._batch.crash(error)
-        self.reset_infos = self.venv.reset_infos
-        outcome = Outcome(self._uncast(observations), fresh=np.arange(self.num_envs))
-        outcome.info_masks = self._masks(self.reset_infos)
-        self._batch.check_reset(outcome)
-        return outcome.observations
+            self._guard.crash(error)
+        self.reset_infos, rows = self.venv.reset_infos, list(range(self.num_envs))
+        result = BatchResult(self._casts.undo(observations), rows, self._masks(self.reset_infos))
+        self._guard.check_reset(result)
+        return result.observations
 
-    def step_async(self, actions: Any) -> None:
-        self.venv.step_async(self._batch.act(actions))
+    def step_async(self, actions: np.ndarray) -> None:
+        self.venv.step_async(self._guard.admit(actions))
 
     def step_wait(self) -> Any:
         try:
             observations, rewards, dones, infos = self.venv.step_wait()
         except Exception as error:
-            self._batch.crash(error)
-        outcome = Outcome(self._uncast(observations), rewards, dones, dones)
-        current = infos
-        if np.count_nonzero(dones):
-            outcome.fresh = np.asarray(dones).nonzero()[0]
-            outcome.terminated, outcome.truncated = np.array(dones), np.array(dones)
+            self._guard.crash(error)
+        ended, current = np.asarray(dones).nonzero()[0].tolist(), infos
+        result = BatchResult(self._casts.undo(observations), ended, ABSENT, rewards, dones, dones)
+        if ended:
+            result.terminated, result.truncated = np.array(dones), np.array(dones)
             self.reset_infos, current = self.venv.reset_infos, list(infos)
-            for row in outcome.fresh.tolist():
-                outcome.finals[row] = infos[row].get(_FINAL, ABSENT)
+            for row in ended:
+                result.finals[row] = infos[row].get(_FINAL, ABSENT)
                 timed_out = bool(infos[row].get("TimeLimit.truncated"))
-                outcome.terminated[row], outcome.truncated[row] = not timed_out, timed_out
+                result.terminated[row], result.truncated[row] = not timed_out, timed_out
                 current[row] = self.reset_infos[row]
-        outcome.info_masks = self._masks(current)
-        self._batch.check_step(outcome)
-        if not (outcome.notes or outcome.finals):
-            return outcome.observations, outcome.rewards, dones, infos
+        result.info_masks = self._masks(current)
+        self._guard.check_step(result)
 
-        changes = {row: {"nanguard": note} for row, note in outcome.notes.items()}
-        for row, final in outcome.finals.items():
+        changes = {row: {"nanguard": note} for row, note in result.notes.items()}
+        for row, final in result.finals.items():
             if final is not infos[row].get(_FINAL, ABSENT):
                 changes.setdefault(row, {})[_FINAL] = final
         if changes:
-            infos = list(infos)
-            for row, change in changes.items():
-                infos[row] = {**infos[row], **change}
-        return outcome.observations, outcome.rewards, dones, infos
+            infos = [
+                info | changes[row] if row in changes else info for row, info in enumerate(infos)
+            ]
+        return result.observations, result.rewards, dones, infos
 
-    def _nanguard_stats(self) -> dict[str, Any]:
-        return self._referee.stats()
+    def close(self) -> None:
+        self._guard.stats()  # the last chance to ask any guards in the workers
+        super().close()
 
-    def _uncast(self, observations: Any) -> Any:
-        return observations if self._casts is None else self._casts.undo(observations)
-
-    def _masks(self, infos: Any) -> tuple[Any, Any] | None:
-        if not self._batch.checks_masks or not (KEY in infos[0] or KEY in infos[-1]):
-            return None
-        masks = [info_mask(info) for info in infos]
-        present = [mask is not NO_MASK for mask in masks]
-        if not any(present):
-            return None
-        filler = masks[present.index(True)]
-        return [filler if mask is NO_MASK else mask for mask in masks], np.array(present)
+    def _masks(self, infos: Sequence[dict[str, Any]]) -> object:
+        has_masks = self._guard.checks_masks and any(KEY in info for info in infos)
+        return list(map(info_mask, infos)) if has_masks else ABSENT
 
 
 class _LossyCasts:
@@ -90,30 +86,23 @@ class _LossyCasts:
     This stands in for the method that casts, and remembers the values that would be lost.
     """
 
-    def __init__(self, venv: DummyVecEnv, paths: list[Any]) -> None:
-        self._venv, self._paths = venv, paths
-        self._lost: list[tuple[Any, int, np.ndarray]] = []
-
-    @classmethod
-    def watch(cls, venv: Any) -> "_LossyCasts | None":
-        if not isinstance(venv, DummyVecEnv):
-            return None
+    def __init__(self, venv: VecEnv) -> None:
         fields = walk(venv.observation_space, "observation")
-        paths = [f.path for f in fields if f.space.dtype and f.space.dtype.kind in "biu"]
-        if not paths:
-            return None
-        venv._save_obs = casts = cls(venv, paths)  # type: ignore[method-assign,assignment]
-        return casts
+        self._paths = [f.path for f in fields if f.space.dtype and f.space.dtype.kind in "biu"]
+        self._lost: list[tuple[Path, int, np.ndarray]] = []
+        if self._paths and isinstance(venv, DummyVecEnv):
+            self._save = functools.partial(type(venv)._save_obs, venv)  # noqa: SLF001
+            vars(venv)["_save_obs"] = self
 
-    def __call__(self, row: int, observation: Any) -> None:
+    def __call__(self, row: int, observation: object) -> None:
         for path in self._paths:
             leaf = as_numbers(get(observation, path))
             if leaf is not None and leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
                 self._lost.append((path, row, leaf.copy()))
                 observation = replace(observation, path, np.zeros_like(leaf))
-        type(self._venv)._save_obs(self._venv, row, observation)
+        self._save(row, observation)
 
-    def undo(self, observations: Any) -> Any:
+    def undo(self, observations: object) -> object:
         while self._lost:
             path, row, leaf = self._lost.pop()
             batch = get(observations, path).astype(np.float64)

@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ..debug import envs
-from ..debug.probe import probe
-from ..debug.render import render
-from ..debug.replay import Replay, ReplayResult, undisturbing
+from ..debug.check.run import run_check
+from ..debug.envs.sources import source_for
+from ..debug.player import isolated
+from ..debug.replay.render import render
+from ..debug.replay.run import Replay, ReplayResult
 from ..debug.values import show as show_value
 from ..errors import NanGuardError
 from ..incidents.folder import read_folder
@@ -25,9 +26,10 @@ _SHOWN_STEPS = 8
 
 
 def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    """`nanguard check`."""
     budget = arguments.seed, arguments.max_steps, arguments.max_seconds
-    with output.progress("Hunting") as progress:
-        result = probe(arguments.env, *budget, {"record_dir": arguments.record_dir}, progress)
+    with output.progress("Searching") as progress:
+        result = run_check(arguments.env, *budget, {"record_dir": arguments.record_dir}, progress)
     count = len(result.findings)
     found = {0: "no fault", 1: "found a fault"}.get(count, f"found {count} different faults")
     output.prose(
@@ -55,6 +57,7 @@ def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
 
 
 def list_incidents(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    """`nanguard list`."""
     summaries, unreadable = [], []
     for found in read_folder(arguments.directory):
         if isinstance(found, str):
@@ -77,6 +80,7 @@ def list_incidents(arguments: Namespace, output: Output) -> tuple[int, Any]:
 
 
 def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    """`nanguard show`."""
     incident = load(arguments.file)
     for fault in incident.faults:
         output.prose(f"{incident.env_name}: {fault}", "bold red")
@@ -113,14 +117,15 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
     return 0, {**_summary(incident), **{name: getattr(incident, name) for name in details}}
 
 
+@isolated()
 def replay(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    """`nanguard replay`."""
     incident = load(arguments.file)
     if arguments.render:
         _require_report_extra("PIL")
-    with undisturbing():
-        factory = envs.factory_for(arguments.env) if arguments.env else None
+    source = source_for(arguments.env) if arguments.env else None
     with output.progress("Replaying") as progress:
-        run = Replay(incident, factory, progress)
+        run = Replay(incident, source, progress)
         result = run.run(locate=True)
     print_replay(result, output)
     if arguments.render and result.outcome != "impossible":
@@ -128,16 +133,15 @@ def replay(arguments: Namespace, output: Output) -> tuple[int, Any]:
             output.line(f"Wrote {render(run, arguments.render)} frames to {arguments.render}.")
         except NanGuardError as error:  # the verdict, and so the exit code, stands
             print(f"nanguard: {error}", file=sys.stderr)
-    if arguments.pdb:
-        with undisturbing():
-            if not (run.locator and run.locator.debug()):
-                output.line("There is no frame for --pdb to stop in.", "yellow")
+    if arguments.pdb and not (run.locator and run.locator.debug()):
+        output.line("There is no frame for --pdb to stop in.", "yellow")
     return int(not result.reproduced), {"reproduced": result.reproduced, **vars(result)}
 
 
 def report(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    """`nanguard report`."""
     _require_report_extra("matplotlib", "jinja2")
-    from ..debug.report import write_report
+    from ..debug.report.page import write_report
 
     incidents, unreadable = write_report(arguments.directory, arguments.out)
     skipped = f" ({unreadable} unreadable)" if unreadable else ""
@@ -146,6 +150,7 @@ def report(arguments: Namespace, output: Output) -> tuple[int, Any]:
 
 
 def print_replay(result: ReplayResult, output: Output) -> None:
+    """Print a replay's verdict and origin."""
     output.prose(result.message, "bold green" if result.reproduced else "bold yellow")
     if result.origin:
         output.origin(result.origin)
@@ -157,7 +162,7 @@ def _summary(incident: Incident) -> dict[str, Any]:
     return {**summary, "env": incident.env_name}
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     text = " ".join(show_value(leaf, 3) for _, leaf in leaves(value, ""))
     return textwrap.shorten(text, 60, placeholder=" ...")
 

@@ -8,11 +8,12 @@ import warnings
 from argparse import Namespace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from ..compose import guard, stats
-from ..debug.origin import Origin
-from ..debug.replay import ReplayResult
+from ..debug.origin.result import Origin
+from ..debug.replay.run import ReplayResult
 from ..errors import NanGuardWarning
 from ..incidents.folder import read_folder
 from .commands import print_replay
@@ -23,6 +24,7 @@ _EPISODES = 40
 
 
 def demo(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    """Run the demo."""
     output.prose("1. A robot wanders toward its charger, in an env that has a bug.", "bold")
     bad_steps, _ = _wander(Docking())
     output.prose(f"Without the guard, {bad_steps} observations hold NaN. One would kill a run.")
@@ -48,7 +50,7 @@ def demo(arguments: Namespace, output: Output) -> tuple[int, Any]:
     return process.returncode, {"stats": counts, "incident": path, "replay": replayed}
 
 
-def _wander(env: Any) -> tuple[int, list[str]]:
+def _wander(env: gym.Env) -> tuple[int, list[str]]:
     """How many observations were not finite, and the guard's warnings."""
     rng, bad_steps = np.random.default_rng(0), 0
     with warnings.catch_warnings(record=True) as caught:
@@ -57,7 +59,9 @@ def _wander(env: Any) -> tuple[int, list[str]]:
             env.reset(seed=None if episode else 0)
             ended = False
             while not ended:
-                push = np.clip(rng.normal(0.03, 0.6, 2), -1, 1) * env.action_space.high
+                push = np.clip(rng.normal(0.03, 0.6, 2), -1, 1) * getattr(
+                    env.action_space, "high", 1
+                )
                 observation, _, terminated, truncated, _ = env.step(push.astype(np.float32))
                 bad_steps += not np.isfinite(observation).all()
                 ended = terminated or truncated

@@ -13,12 +13,12 @@ class Docking(gym.Env):
     action_space = gym.spaces.Box(-0.5, 0.5, (2,), np.float32)
     charger = np.array([5.0, 5.0])
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> Any:
         super().reset(seed=seed)
         self.position, self.steps = self.np_random.uniform(0, 4, 2), 0
         return self._observe(), {}
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: np.ndarray) -> Any:
         self.position = np.clip(self.position + action, 0, 5)
         self.steps += 1
         observation = self._observe()

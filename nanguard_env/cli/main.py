@@ -9,17 +9,18 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from ..debug.envs.sources import ENV_FORMS
 from ..errors import NanGuardError, printable
 from ..version import __version__
 from . import commands
 from .demo import demo
 from .output import Output, plain
 
-_ENV_HELP = "an id, module:id, module:callable or script.py:callable"
 _FOLDER = "nanguard_incidents"
 
 
 def parser() -> argparse.ArgumentParser:
+    """The arguments of every command."""
     root = argparse.ArgumentParser(
         prog="nanguard",
         description="Find, inspect and replay the NaNs of an RL env.",
@@ -40,8 +41,8 @@ def parser() -> argparse.ArgumentParser:
 
     add("demo", demo, "catch, record and replay a fault of a small built-in env")
 
-    check = add("check", commands.check, "review an env and hunt for its faults")
-    check.add_argument("env", metavar="ENV", help=_ENV_HELP)
+    check = add("check", commands.check, "review an env and search for its faults")
+    check.add_argument("env", metavar="ENV", help=ENV_FORMS)
     check.add_argument("--seed", type=int, default=0)
     check.add_argument("--max-steps", type=int, default=100_000, metavar="N")
     check.add_argument("--max-seconds", type=float, default=10.0, metavar="S")
@@ -55,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
 
     replay = add("replay", commands.replay, "run an incident again, and name the line that made it")
     replay.add_argument("file", metavar="FILE")
-    replay.add_argument("--env", help=f"the env to use in place of the recorded one: {_ENV_HELP}")
+    replay.add_argument("--env", help=f"the env to use in place of the recorded one: {ENV_FORMS}")
     replay.add_argument("--pdb", action="store_true", help="stop in the frame that made the value")
     replay.add_argument("--render", metavar="OUT.gif", help="write the last steps as a GIF")
 
@@ -66,6 +67,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
     arguments = parser().parse_args(argv)
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())  # as with `python -m`, so that the user's modules are found

@@ -15,12 +15,14 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from ..debug.origin import Origin
-from ..debug.replay import Progress
+from ..debug.origin.result import Origin
+from ..debug.replay.run import Progress
 from ..errors import printable
 
 
 class Output:
+    """The terminal. A quiet one prints nothing, which leaves room for JSON."""
+
     def __init__(self, quiet: bool) -> None:
         self._console = Console(quiet=quiet, highlight=False, soft_wrap=True)
 
@@ -65,12 +67,12 @@ class Output:
             yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def shortest(path: Any) -> str:
+def shortest(path: object) -> str:
     """The path, relative to here if it is beneath here."""
     return str(path).removeprefix(os.getcwd() + os.sep)
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """Strict JSON, in which NaN and infinity are strings."""
     if dataclasses.is_dataclass(value):
         value = vars(value)

@@ -1,1 +1,1 @@
-"""Replaying an incident, finding its origin, hunting for faults, and reporting."""
+"""Replaying an incident, finding its origin, searching for faults, and reporting."""

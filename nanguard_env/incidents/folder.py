@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+from ..checks.fault import Fault
 from ..errors import NanGuardError, warn
-from ..faults.fault import Fault
+from ..options import Directory
 from . import format
 from .incident import Incident
 
@@ -23,7 +24,9 @@ _PARTIAL = ".partial"
 
 
 class Folder:
-    def __init__(self, directory: str, max_incidents: int, max_disk_mb: float) -> None:
+    """Writes files into a directory, within its quotas."""
+
+    def __init__(self, directory: Directory, max_incidents: int, max_disk_mb: float) -> None:
         self.directory = Path(directory).expanduser().absolute()  # trainers change directory
         self._max_incidents, self._max_bytes = max_incidents, max_disk_mb * 1e6
         self._opened = time.time()
@@ -43,6 +46,7 @@ class Folder:
         return sum(f"-{label}-" in name for name in alike) < SHARED_QUOTA * self._max_incidents
 
     def save(self, incident: Incident) -> str | None:
+        """Write an incident under a new name. Returns its path, if it was written."""
         label = _label(incident.fault, incident.response == "raised")
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
         name = f"{stamp}-{label}-{os.getpid()}-{secrets.token_hex(4)}.npz"
@@ -96,7 +100,7 @@ class Folder:
         return found
 
 
-def read_folder(directory: str | os.PathLike[str]) -> Iterator[Incident | str]:
+def read_folder(directory: Directory) -> Iterator[Incident | str]:
     """Each incident in a folder and beneath it; for a file that cannot be read, the reason."""
     if not Path(directory).is_dir():
         raise NanGuardError(f"There is no folder {directory}.")

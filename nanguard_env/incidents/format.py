@@ -10,14 +10,14 @@ from typing import IO, Any
 
 import numpy as np
 
+from ..checks.fault import Fault
 from ..errors import NanGuardError, printable
-from ..faults.fault import Fault
-from ..faults.numbers import as_numbers
 from ..spaces.fields import leaves
-from ..spaces.frozen import freeze, thaw
-from .incident import Incident, Step
-from .journal import DIGEST, Log
-from .series import Series
+from ..values.arrays import as_numbers
+from ..values.packed import pack, unpack
+from ..values.series import Series
+from .incident import Incident, Step, replay_data
+from .recording import DIGEST, Recording
 
 FORMAT, VERSION = "nanguard_env incident", 1
 MAX_FILE_BYTES, MAX_HEADER_BYTES = 512_000_000, 32_000_000
@@ -35,8 +35,10 @@ _TRANSITION = ("action", "env_action", "observation", "reward")
 
 
 def write(incident: Incident, file: IO[bytes]) -> None:
+    """Write an incident in the latest version of the format."""
+    recipe, recording = replay_data(incident)
     values = {name: getattr(incident, name) for name in (*_TRANSITION, "recent", "history")}
-    series = {"values": Series.of([freeze({**values, "recipe": incident._recipe})])}
+    series = {"values": Series.of([pack({**values, "recipe": recipe})])}
     arrays: dict[str, Any] = {}
     header = {
         "format": FORMAT,
@@ -44,13 +46,12 @@ def write(incident: Incident, file: IO[bytes]) -> None:
         "faults": [dataclasses.asdict(fault) for fault in incident.faults],
         **{name: getattr(incident, name) for name in _PLAIN},
     }
-    log = incident._log
-    if isinstance(log, Log):
-        series.update(actions=log.actions, marks=log.marks)
-        arrays["digests"] = log.digests
-        header["replay"] = {"from_birth": log.from_birth, "tracked": log.tracked}
+    if isinstance(recording, Recording):
+        series.update(actions=recording.actions, marks=recording.marks)
+        arrays["digests"] = recording.digests
+        header["replay"] = {"from_birth": recording.from_birth, "tracked": recording.tracked}
     else:
-        header["replay"] = {"impossible": log}
+        header["replay"] = {"impossible": recording}
     header["forms"] = {name: one.forms for name, one in series.items()}
     for name, one in series.items():
         arrays[f"{name}_index"], arrays[f"{name}_data"] = one.index, one.data
@@ -111,13 +112,14 @@ def _read(path: Path) -> Incident:
             name: Series(list(_tuples(forms)), array(f"{name}_index"), array(f"{name}_data"))
             for name, forms in header["forms"].items()
         }
-        log: Log | str = str(header["replay"].get("impossible"))
+        values = unpack(series["values"][0])
+        recording: Recording | str = str(header["replay"].get("impossible"))
         if "impossible" not in header["replay"]:
-            digests = array("digests")
-            log = Log(series["actions"], series["marks"], digests, **header["replay"])
-            _require(digests.dtype == DIGEST and 0 < len(digests) <= len(log.actions), "digests")
+            calls, digests = (series["actions"], series["marks"]), array("digests")
+            guard = {"options": header["options"], "action_layers": values["recipe"]["layers"]}
+            recording = Recording(*calls, digests, **header["replay"], **guard)
+            _require(digests.dtype == DIGEST and 0 < len(digests) <= len(recording), "digests")
 
-    values = thaw(series["values"][0])
     for name, kind in _PLAIN.items():
         _require(isinstance(header[name], kind), name)
     _require(bool(header["faults"]), "faults")
@@ -129,7 +131,7 @@ def _read(path: Path) -> Incident:
         history=dict(values["history"]),
         path=path,
         _recipe=dict(values["recipe"]),
-        _log=log,
+        _recording=recording,
     )
 
 
@@ -140,7 +142,7 @@ def _fault(stored: dict[str, Any]) -> Fault:
     return fault
 
 
-def _tuples(value: Any) -> Any:
+def _tuples(value: object) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 

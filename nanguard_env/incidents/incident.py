@@ -5,15 +5,20 @@ import os
 import shlex
 import subprocess
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..faults.fault import Fault
-from .journal import Log
+from ..checks.fault import Fault, Kind
+from ..recovery.rules import Response
+from .recording import Recording
+
+LearnerResponse = Literal["skipped", "warned", "raised"]
 
 
 class Step(NamedTuple):
+    """One step of the lead-up to a fault."""
+
     step: int
     action: Any
     observation: Any
@@ -26,7 +31,7 @@ class Incident:
 
     faults: list[Fault]
     """Every fault of the step. `kind`, `field` and the like describe the first."""
-    response: str
+    response: Response | LearnerResponse
     env_name: str
     time: str
     versions: dict[str, str]
@@ -44,44 +49,56 @@ class Incident:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     path: Path | None = None
     _recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
-    _log: Log | str = "it holds no actions"
+    _recording: Recording | str = "it holds no actions"
 
     @property
     def fault(self) -> Fault:
+        """The fault that the incident was written for."""
         return self.faults[0]
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> Kind:
+        """What was wrong."""
         return self.fault.kind
 
     @property
     def field(self) -> str:
+        """Where it was wrong, such as `observation.lidar`."""
         return self.fault.field
 
     @property
     def index(self) -> tuple[int, ...] | None:
+        """The first bad element, where the field has elements."""
         return self.fault.index
 
     @property
     def step(self) -> int:
+        """The step within the episode, where reset is 0."""
         return self.fault.step
 
     @property
     def agent(self) -> Any:
+        """The agent that had the fault, if there are several."""
         return self.fault.agent
 
     @property
     def sub_env(self) -> int | None:
+        """The sub-env that had the fault, in a batch."""
         return self.fault.sub_env
 
     def command(self) -> str:
         """The shell command that replays it; or, where nothing can, that shows it."""
         path = str(self.path)
         path = subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(path)
-        if not isinstance(self._log, Log):
+        if not isinstance(self._recording, Recording):
             return f"nanguard show {path}"
         flag = f" {self._recipe.get('env_flag')}" if self._recipe.get("needs_env_flag") else ""
         return f"nanguard replay {path}{flag}"
 
     def __repr__(self) -> str:
         return f"<Incident of {self.env_name}: {self.fault}>"
+
+
+def replay_data(incident: Incident) -> tuple[dict[str, Any], Recording | str]:
+    """The recipe, and the recording or why there is none. Neither is a promise to users."""
+    return incident._recipe, incident._recording  # noqa: SLF001

@@ -1,6 +1,5 @@
 """What an env was asked to do and what it answered, kept within a memory limit."""
 
-import dataclasses
 import functools
 import io
 import pickle
@@ -11,58 +10,46 @@ from typing import Any
 
 import numpy as np
 
-from ..faults.seat import Seat
-from ..spaces.frozen import NONE, Frozen, freeze, join, size, thaw
-from .generators import Generators
-from .series import Series
+from ..checks.step import Inspection
+from ..checks.transition import ABSENT, Transition
+from ..values.packed import NONE, Packed, join, pack, plain_key, size, unpack
+from ..values.series import Series
+from .generators import OwnGenerators
+from .global_generators import GlobalDraws, state_of
+from .recording import DIGEST, FAULTY, Recording
 
 LEAD_UP_STEPS = 64
-FAULTY = 2
-"""In place of whether the step ended the episode."""
-DIGEST = np.dtype([("checksum", "<u4"), ("reward", "<f8"), ("ended", "u1")])
 
-Entry = tuple[Frozen, Frozen, float, Any]
+Entry = tuple[Packed, Packed, float, object]
 """One call of the env: action, observation, reward, and whether it ended the episode."""
+LeadUp = list[tuple[Any, Any, Any]]
+"""One agent's latest actions, observations and rewards, the faulty ones last."""
 
 _MAX_ENTRIES = 2048
-_ENTRY_OVERHEAD, _BYTES_OVERHEAD, _EPISODE_OVERHEAD = 400, 50, 300  # of the Python objects
+# What the Python objects around the data take.
+_ENTRY_BYTES, _EPISODE_BYTES, _SNAPSHOT_BYTES, _ITEM_BYTES = 400, 400, 150, 50
 _CONTEXT_STEPS = 1000  # reaches back to a capture of the global generators
 
 
-@dataclasses.dataclass
-class Log:
-    """All that replay needs. A call is a reset or a step; the last call is the faulty one."""
-
-    actions: Series
-    """One for each call."""
-    marks: Series
-    """{"call", "reset": None or {"seed", "options"}, "generators"}: what to do before a call."""
-    digests: np.ndarray
-    """What each call of the last episode returned."""
-    from_birth: bool
-    """Whether the first call is the first that the env ever got."""
-    tracked: list[str]
-    """The global generators whose state is known before every step."""
-
-
 class _Episode:
-    __slots__ = ("actions", "bytes", "calls", "marks")
+    __slots__ = ("actions", "bytes", "calls", "marks", "snapshots")
 
     def __init__(self) -> None:
-        # Pickle only packs our own tuples here, in memory. None of it reaches a file.
+        # Pickle only shrinks our own tuples here, in memory. None of it reaches a file.
         self.marks: list[bytes] = []
         self.actions: list[bytes] = []
-        self.calls, self.bytes = 0, _EPISODE_OVERHEAD
+        self.snapshots: list[tuple[int, str, bytes]] = []
+        self.calls = self.bytes = 0
 
 
 class Journal:
-    """The latest calls are kept whole. Older ones keep their action and a digest.
+    """The latest calls of one env are kept whole. Older ones keep their action and a digest.
 
     A quarter of the limit is for whole calls. Past the rest, the oldest episodes go.
     """
 
-    def __init__(self, env: Any, max_mb: float) -> None:
-        self._generators = Generators(env)
+    def __init__(self, env: object, max_mb: float) -> None:
+        self._own, self._draws = OwnGenerators(env), GlobalDraws()
         self.watching = True
         """Whether `before_step` must be called."""
         self._max_bytes = max_mb * 1e6
@@ -75,10 +62,10 @@ class Journal:
         self._from_birth = True
         self._gap = "the guard never saw the env's reset"
 
-    def begin(self, seed: Any, options: Any) -> None:
-        """Call before each reset."""
+    def before_reset(self, seed: int | None, options: object) -> None:
+        """Begin an episode."""
         self._mark_newborn()
-        self._pack(self._entries)
+        self._keep_actions(self._entries)
         ended = self._episode
         if ended is not None:
             self._past.append(ended)
@@ -87,60 +74,56 @@ class Journal:
         self._bytes -= self._digest_bytes
         self._entries, self._digests, self._digest_bytes = [], [], 0
         self._episode = _Episode()
-        self._bytes += _EPISODE_OVERHEAD
-        states = self._generators.before_reset(ended.calls if ended else _CONTEXT_STEPS)
-        self._mark(0, (seed, freeze(options, exact=True)), states)
+        self._mark((seed, pack(options, exact=True)), self._own.before_reset(), _EPISODE_BYTES)
+        self._keep_snapshots(self._draws.before_reset(ended.calls if ended else _CONTEXT_STEPS))
 
     def before_step(self) -> None:
-        states = self._generators.before_step()
-        if states and self._episode is not None:
-            self._mark(self._episode.calls + len(self._entries), None, states)
+        """Keep the state of each global generator that someone else has drawn from."""
+        self._keep_snapshots(self._draws.moved())
 
-    def add(self, action: Frozen, observation: Frozen, reward: float, ended: Any) -> None:
-        """Call after each reset and step."""
+    def add(self, action: Packed, observation: Packed, reward: float, ended: object) -> None:
+        """Note a reset or step that has been made."""
         entries = self._entries
         entries.append((action, observation, reward, ended))
         if len(entries) >= self._chores_at:
             self._do_chores()
 
-    def latest(self) -> np.void:
-        return digest(self._entries[-1:])[0]
+    def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
+        """The same, for a call that has had the careful look."""
+        (one,) = inspections
+        self.add(
+            action, one.observation, one.logged_reward, FAULTY if one.faults else one.raw.ended
+        )
 
-    def lead_up(self, seat: Seat) -> list[tuple[Any, Any, Any]]:
-        """The seat's latest (action, observation, reward)s, the faulty one last."""
-        entries = self._entries[-LEAD_UP_STEPS:]
-        return [self._view(seat, thaw(a), thaw(o), reward) for a, o, reward, _ in entries]
+    def latest_digest(self) -> np.void:
+        """What the latest call returned, in the form of a recording."""
+        return _digests(self._entries[-1:])[0]
 
-    def log(self) -> Log | str:
+    def lead_up(self, whose: Transition) -> LeadUp:
+        """The latest calls, as that transition's agent saw them."""
+        return [(unpack(a), unpack(o), pay) for a, o, pay, _ in self._entries[-LEAD_UP_STEPS:]]
+
+    def recording(self, options: dict[str, Any], layers: list[str] | None) -> Recording | str:
         """What replay needs, or why there is no such thing."""
         self._mark_newborn()
         if self._episode is None:
             return self._gap
-        episodes = [self._episode]
-        earlier_calls = 0
+        episodes, earlier_calls = [self._episode], 0
         for episode in reversed(self._past):
             if not self._from_birth and earlier_calls > _CONTEXT_STEPS:
                 break  # without the first episodes, more of the others would not help
             episodes.append(episode)
             earlier_calls += episode.calls
         episodes.reverse()
-        digests = np.frombuffer(b"".join(self._digests) + digest(self._entries).tobytes(), DIGEST)
-        return Log(
-            Series.of(self._actions(episodes)),
-            Series.of(_marks(episodes)),
-            digests,
-            self._from_birth,
-            self._generators.tracked(),
-        )
+        actions, marks = Series.of(self._actions(episodes)), Series.of(_marks(episodes))
+        digests = np.frombuffer(b"".join(self._digests) + _digests(self._entries).tobytes(), DIGEST)
+        tracked = self._draws.watched
+        return Recording(actions, marks, digests, self._from_birth, tracked, options, layers)
 
-    def _view(self, seat: Seat, action: Any, observation: Any, reward: float) -> tuple[Any, ...]:
-        return action, observation, reward
-
-    def _actions(self, episodes: list[_Episode]) -> Iterator[Frozen]:
+    def _actions(self, episodes: list[_Episode]) -> Iterator[Packed]:
         size_of = functools.lru_cache(size)
         for episode in episodes:
-            for packed in episode.actions:
-                forms, data = pickle.loads(packed)
+            for forms, data in map(pickle.loads, episode.actions):
                 stream = io.BytesIO(data)
                 yield from ((form, stream.read(size_of(form))) for form in forms)
         yield from (entry[0] for entry in self._entries)
@@ -148,44 +131,46 @@ class Journal:
     def _do_chores(self) -> None:
         entries = self._entries
         if self.watching:
-            self._generators.after_call(was_reset=len(entries) == 1)
-            self.watching = self._generators.watching
+            self._draws.after_call()
+            self.watching = bool(self._draws.watched)
         if len(entries) >= self._capacity:
             action, observation = entries[-1][:2]
-            cost = _ENTRY_OVERHEAD + 2 * len(action[1]) + len(observation[1])
+            cost = _ENTRY_BYTES + 2 * len(action[1]) + len(observation[1])
             self._capacity = int(min(max(self._max_bytes / 4 / cost, 3), _MAX_ENTRIES))
             kept = min(LEAD_UP_STEPS, self._capacity - 1 - self._capacity // 3) + 1
             old, self._entries = entries[:-kept], entries[-kept:]
             if old and self._episode is not None:
-                self._digests.append(digest(old).tobytes())
-                cost = len(self._digests[-1]) + _BYTES_OVERHEAD
+                self._digests.append(_digests(old).tobytes())
+                cost = len(self._digests[-1]) + _ITEM_BYTES
                 self._digest_bytes += cost
                 self._bytes += cost
-                self._pack(old)
+                self._keep_actions(old)
         self._chores_at = 0 if self.watching else self._capacity
 
-    def _pack(self, entries: list[Entry]) -> None:
-        if self._episode is not None:
+    def _keep_actions(self, entries: list[Entry]) -> None:
+        if episode := self._episode:
             forms, data = [e[0][0] for e in entries], b"".join([e[0][1] for e in entries])
-            packed = pickle.dumps((forms, data))
-            self._episode.actions.append(packed)
-            self._episode.calls += len(entries)
-            self._spend(len(packed) + _BYTES_OVERHEAD)
+            episode.actions.append(pickle.dumps((forms, data)))
+            episode.calls += len(entries)
+            self._spend(episode, len(episode.actions[-1]) + _ITEM_BYTES)
 
-    def _mark(self, call: int, reset: Any, states: dict[str, Any]) -> None:
-        if self._episode is not None:
-            packed = pickle.dumps((call, reset, states))
-            self._episode.marks.append(packed)
-            self._spend(len(packed) + _BYTES_OVERHEAD)
+    def _keep_snapshots(self, snapshots: list[tuple[str, bytes]]) -> None:
+        for name, snapshot in snapshots:
+            if episode := self._episode:
+                episode.snapshots.append((episode.calls + len(self._entries), name, snapshot))
+                self._spend(episode, len(snapshot) + _SNAPSHOT_BYTES)
+
+    def _mark(self, reset: object, states: dict[str, Any], overhead: int) -> None:
+        if episode := self._episode:
+            episode.marks.append(pickle.dumps((reset, states)))
+            self._spend(episode, len(episode.marks[-1]) + overhead)
 
     def _mark_newborn(self) -> None:
-        if states := self._generators.newborn():
-            self._mark(0, None, states)
+        if states := self._own.newborn():
+            self._mark(None, states, _ITEM_BYTES)
 
-    def _spend(self, cost: int) -> None:
-        if self._episode is None:
-            return
-        self._episode.bytes += cost
+    def _spend(self, episode: _Episode, cost: int) -> None:
+        episode.bytes += cost
         self._bytes += cost
         while self._bytes > self._max_bytes * 0.75:
             self._from_birth = False
@@ -200,7 +185,28 @@ class Journal:
             self._bytes -= self._past.popleft().bytes
 
 
-def digest(entries: list[Entry]) -> np.ndarray:
+class AgentsJournal(Journal):
+    """Its actions are dicts by agent, and its observations dicts of (observation, reward)."""
+
+    def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
+        """Note one call, from the inspection of each agent's part in it."""
+        parts: dict[object, Packed] = {}
+        for one in sorted(inspections, key=lambda one: str(one.raw.agent)):  # it may go by a set
+            form, data = NONE if one.raw.reward is ABSENT else pack(one.logged_reward)
+            parts[one.raw.agent] = ("tuple", (one.observation[0], form)), one.observation[1] + data
+        faulty = any(one.faults for one in inspections)
+        ended = FAULTY if faulty else any(one.raw.ended for one in inspections)
+        self.add(action, join(parts, list(parts.values())), 0.0, ended)
+
+    def lead_up(self, whose: Transition) -> LeadUp:
+        """The latest calls, as that transition's agent saw them."""
+        agent, calls = plain_key(whose.agent), super().lead_up(whose)
+        return [
+            ((sent or {}).get(agent), *seen.get(agent, (None, None))) for sent, seen, _ in calls
+        ]
+
+
+def _digests(entries: list[Entry]) -> np.ndarray:
     digests = np.empty(len(entries), DIGEST)
     digests["checksum"] = [zlib.crc32(entry[1][1]) for entry in entries]
     digests["reward"] = [entry[2] for entry in entries]
@@ -208,12 +214,12 @@ def digest(entries: list[Entry]) -> np.ndarray:
     return digests
 
 
-def _marks(episodes: list[_Episode]) -> Iterator[Frozen]:
-    first_call = 0
+def _marks(episodes: list[_Episode]) -> Iterator[Packed]:
+    keys, first = ["call", "reset", "generators"], 0
     for episode in episodes:
-        for packed in episode.marks:
-            call, reset, states = pickle.loads(packed)
-            how = NONE if reset is None else join(["seed", "options"], [freeze(reset[0]), reset[1]])
-            parts = [freeze(first_call + call), how, freeze(states)]
-            yield join(["call", "reset", "generators"], parts)
-        first_call += episode.calls
+        for reset, states in map(pickle.loads, episode.marks):
+            how = NONE if reset is None else join(["seed", "options"], [pack(reset[0]), reset[1]])
+            yield join(keys, [pack(first), how, pack(states)])
+        for call, name, snapshot in episode.snapshots:
+            yield join(keys, [pack(first + call), NONE, pack({name: state_of(name, snapshot)})])
+        first += episode.calls

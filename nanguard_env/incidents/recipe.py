@@ -3,13 +3,13 @@
 import inspect
 import os
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from ..spaces.frozen import Unstored, freeze, is_whole, thaw
+from ..stack import innermost, layers
+from ..values.packed import Unstored, is_whole, pack, unpack
 
 _MAX_ARGUMENT_BYTES = 1_000_000
 # These change no value, and some would write files or open windows in a replay.
@@ -24,25 +24,16 @@ _ONLOOKERS = {
 }
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """The env and all that it wraps, outermost first."""
-    while True:
-        yield env
-        inner = (getattr(env, "__dict__", {}).get(name) for name in ("env", "aec_env", "venv"))
-        beneath = next((layer for layer in inner if layer is not None), None)
-        if beneath is None or getattr(env, "unwrapped", None) is env:
-            return
-        env = beneath
-
-
-def significant_wrappers(env: Any) -> list[Any]:
+def significant_wrappers(env: object) -> list[Any]:
     """The wrappers that can change what the env does, innermost first."""
     return [w for w in reversed(list(layers(env))[:-1]) if type(w).__name__ not in _ONLOOKERS]
 
 
 class Recipe:
-    def __init__(self, env: Any) -> None:
-        base = list(layers(env))[-1]
+    """The id or class of an env, its arguments, and its wrappers with theirs."""
+
+    def __init__(self, env: object) -> None:
+        base = innermost(env)
         spec = getattr(base, "spec", None)
         spec = spec if isinstance(spec, gym.envs.registration.EnvSpec) else None
         self.name: str = spec.id if spec else type(base).__name__
@@ -71,7 +62,7 @@ class Recipe:
         elif module:
             self._named_as = name
 
-    def built_with(self, *args: Any) -> None:
+    def built_with(self, *args: object) -> None:
         """Supply the arguments of an env that did not keep them."""
         self.args, self.kwargs = [_copy_if_small(value) for value in args], {}
 
@@ -82,38 +73,42 @@ class Recipe:
 
     @property
     def needs_env_flag(self) -> bool:
+        """Whether replay needs the user's help to build the env."""
         parts: list[Any] = [
             {"entry_point": self.entry_point, "kwargs": self.kwargs},
             *self.wrappers,
         ]
         return self._named_as is not None or any(
             part["kwargs"] is None
-            or not is_whole(freeze(part["kwargs"])[0])
+            or not is_whole(pack(part["kwargs"])[0])
             or not is_importable(str(part["entry_point"]))
             for part in parts
         )
 
     def as_dict(self) -> dict[str, Any]:
+        """The recipe, as a file holds it."""
         names = ("id", "entry_point", "modules", "args", "kwargs", "wrappers", "env_flag")
         return {name: getattr(self, name) for name in (*names, "needs_env_flag")}
 
 
 def is_importable(entry_point: str) -> bool:
+    """Whether it can be imported without running a script."""
     module, _, name = entry_point.partition(":")
     return "<" not in name and not {"__main__", "__mp_main__"} & set(module.split("."))
 
 
-def entry_point_of(creator: Any) -> str:
+def entry_point_of(creator: object) -> str:
+    """The `module:name` of a class or function."""
     if isinstance(creator, str):
         return creator
     module = getattr(creator, "__module__", None) or "__main__"
     return f"{module}:{getattr(creator, '__qualname__', '<callable>')}"
 
 
-def _saved_arguments(layer: Any) -> dict[str, Any] | None:
+def _saved_arguments(layer: object) -> dict[str, Any] | None:
     """The arguments that the layer was built with, or None if nobody kept them."""
     if isinstance(layer, gym.wrappers.TimeLimit):
-        return {"max_episode_steps": layer._max_episode_steps}
+        return {"max_episode_steps": vars(layer)["_max_episode_steps"]}
     for name in ("_saved_kwargs", "_ezpickle_kwargs"):
         if name in vars(layer):
             return _storable({k: v for k, v in vars(layer)[name].items() if k != "env"})
@@ -126,12 +121,12 @@ def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: _copy_if_small(value) for name, value in arguments.items()}
 
 
-def _copy_if_small(value: Any) -> Any:
+def _copy_if_small(value: object) -> Any:
     is_large = isinstance(value, np.ndarray) and value.nbytes > _MAX_ARGUMENT_BYTES
-    frozen = None if is_large else freeze(value, exact=True)
-    if frozen is None or len(frozen[1]) > _MAX_ARGUMENT_BYTES:
+    packed = None if is_large else pack(value, exact=True)
+    if packed is None or len(packed[1]) > _MAX_ARGUMENT_BYTES:
         return Unstored(f"{type(value).__name__} of over {_MAX_ARGUMENT_BYTES:,} bytes")
-    return thaw(frozen)
+    return unpack(packed)
 
 
 def _script_name(env_class: type) -> str:

@@ -3,91 +3,90 @@
 import datetime
 import platform
 import sys
-from typing import Any, Protocol
+from typing import Any
 
+from ..checks.fault import Fault
+from ..checks.step import Inspection
+from ..checks.transition import ABSENT
 from ..errors import warn
-from ..faults.fault import Fault
-from ..faults.options import Options
-from ..faults.seat import Seat, Turn
-from ..spaces.frozen import thaw
+from ..options import Options
+from ..recovery.event import FaultEvent
+from ..values.packed import unpack
 from ..version import __version__
+from .batch_journal import BatchJournal
 from .folder import Folder
 from .incident import Incident, Step
-from .journal import Log
+from .journal import Journal
 from .recipe import Recipe
 
 _LIBRARIES = ("numpy", "gymnasium", "mujoco", "pettingzoo", "torch", "stable_baselines3", "ray")
 
 
-class Source(Protocol):
-    """A journal, as far as a record needs one."""
-
-    def lead_up(self, seat: Seat) -> list[tuple[Any, Any, Any]]: ...
-    def log(self) -> Log | str: ...
-
-
 class Recorder:
-    def __init__(
-        self, options: Options, recipe: Recipe, journal: Source, layers: list[str] | None = None
-    ) -> None:
-        """`layers` names the action wrappers in use, where the stack may be composed by hand."""
-        self.folder = Folder(options.record_dir, options.max_incidents, options.max_disk_mb)
-        self.recipe = recipe
-        self.journal, self.options, self.layers = journal, options, layers
-        self._pointers: dict[tuple[str, str], str] = {}
+    """Writes one guard's incidents. `layers` names the action wrappers beneath a CheckFinite."""
 
-    def record(self, turns: list[Turn], response: str, episode: int) -> str | None:
-        fatal = response == "raised"
-        found = [(turn, fault) for turn in turns for fault in turn.faults]
-        chosen = next((pair for pair in found if self.folder.admits(pair[1], fatal)), None)
+    def __init__(
+        self,
+        options: Options,
+        recipe: Recipe,
+        journal: Journal | BatchJournal,
+        layers: list[str] | None,
+    ) -> None:
+        self._folder = Folder(str(options.record_dir), options.max_incidents, options.max_disk_mb)
+        self._options, self._recipe, self._journal, self._layers = options, recipe, journal, layers
+        self._latest: dict[tuple[str, str], str] = {}
+
+    def record(self, event: FaultEvent) -> FaultEvent:
+        """Write an incident if the limits allow it. Returns the event, with where to look."""
+        path, pointers = self._write(event), {}
+        for fault in event.faults:
+            lead = "Incident" if path else "An earlier incident like it"
+            latest = self._latest.get((fault.kind, fault.field))
+            nothing = f"No incident was written for it: see those in {self._folder.directory}"
+            pointers[fault] = f"{lead}: {latest}" if latest else nothing
+        return event._replace(path=path, pointers=pointers)
+
+    def _write(self, event: FaultEvent) -> str | None:
+        is_last = event.decision.response == "raised"
+        found = ((one, fault) for one in event.inspections for fault in one.faults)
+        chosen = next((pair for pair in found if self._folder.admits(pair[1], is_last)), None)
         if chosen is None:
             return None
-        turn, fault = chosen
-        faults = [fault, *(other for _, other in found if other is not fault)]
         try:
-            incident = self._incident(turn, faults, response, episode)
-            path = self.folder.save(incident)
+            incident = self._incident(event, *chosen)
+            path = self._folder.save(incident)
         except Warning:
             raise
         except Exception as error:  # an env can return anything, and the run matters more
             warn(f"No incident was written, because recording it failed: {error!r}")
             return None
-        if path:
-            pointer = f"{path}\nNext: {incident.command()}"
-            self._pointers.update({(one.kind, one.field): pointer for one in faults})
+        for fault in event.faults if path else ():
+            self._latest[fault.kind, fault.field] = f"{path}\nNext: {incident.command()}"
         return path
 
-    def pointer(self, fault: Fault, path: str | None) -> str:
-        pointer = self._pointers.get((fault.kind, fault.field))
-        if pointer is None:
-            return f"No incident was written for it: see those in {self.folder.directory}"
-        return f"{'Incident' if path else 'An earlier incident like it'}: {pointer}"
-
-    def _incident(self, turn: Turn, faults: list[Fault], response: str, episode: int) -> Incident:
-        action = thaw(turn.action)
-        env_action = None if faults[0].side == "policy" else action
-        if env_action is not None and turn.seat.to_env is not None:
-            env_action = turn.seat.to_env(action)
-        observation, reward = turn.raw
-        earlier = self.journal.lead_up(turn.seat)[:-1]
-        steps = [*earlier[max(len(earlier) - turn.step, 0) :], (action, observation, reward)]
-        first = turn.step - len(steps) + 1
+    def _incident(self, event: FaultEvent, found: Inspection, fault: Fault) -> Incident:
+        raw, options = found.raw, self._options.pick()
+        action = unpack(raw.action)
+        reached_env = action is not None and fault.side != "policy"
+        observation, reward = (None if v is ABSENT else v for v in (raw.observation, raw.reward))
+        earlier = self._journal.lead_up(raw)[:-1]
+        steps = [*earlier[max(len(earlier) - raw.step, 0) :], (action, observation, reward)]
         return Incident(
-            faults,
-            response,
-            self.recipe.name,
+            [fault, *(other for other in event.faults if other is not fault)],
+            event.decision.response,
+            self._recipe.name,
             **circumstances(),
-            episode=episode,
+            episode=event.episode,
             action=action,
-            env_action=env_action,
+            env_action=found.check.to_env(action) if reached_env else None,
             observation=observation,
             reward=reward,
-            terminated=bool(turn.terminated),
-            truncated=bool(turn.truncated),
-            recent=[Step(first + at, *step) for at, step in enumerate(steps)],
-            options=self.options.pick(),
-            _recipe={**self.recipe.as_dict(), "layers": self.layers},
-            _log=self.journal.log(),
+            terminated=bool(raw.terminated),
+            truncated=bool(raw.truncated),
+            recent=[Step(at, *step) for at, step in enumerate(steps, raw.step - len(steps) + 1)],
+            options=options,
+            _recipe={**self._recipe.as_dict(), "layers": self._layers},
+            _recording=self._journal.recording(options, self._layers),
         )
 
 

@@ -7,17 +7,22 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
+from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.core.learner import Learner
 from ray.rllib.models.torch.torch_action_dist import TorchDiagGaussian
+from ray.rllib.policy import Policy
 
-from .torch import OptimizerGuard, share_at_bounds
+from ._learner import LearnerGuard, share_at_bounds
 
-MakeGuard = Callable[[Any, float], OptimizerGuard]
+MakeGuard = Callable[[AlgorithmConfig, float], LearnerGuard]
 """From RLlib's config and its own cap on log_std."""
 
 
 class Watch:
+    """A learner's guard, and the actions of its latest batch."""
+
     def __init__(
-        self, guard: OptimizerGuard, config: Any, after_update: Callable[[], None]
+        self, guard: LearnerGuard, config: AlgorithmConfig, after_update: Callable[[], None]
     ) -> None:
         self.guard, self._after_update = guard, after_update
         self._normalized = config["normalize_actions"]
@@ -35,15 +40,17 @@ class Watch:
 
 
 class LearnerWatch(Watch):
+    """For a Learner, which asks `admits` before it clips the gradients."""
+
     def __init__(
-        self, learner: Any, make_guard: MakeGuard, after_update: Callable[[], None]
+        self, learner: Learner, make_guard: MakeGuard, after_update: Callable[[], None]
     ) -> None:
         config = learner.config
         cap = config.model_config.get("log_std_clip_param") or 20.0
         super().__init__(make_guard(config, cap), config, after_update)
         self._learner = learner
 
-    def saw_forward_pass(self, outputs: Any, batch: Any) -> None:
+    def saw_forward_pass(self, outputs: dict, batch: dict) -> None:
         self._actions, log_stds = [], []
         for module_id, output in outputs.items():
             space = self._learner.module[module_id].unwrapped().action_space
@@ -51,50 +58,54 @@ class LearnerWatch(Watch):
                 log_stds += _log_std(output.get("action_dist_inputs"), space)
                 if "actions" in batch[module_id]:
                     self._actions.append((batch[module_id]["actions"], space))
-        self.guard._saw_log_std(*log_stds)
+        self.guard.saw_log_std(*log_stds)
 
     def admits(self, gradients: dict[Any, Any]) -> bool:
         learner = self._learner
-        if learner._grad_scalers is not None:  # scaled gradients overflow by design
+        # Scaled gradients overflow by design.
+        if learner._grad_scalers is not None:  # noqa: SLF001
             return True
-        known = {learner._params[key]: one for key, one in gradients.items() if one is not None}
-        if not known.keys() <= self.guard._names.keys():  # modules can be added during a run
+        parameters = learner._params  # noqa: SLF001
+        known = {parameters[key]: one for key, one in gradients.items() if one is not None}
+        if not known.keys() <= self.guard.names.keys():  # modules can be added during a run
             for module_id, module in learner.module.items():
                 for name, parameter in module.named_parameters():
-                    self.guard._names[parameter] = f"{module_id}.{name}"
-        admitted = self.guard._admits(list(known), list(known.values()))
+                    self.guard.names[parameter] = f"{module_id}.{name}"
+        admitted = self.guard.admits(list(known), list(known.values()))
         self._after_update()
         return admitted
 
 
 class PolicyWatch(Watch):
+    """For a Policy, whose optimizers get hooks."""
+
     def __init__(
-        self, policy: Any, make_guard: MakeGuard, after_update: Callable[[], None]
+        self, policy: Policy, make_guard: MakeGuard, after_update: Callable[[], None]
     ) -> None:
         super().__init__(make_guard(policy.config, math.inf), policy.config, after_update)
-        self._policy, cap = policy, self.guard._cap
+        self._policy, cap = policy, self.guard.cap
         distribution = policy.dist_class  # RLlib's catalog gives a partial
         self._is_gaussian = getattr(distribution, "func", distribution) is TorchDiagGaussian
         if self._is_gaussian and cap is not None:  # this stack ignores log_std_clip_param
             keywords = getattr(distribution, "keywords", {})
             policy.dist_class = functools.partial(_capped_gaussian(cap), **keywords)
-        for optimizer in policy._optimizers:
+        for optimizer in policy._optimizers:  # noqa: SLF001
             optimizer.register_step_pre_hook(self._read_log_std)
-            self.guard._attach(optimizer, policy.model.named_parameters())
+            self.guard.attach(optimizer, policy.model.named_parameters())
             optimizer.register_step_post_hook(lambda *_: after_update())
 
-    def saw_batch(self, batch: Any) -> None:
+    def saw_batch(self, batch: dict) -> None:
         if isinstance(self._policy.action_space, spaces.Box):
             self._actions = [(batch["actions"], self._policy.action_space)]
 
-    def _read_log_std(self, *_: Any) -> None:
+    def _read_log_std(self, *_: object) -> None:
         if self._is_gaussian:
-            cap = self.guard._cap
+            cap = self.guard.cap
             found = _log_std(self._policy.model.last_output(), self._policy.action_space)
-            self.guard._saw_log_std(*(one if cap is None else one.clamp(max=cap) for one in found))
+            self.guard.saw_log_std(*(one if cap is None else one.clamp(max=cap) for one in found))
 
 
-def _log_std(distribution_inputs: Any, space: spaces.Box) -> list[torch.Tensor]:
+def _log_std(distribution_inputs: torch.Tensor, space: spaces.Box) -> list[torch.Tensor]:
     """The second half of a Gaussian's inputs, if these are such."""
     size = space.low.size
     fits = torch.is_tensor(distribution_inputs) and distribution_inputs.shape[-1] == 2 * size
@@ -103,7 +114,7 @@ def _log_std(distribution_inputs: Any, space: spaces.Box) -> list[torch.Tensor]:
 
 def _capped_gaussian(cap: float) -> type:
     class CappedGaussian(TorchDiagGaussian):
-        def __init__(self, inputs: Any, model: Any, **options: Any) -> None:
+        def __init__(self, inputs: object, model: object, **options: object) -> None:
             mean, log_std = torch.as_tensor(inputs).chunk(2, dim=1)
             super().__init__(torch.cat([mean, log_std.clamp(max=cap)], dim=1), model, **options)
 

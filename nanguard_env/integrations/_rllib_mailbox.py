@@ -9,16 +9,23 @@ import time
 from typing import Any
 
 import ray
-from ray.experimental import internal_kv
+from ray.experimental.internal_kv import (
+    _internal_kv_del,
+    _internal_kv_get,
+    _internal_kv_list,
+    _internal_kv_put,
+)
 
 _LOCAL: dict[bytes, bytes] = {}  # for a run that never starts Ray
 
 
 class Mailbox:
+    """Letters are read once. A board holds the latest figures of each process."""
+
     def __init__(self, token: str) -> None:
         self._token, self._sender = token, secrets.token_hex(8)
 
-    def send(self, **letter: Any) -> None:
+    def send(self, **letter: object) -> None:
         self._put(f"letter/{time.time_ns()}-{self._sender}", letter)
 
     def post(self, board: str, figures: dict[str, Any]) -> None:
@@ -39,9 +46,9 @@ class Mailbox:
         group = ray.get_runtime_context().get_placement_group_id() if ray.is_initialized() else ""
         return f"nanguard/{self._token}/{group}/{name}".encode()
 
-    def _put(self, name: str, value: Any) -> None:
+    def _put(self, name: str, value: object) -> None:
         if ray.is_initialized():
-            internal_kv._internal_kv_put(self._key(name), pickle.dumps(value))
+            _internal_kv_put(self._key(name), pickle.dumps(value))
         else:
             _LOCAL[self._key(name)] = pickle.dumps(value)
 
@@ -51,8 +58,8 @@ class Mailbox:
             keys = sorted(key for key in _LOCAL if key.startswith(prefix))
             return [pickle.loads(_LOCAL.pop(key) if remove else _LOCAL[key]) for key in keys]
         values = []
-        for key in sorted(internal_kv._internal_kv_list(prefix)):
-            values.append(internal_kv._internal_kv_get(key))
+        for key in sorted(_internal_kv_list(prefix)):
+            values.append(_internal_kv_get(key))
             if remove:
-                internal_kv._internal_kv_del(key)
+                _internal_kv_del(key)
         return [pickle.loads(value) for value in values if value is not None]

@@ -7,20 +7,27 @@ import time
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from ..compose import find_guard, guard, recipe_of
+from ray.rllib.algorithms import Algorithm, AlgorithmConfig
+from ray.rllib.core.learner import Learner
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.policy import Policy
+
+from ..compose import guard
+from ..core.guard import Guard, find_guard, guard_of
 from ..errors import NanGuardError, warn
-from ..faults.fault import Fault
-from ..faults.referee import Referee
-from ..faults.tally import total
 from ..incidents.folder import Folder
+from ..recovery.counts import total
+from ..recovery.event import FaultEvent
+from ._learner import LearnerGuard
 from ._rllib_learner import LearnerWatch, PolicyWatch, Watch
 from ._rllib_mailbox import Mailbox
-from .torch import OptimizerGuard
 
 _PERIOD = 0.5  # seconds between routine trips to the mailbox
 
 
 class Run:
+    """Saved checkpoints call `of` and the methods that RLlib's hooks forward to, so they stay."""
+
     _runs: dict[str, "Run"] = {}
 
     @classmethod
@@ -32,7 +39,7 @@ class Run:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings, self._options = settings, settings["options"]
         self._mailbox = Mailbox(settings["token"])
-        self._referees: list[Referee] = []
+        self._guards: list[Guard] = []
         self._watches: dict[Any, Watch] = {}
         self._runner: Any = None
         self._earlier: list[Any] = []
@@ -43,63 +50,64 @@ class Run:
 
     # The env runner's part.
 
-    def guard_env(self, env: Any, given: Any, context: Any) -> Any:
+    def guard_env(self, env: object, given: object, context: dict[str, Any]) -> object:
         if find_guard(env) is None:
             is_own_class = type(getattr(env, "unwrapped", None)) is given
             env = guard(env, **self._options)
             if is_own_class:
-                recipe_of(env).built_with(dict(context))
+                guard_of(env).recipe.built_with(dict(context))
             elif isinstance(given, str):
-                recipe_of(env).named_as(given)
+                guard_of(env).recipe.named_as(given)
         # An async vector env's worker has no connection to Ray.
         if not multiprocessing.current_process().name.startswith("Worker<"):
-            referee = find_guard(env)._referee
-            referee.listener = self._heard_fault
-            self._referees.append(referee)
+            self._guards.append(guard_of(env))
+            self._guards[-1].listen(self._heard_fault)
         return env
 
-    def on_environment_created(self, *, env_runner: Any, **_: Any) -> None:
+    def on_environment_created(self, *, env_runner: EnvRunner, **_: object) -> None:
         self._runner = env_runner
 
-    def on_sub_environment_created(self, *, worker: Any, **_: Any) -> None:
+    def on_sub_environment_created(self, *, worker: EnvRunner, **_: object) -> None:
         self._runner = worker
 
-    def on_sample_end(self, **_: Any) -> None:
+    def on_sample_end(self, **_: object) -> None:
         if self._is_due("envs"):
             self._post_env_counts()
 
-    def _heard_fault(self, faults: list[Fault], path: str | None, fatal: str | None) -> None:
+    def _heard_fault(self, event: FaultEvent) -> None:
+        fault, path, fatal = event.faults[0], event.path, event.decision.is_fatal
         self._post_env_counts()
         if fatal or path:
-            topic = faults[0].kind, faults[0].field
-            message = fatal or f"On an env runner, {faults[0]}. Incident: {path}"
-            self._send(message, path, bool(fatal), topic)
+            news = f"On an env runner, {fault}. Incident: {path}"
+            self._send(
+                event.message(fault) if fatal else news, path, fatal, (fault.kind, fault.field)
+            )
         if fatal and self._runner is not None and not self._is_driver:
             # A failed runner sleeps a minute before it exits, and the driver waits for it.
             config = self._runner.config.copy(copy_frozen=False)
             self._runner.config = config.fault_tolerance(delay_between_env_runner_restarts_s=0)
 
     def _post_env_counts(self) -> None:
-        self._mailbox.post("envs", total(referee.stats() for referee in self._referees))
+        self._mailbox.post("envs", total(one.stats() for one in self._guards))
 
     # The learner's part. It never raises: that would only kill, or hang, IMPALA's learner thread.
 
-    def watch_learner(self, learner: Any) -> LearnerWatch:
+    def watch_learner(self, learner: Learner) -> LearnerWatch:
         watch = self._watches[learner] = LearnerWatch(learner, self._make_guard, self._after_update)
         return watch
 
-    def on_create_policy(self, *, policy: Any, **_: Any) -> None:
+    def on_create_policy(self, *, policy: Policy, **_: object) -> None:
         if getattr(policy, "_optimizers", None):
             self._watches[policy] = PolicyWatch(policy, self._make_guard, self._after_update)
 
-    def on_learn_on_batch(self, *, policy: Any, train_batch: Any, **_: Any) -> None:
+    def on_learn_on_batch(self, *, policy: Policy, train_batch: dict, **_: object) -> None:
         if isinstance(watch := self._watches.get(policy), PolicyWatch):
             watch.saw_batch(train_batch)
 
-    def _make_guard(self, config: Any, built_in_cap: float) -> OptimizerGuard:
+    def _make_guard(self, config: AlgorithmConfig, built_in_cap: float) -> LearnerGuard:
         names = ("entropy_coeff", "lr", "actor_lr", "critic_lr")
         suspects = [f"{name} (now {config.get(name)})" for name in names if config.get(name)]
-        return OptimizerGuard(
+        return LearnerGuard(
             self._settings["name"],
             max_skips=self._settings["max_skips"],
             max_log_std=self._settings["max_log_std"],
@@ -125,19 +133,21 @@ class Run:
     def _post_learner_figures(self) -> None:
         self._mailbox.post("learners", _combined([w.figures() for w in self._watches.values()]))
 
-    def _send(self, message: str, path: str | None, fatal: bool, topic: Any) -> None:
+    def _send(
+        self, message: str, path: str | None, fatal: bool, topic: tuple[str, str] | None
+    ) -> None:
         data = Path(path).read_bytes() if path else None
         self._mailbox.send(message=message, path=path, data=data, fatal=fatal, topic=topic)
         self._due["letters"] = 0
 
     # The driver's part.
 
-    def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
+    def on_algorithm_init(self, *, algorithm: Algorithm, **_: object) -> None:
         self._is_driver, self._learner_gave_up = True, False
         # Forget what an earlier algorithm, built from the same config, left behind.
-        self._referees = [one for one in self._referees if one not in self._earlier]
+        self._guards = [one for one in self._guards if one not in self._earlier]
         self._watches = {k: one for k, one in self._watches.items() if one not in self._earlier}
-        self._earlier = [*self._referees, *self._watches.values()]
+        self._earlier = [*self._guards, *self._watches.values()]
         for board in ("envs", "learners", "letter"):
             self._mailbox.clear(board)
 
@@ -157,7 +167,7 @@ class Run:
 
         algorithm.training_step = guarded_training_step
 
-    def on_train_result(self, *, result: dict[str, Any], **_: Any) -> None:
+    def on_train_result(self, *, result: dict[str, Any], **_: object) -> None:
         self._read_letters()
         if self._watches:
             self._post_learner_figures()

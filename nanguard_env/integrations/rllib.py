@@ -4,23 +4,29 @@ import dataclasses
 import inspect
 import re
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.callbacks import make_multi_callbacks
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from ..errors import NanGuardError
-from ..faults.options import Options, finite, positive
+from ..options import Options, finite, positive
 
 __all__ = ["guard_config"]
 
 
 def guard_config(
-    config: Any, *, max_skips: int = 10, max_log_std: float | None = None, **options: Any
-) -> Any:
+    config: AlgorithmConfig,
+    *,
+    max_skips: int = 10,
+    max_log_std: float | None = None,
+    **options: Any,
+) -> AlgorithmConfig:
     """A copy of an AlgorithmConfig with its env and learner guarded. Call it last.
 
     `options` are those of `guard`. The counts appear in each result, under "nanguard".
@@ -56,7 +62,7 @@ def guard_config(
     return guarded
 
 
-def _review(config: Any) -> None:
+def _review(config: AlgorithmConfig) -> None:
     if config.env is None:
         raise ValueError("guard_config needs an env: call config.environment(...) first.")
     if getattr(config.env, "guarded_by_nanguard", False):
@@ -72,8 +78,8 @@ def _review(config: Any) -> None:
         )
 
 
-def _cap_log_std(config: Any, cap: float) -> None:
-    own = config._model_config
+def _cap_log_std(config: AlgorithmConfig, cap: float) -> None:
+    own = config._model_config  # noqa: SLF001 (the public one has the defaults merged in)
     if dataclasses.is_dataclass(own):
         own = dataclasses.asdict(own)  # type: ignore[arg-type]
     config.rl_module(model_config={**own, "log_std_clip_param": cap})
@@ -84,7 +90,7 @@ def _cap_log_std(config: Any, cap: float) -> None:
 # Old checkpoints call the methods of `Run`, which must therefore stay.
 
 
-def _portable_run(settings: dict[str, Any]) -> Any:
+def _portable_run(settings: dict[str, Any]) -> Callable[[], Any]:
     def run() -> Any:
         import importlib
         import warnings
@@ -101,11 +107,11 @@ def _portable_run(settings: dict[str, Any]) -> Any:
     return run
 
 
-def _env_class(env: Any, run: Any) -> type:
+def _env_class(env: Any, run: Callable[[], Any]) -> type:
     # An id that only the driver has registered is unknown to the runners, but its spec travels.
     spec = gym.registry.get(env) if isinstance(env, str) else None
 
-    def make(context: Any) -> Any:
+    def make(context: dict[str, Any]) -> Any:
         from ray.rllib.utils.from_config import from_config
         from ray.tune.registry import ENV_CREATOR, _global_registry
 
@@ -120,7 +126,7 @@ def _env_class(env: Any, run: Any) -> type:
     class GuardedEnv:
         guarded_by_nanguard = True
 
-        def __new__(cls, context: Any) -> Any:
+        def __new__(cls, context: dict[str, Any]) -> Any:
             made, active = make(context), run()
             return active.guard_env(made, env, context) if active else made
 
@@ -129,9 +135,9 @@ def _env_class(env: Any, run: Any) -> type:
     return GuardedEnv
 
 
-def _callback(base: Any, run: Any, new_stack: bool) -> type:
+def _callback(base: Any, run: Callable[[], Any], new_stack: bool) -> type:
     def forwarding(name: str) -> Any:
-        def hook(self: Any, **arguments: Any) -> None:
+        def hook(self: object, **arguments: object) -> None:
             if active := run():
                 getattr(active, name)(**arguments)
             getattr(base, name)(self, **arguments)
@@ -144,7 +150,7 @@ def _callback(base: Any, run: Any, new_stack: bool) -> type:
     return type("NanGuardCallback", (base,), {name: forwarding(name) for name in names})
 
 
-def _learner_class(base: Any, run: Any) -> type:
+def _learner_class(base: Any, run: Callable[[], Any]) -> type:
     class GuardedLearner(base):
         _nanguard = None
 
@@ -153,18 +159,18 @@ def _learner_class(base: Any, run: Any) -> type:
             active = run()
             self._nanguard = active and active.watch_learner(self)
 
-        def compute_losses(self, *, fwd_out: Any, batch: Any) -> Any:
+        def compute_losses(self, *, fwd_out: dict, batch: dict) -> Any:
             if self._nanguard:
                 self._nanguard.saw_forward_pass(fwd_out, batch)
             return super().compute_losses(fwd_out=fwd_out, batch=batch)
 
-        def postprocess_gradients(self, gradients_dict: Any) -> Any:
+        def postprocess_gradients(self, gradients_dict: dict) -> Any:
             # Before clipping, which spreads one NaN, and before RLlib turns NaN into 0.
             if self._nanguard and not self._nanguard.admits(gradients_dict):
                 return {}
             return super().postprocess_gradients(gradients_dict)
 
-        def apply_gradients(self, gradients_dict: Any) -> None:
+        def apply_gradients(self, gradients_dict: dict) -> None:
             if gradients_dict:
                 super().apply_gradients(gradients_dict)
 

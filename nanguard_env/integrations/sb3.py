@@ -1,6 +1,5 @@
 """A Stable-Baselines3 callback that guards the learner, and logs the guard's counts."""
 
-import os
 from collections import deque
 from typing import Any
 
@@ -10,7 +9,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.sac.policies import LOG_STD_MAX
 
 from ..errors import NanGuardError
-from .torch import OptimizerGuard, share_at_bounds, stats_or_none
+from ..options import Directory
+from ._learner import LearnerGuard, share_at_bounds, stats_or_none
 
 __all__ = ["NanGuardCallback"]
 
@@ -32,7 +32,7 @@ class NanGuardCallback(BaseCallback):
         *,
         max_skips: int = 10,
         max_log_std: float | None = None,
-        record_dir: str | os.PathLike[str] | None = "nanguard_incidents",
+        record_dir: Directory | None = "nanguard_incidents",
     ) -> None:
         super().__init__()
         self._settings: dict[str, Any] = {
@@ -40,7 +40,7 @@ class NanGuardCallback(BaseCallback):
             "max_log_std": max_log_std,
             "record_dir": record_dir,
         }
-        self._guard = OptimizerGuard("", env_stats=dict, **self._settings)  # checks the settings
+        self._guard = LearnerGuard("", env_stats=dict, **self._settings)  # checks the settings
         self._actions: deque[Any] = deque(maxlen=_RECENT_ACTIONS)
         self._figures: dict[str, Any] = {}
         self._refresh_at = 0
@@ -53,7 +53,7 @@ class NanGuardCallback(BaseCallback):
         rate = model.lr_schedule(1.0)
         entropy = f"ent_coef (now {model.ent_coef}) or " if hasattr(model, "ent_coef") else ""
         self._guard.remove()
-        self._guard = OptimizerGuard(
+        self._guard = LearnerGuard(
             type(model).__name__,
             env_stats=lambda: stats_or_none(self.training_env),
             suspects=f"{entropy}learning_rate (now {rate:g})",
@@ -64,10 +64,10 @@ class NanGuardCallback(BaseCallback):
         if getattr(model, "log_ent_coef", None) is not None:
             named.append(("log_ent_coef", model.log_ent_coef))
         for optimizer in _optimizers(model):
-            self._guard._attach(optimizer, named)
+            self._guard.attach(optimizer, named)
         if self._has_log_std_head and (cap := self._settings["max_log_std"]) is not None:
             hold = model.actor.log_std.register_forward_hook(lambda *call: call[2].clamp(max=cap))
-            self._guard._hooks.append(hold)
+            self._guard.hooks.append(hold)
         self._has_box_actions = isinstance(model.action_space, spaces.Box)
         self._refresh_at = 0
 
@@ -107,7 +107,7 @@ class NanGuardCallback(BaseCallback):
             model.actor.action_dist.__dict__.get("distribution") if self._has_log_std_head else None
         )
         if latest is not None:  # the batch's mean: single states reach SAC's low cap in health
-            self._guard._saw_log_std(latest.scale.detach().log().mean(dim=0))
+            self._guard.saw_log_std(latest.scale.detach().log().mean(dim=0))
 
     def _record(self) -> None:
         for name, value in (self._figures | self._guard.stats()).items():

@@ -1,43 +1,39 @@
-"""Keeps bad gradients out of a torch optimizer. The guards for SB3 and RLlib build on this."""
+"""Keeps bad gradients out of a torch optimizer."""
 
-import contextlib
-import math
-import os
-from collections import deque
-from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 import torch
-from torch._utils import _flatten_dense_tensors
 
-from ..compose import stats
-from ..errors import NanGuardError, printable, warn
-from ..faults.fault import Fault
-from ..faults.options import Options, finite, positive
-from ..incidents.folder import Folder
-from ..incidents.incident import Incident
-from ..incidents.recorder import circumstances
+from ..options import Directory
+from ._learner import LearnerGuard, stats_or_none
 
 __all__ = ["OptimizerGuard", "guard_optimizer"]
 
-MAX_NORM = 1e18
-"""Adam keeps the square of a gradient in float32, which overflows from 1.8e19."""
-LOG_STD_ALARM = 5.0
-"""A standard deviation of 150, for actions of size 1. The variance overflows near 44."""
-_HISTORY, _SKIP_WINDOW = 500, 100
-_SMALL = 200_000  # parameters
+
+class OptimizerGuard:
+    """Watches an optimizer. Get one from `guard_optimizer`."""
+
+    def __init__(self, guard: LearnerGuard) -> None:
+        self._learner = guard
+
+    def stats(self) -> dict[str, Any]:
+        """Counts of "updates" and "skipped" ones; the latest "grad_norm" and largest "log_std"."""
+        return self._learner.stats()
+
+    def remove(self) -> None:
+        """Take the hooks off again."""
+        self._learner.remove()
 
 
 def guard_optimizer(
     optimizer: torch.optim.Optimizer,
     model: torch.nn.Module | None = None,
     *,
-    env: Any = None,
+    env: object = None,
     max_skips: int = 10,
     max_log_std: float | None = None,
-    record_dir: str | os.PathLike[str] | None = "nanguard_incidents",
-) -> "OptimizerGuard":
+    record_dir: Directory | None = "nanguard_incidents",
+) -> OptimizerGuard:
     """Make `optimizer.step()` skip any gradient that is not finite, or would overflow its state.
 
     `model` supplies the parameters' names, and its `log_std` parameter if it has one. A guarded
@@ -49,254 +45,14 @@ def guard_optimizer(
     0
     """
     named = list(model.named_parameters()) if model is not None else []
-    watch = OptimizerGuard(
+    watch = LearnerGuard(
         type(model or optimizer).__name__,
         max_skips=max_skips,
         max_log_std=max_log_std,
         record_dir=record_dir,
         env_stats=lambda: stats_or_none(env),
     )
-    watch._attach(optimizer, named)
-    if max_log_std is not None and not watch._log_std_parameters:
+    watch.attach(optimizer, named)
+    if max_log_std is not None and not watch.log_std_parameters:
         raise ValueError("max_log_std needs a model with a parameter named like 'log_std'.")
-    return watch
-
-
-def share_at_bounds(actions: Any, low: Any, high: Any) -> float:
-    """The share of action elements that are at a bound, or within 0.1% of the range of one."""
-    actions = np.asarray(actions, np.float64).reshape(-1, *np.shape(low))
-    margin = np.nan_to_num(np.subtract(high, low, dtype=np.float64) / 1000, posinf=0.0)
-    return float(np.mean((actions <= low + margin) | (actions >= high - margin)))
-
-
-def stats_or_none(env: Any) -> dict[str, Any] | None:
-    try:
-        return stats(env)
-    except ValueError:
-        return None
-
-
-class OptimizerGuard:
-    """Watches the optimizers of one learner. Get one from `guard_optimizer`."""
-
-    def __init__(
-        self,
-        name: str,
-        *,
-        max_skips: int,
-        max_log_std: float | None,
-        record_dir: Any,
-        env_stats: Callable[[], dict[str, Any] | None],
-        suspects: str = "the entropy coefficient or the learning rate",
-        built_in_cap: float = math.inf,
-        tell: Callable[[str, str | None, bool], None] | None = None,
-    ) -> None:
-        """`tell(message, incident, is_fatal)` takes the place of warning and raising."""
-        self._name, self._env_stats, self._suspects = name, env_stats, suspects
-        self._max_skips = math.ceil(positive("max_skips", max_skips))
-        self._cap = None if max_log_std is None else finite("max_log_std", max_log_std)
-        self._alarm = min(LOG_STD_ALARM, 0.75 * built_in_cap, self._cap or math.inf)
-        options = Options(record_dir=record_dir)
-        self._folder = None
-        if record_dir is not None:
-            self._folder = Folder(options.record_dir, options.max_incidents, options.max_disk_mb)
-        self._hooks: list[Any] = []
-        self._names: dict[torch.Tensor, str] = {}
-        self._log_std_parameters: list[torch.Tensor] = []
-        self._log_std_outputs: list[torch.Tensor] = []
-        self._first_log_std = self._log_std = math.nan
-        self._updates = self._skipped = 0
-        self._streaks: dict[int, int] = {}
-        self._recent_skips: deque[int] = deque()
-        self._history: deque[tuple[int, float, float]] = deque(maxlen=_HISTORY)
-        self._announced: set[str] = set()
-        self._tell = tell or _warn_or_raise
-
-    def stats(self) -> dict[str, Any]:
-        """Counts of "updates" and "skipped" ones; the latest "grad_norm" and largest "log_std"."""
-        figures: dict[str, Any] = {"updates": self._updates, "skipped": self._skipped}
-        norm = self._history[-1][1] if self._history else math.nan
-        latest = {"grad_norm": norm, "log_std": self._log_std}
-        return figures | {name: value for name, value in latest.items() if math.isfinite(value)}
-
-    def remove(self) -> None:
-        """Take the hooks off again."""
-        while self._hooks:
-            self._hooks.pop().remove()
-
-    def _attach(
-        self, optimizer: Any, named: Iterable[tuple[str, torch.Tensor]], checks: bool = True
-    ) -> None:
-        """Without `checks`, the caller runs `_admits` itself before each step."""
-        self._names.update({parameter: name for name, parameter in named})
-        own = [p for p in _parameters(optimizer) if _is_log_std(self._names.get(p, ""))]
-        self._log_std_parameters += own
-        if checks:
-            self._hooks.append(optimizer.register_step_pre_hook(self._before_step))
-        if own and (cap := self._cap) is not None:
-
-            def hold(*_: Any) -> None:
-                for parameter in own:
-                    parameter.data.clamp_(max=cap)
-
-            hold()
-            self._hooks.append(optimizer.register_step_post_hook(hold))
-
-    def _saw_log_std(self, *outputs: torch.Tensor) -> None:
-        """For a policy whose network outputs log_std. It is read at the next step's sync."""
-        self._log_std_outputs = list(outputs)
-
-    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
-        if closure is None:
-            self._screen(optimizer)
-            return None
-
-        def screened() -> Any:
-            loss = closure()
-            self._screen(optimizer)
-            return loss
-
-        return args[:1], {**kwargs, "closure": screened}
-
-    def _screen(self, optimizer: Any) -> None:
-        parameters = [p for p in _parameters(optimizer) if p.grad is not None]
-        if not self._admits(parameters, [p.grad for p in parameters], id(optimizer)):
-            for parameter in parameters:
-                parameter.grad = None  # optimizers leave such a parameter, and its state, alone
-
-    def _admits(self, parameters: list[Any], gradients: list[Any], stream: int = 0) -> bool:
-        """Whether to apply these gradients. `stream` tells a learner's optimizers apart."""
-        if not gradients:
-            return True
-        watched, self._log_std_outputs = self._log_std_outputs or self._log_std_parameters, []
-        squares = _sum_of_squares(gradients)
-        if watched:  # read together, in one device sync
-            peaks = [values.data.max().to(squares.device) for values in watched]
-            total, *log_stds = torch.stack([squares, *peaks]).tolist()
-        else:
-            total, log_stds = squares.item(), []
-        norm = math.sqrt(abs(total))
-        if log_stds:
-            self._note_log_std(max(log_stds))
-        self._updates += 1
-        self._history.append((self._updates, norm, self._log_std))
-        if norm <= _limit(gradients[0]) or not self._skips(parameters, gradients, stream):
-            self._streaks[stream] = 0
-            return True
-        return False
-
-    def _note_log_std(self, value: float) -> None:
-        self._log_std = value
-        if math.isnan(self._first_log_std):
-            self._first_log_std = value
-        if value >= max(self._alarm, self._first_log_std + 1) and "log_std" not in self._announced:
-            detail = f"the policy's log_std has reached {value:.3g}"
-            outlook = (
-                f"It is held at max_log_std, but something pushes it up: lower {self._suspects}."
-                if self._cap is not None and value >= self._cap
-                else "Its actions are turning into noise at the bounds, and it will go on to "
-                f"overflow or stick at its cap. Lower {self._suspects}, or pass max_log_std=2."
-            )
-            self._announce(Fault("magnitude", "log_std", detail=detail), outlook, "warned")
-
-    def _skips(self, parameters: list[Any], gradients: list[Any], stream: int) -> bool:
-        """The careful look, gradient by gradient, after their joint norm was not fine."""
-        gradients = [_dense(gradient) for gradient in gradients]
-        bad = [at for at, g in enumerate(gradients) if not g.double().norm() <= _limit(g)]
-        if not bad:
-            return False
-        self._skipped += 1
-        streak = self._streaks[stream] = self._streaks.get(stream, 0) + 1
-        self._recent_skips.append(self._updates)
-        while self._recent_skips[0] <= self._updates - _SKIP_WINDOW:
-            self._recent_skips.popleft()
-
-        first = gradients[bad[0]]
-        kind = "nan" if first.isnan().any() else "inf" if first.isinf().any() else "magnitude"
-        name = self._names.get(parameters[bad[0]], f"parameter {bad[0]} {tuple(first.shape)}")
-        state = {"nan": "NaN", "inf": "infinite", "magnitude": "too large for the optimizer"}[kind]
-        others = f", and {len(bad) - 1} more of the {len(gradients)} are bad too" if bad[1:] else ""
-        fault = Fault(kind, f"gradient.{name}", detail=f"the gradient of {name} is {state}{others}")
-        if streak >= self._max_skips or len(self._recent_skips) > max(
-            _SKIP_WINDOW / 2, self._max_skips
-        ):
-            self._announce(
-                fault,
-                f"{len(self._recent_skips)} recent updates were skipped, and skipping never "
-                "recovers, so the run stops here, before any such gradient reaches the weights. "
-                f"If the env is clean, lower {self._suspects}.",
-                "raised",
-            )
-        elif kind not in self._announced:
-            self._announce(
-                fault, "The update was skipped, and more like it are counted.", "skipped"
-            )
-        return True
-
-    def _announce(self, fault: Fault, consequence: str, response: str) -> None:
-        self._announced.add(fault.field if fault.field == "log_std" else fault.kind)
-        detail = f"{fault.detail} at update {self._updates:,}. Verdict: {self._verdict()}"
-        fault = Fault(fault.kind, fault.field, detail=detail, step=self._updates)
-        path, pointer = None, ""
-        if self._folder is not None and self._folder.admits(fault, response == "raised"):
-            rows = [*self._history] + [(self._updates + 1, math.nan, self._log_std)] * (
-                response == "warned"
-            )
-            history = dict(zip(("update", "grad_norm", "log_std"), np.array(rows).T, strict=True))
-            if np.isnan(history["log_std"]).all():
-                del history["log_std"]
-            incident = Incident([fault], response, self._name, **circumstances(), history=history)
-            if path := self._folder.save(incident):
-                pointer = f"\nIncident: {path}\nNext: {incident.command()}"
-        message = f"In the learner, {detail}. {consequence}{pointer}"
-        self._tell(printable(message), path, response == "raised")
-
-    def _verdict(self) -> str:
-        env = self._env_stats()
-        if env is None:
-            verdict = "the env is not guarded, so it cannot be ruled out"
-        elif env["faults"]:
-            verdict = (
-                f"the env had {env['faults']:,} faults in {env['steps']:,} steps, "
-                "which the guard kept from the learner"
-            )
-        else:
-            verdict = f"the env's output was finite for all {env['steps']:,} steps"
-        first, now = self._first_log_std, self._log_std
-        if math.isfinite(first):
-            moved = "rose" if now > first + 0.05 else "went"
-            verdict += f"; log_std {moved} from {round(first, 1) + 0:g} to {round(now, 1) + 0:g}"
-        return verdict
-
-
-def _warn_or_raise(message: str, path: str | None, fatal: bool) -> None:
-    if fatal:
-        raise NanGuardError(message)
-    warn(message)
-
-
-def _parameters(optimizer: Any) -> list[Any]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def _is_log_std(name: str) -> bool:
-    return name.rpartition(".")[2].replace("_", "").lower().endswith("logstd")
-
-
-def _dense(gradient: torch.Tensor) -> torch.Tensor:
-    return gradient.coalesce().values() if gradient.is_sparse else gradient
-
-
-def _sum_of_squares(gradients: list[torch.Tensor]) -> torch.Tensor:
-    """For a small model, one copy and one product beat a norm of each."""
-    if sum(map(torch.Tensor.numel, gradients)) <= _SMALL:
-        with contextlib.suppress(RuntimeError):  # they are sparse, or on several devices
-            flat = _flatten_dense_tensors(gradients)
-            return torch.vdot(flat, flat)
-    norms = torch._foreach_norm([_dense(gradient) for gradient in gradients])
-    return torch.stack([norm.to(norms[0].device) for norm in norms]).square().sum()
-
-
-def _limit(gradient: torch.Tensor) -> float:
-    return 255.0 if gradient.dtype == torch.float16 else MAX_NORM  # its square must fit
+    return OptimizerGuard(watch)

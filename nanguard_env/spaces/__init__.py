@@ -1,1 +1,1 @@
-"""Pure functions of a space: its fields, finite bounds, affine maps, and copies of values."""
+"""Pure functions of a space: its fields, finite bounds, and maps of actions."""

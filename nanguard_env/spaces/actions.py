@@ -1,5 +1,6 @@
 """Maps from the action that a policy sends to the one that the env receives."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -7,16 +8,22 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from numpy import add, multiply, ndarray
 
 from ..errors import NanGuardError
-from .fields import get, map_boxes, replace, walk
-from .frozen import Frozen
+from ..values.packed import Packed
+from .fields import Path, get, map_boxes, replace, walk
+
+ActionMap = Callable[[Any], Any]
 
 _FLOAT32 = np.dtype(np.float32)
 _SMALL = 128  # elements up to which testing the range as one integer beats clipping
+_from_bytes, _BYTE_ORDER = int.from_bytes, sys.byteorder
 
 
 def unit_action_space(space: Space) -> Space:
+    """The space with every Box as float32 in [-1, 1]."""
+
     def to_unit(name: str, box: spaces.Box) -> spaces.Box:
         if box.dtype == _FLOAT32 and (box.low == -1).all() and (box.high == 1).all():
             return box
@@ -25,40 +32,38 @@ def unit_action_space(space: Space) -> Space:
     return map_boxes(space, "action", to_unit)
 
 
-def action_map(
-    space: Space, normalize: bool, lead: tuple[int, ...] = ()
-) -> Callable[[Any], Any] | None:
-    """A function into `space`, whose bounds are finite; None if there is nothing to do.
+def action_map(space: Space, normalize: bool, lead: tuple[int, ...] = ()) -> ActionMap:
+    """A function into `space`, whose bounds are finite. With `lead`, it maps a batch.
 
-    With `lead`, it maps a batch. It returns new arrays, so an env that writes to its action
-    cannot change the caller's.
+    It returns new arrays, so an env that writes to its action cannot change the caller's.
     """
-    plan: list[tuple[Any, Callable[[Any], Any]]] = []
+    plan: list[tuple[Path, ActionMap]] = []
     for name, path, leaf in walk(space, "action"):
         if isinstance(leaf, spaces.Box):
             shape = (*lead, *leaf.shape)
             low, high = (np.broadcast_to(side, shape).copy() for side in (leaf.low, leaf.high))
             box = spaces.Box(low, high, shape, low.dtype.type)
-            plan.append((path, (Rescale if normalize else _Clip)(name, box).apply))
+            plan.append((path, Rescale(name, box) if normalize else _Clip(name, box).apply))
         elif isinstance(leaf, spaces.MultiDiscrete | spaces.MultiBinary):
             plan.append((path, _copy))
     if not plan:
-        return None
-    return _Nested(plan).apply if plan[0][0] else plan[0][1]
+        return unchanged
+    return functools.partial(_map_fields, plan) if plan[0][0] else plan[0][1]
 
 
-def _copy(action: Any) -> Any:
+def unchanged(action: object) -> object:
+    """The map of a space that needs none."""
+    return action
+
+
+def _copy(action: object) -> object:
     return action.copy() if isinstance(action, (np.ndarray, list)) else action
 
 
-class _Nested:
-    def __init__(self, plan: list[tuple[Any, Callable[[Any], Any]]]) -> None:
-        self._plan = plan
-
-    def apply(self, action: Any) -> Any:
-        for path, convert in self._plan:
-            action = replace(action, path, convert(get(action, path)))
-        return action
+def _map_fields(plan: list[tuple[Path, ActionMap]], action: object) -> object:
+    for path, convert in plan:
+        action = replace(action, path, convert(get(action, path)))
+    return action
 
 
 class _Clip:
@@ -82,10 +87,10 @@ class Rescale:
     """[-1, 1] to a Box. The ends land exactly on its bounds, and nothing lands outside them."""
 
     def __init__(self, name: str, box: spaces.Box) -> None:
-        self._box, self._shape, self._dtype = box, box.shape, box.dtype
+        self._box, self._dtype = box, box.low.dtype
         self._to_unit = _Clip(name, spaces.Box(-1, 1, box.shape, np.float32)).apply
         self._to_box = _Clip(name, box).apply
-        self._small = box.low.size <= _SMALL
+        self._small = box.shape if box.low.size <= _SMALL else None
         # Float32s order like their bits. So, in one integer that holds them all, adding `carry`
         # to the magnitudes sets a sign bit exactly where one is above 1 (or is NaN).
         lanes = int.from_bytes(b"\x01\0\0\0" * min(box.low.size, _SMALL), "little")
@@ -94,19 +99,14 @@ class Rescale:
         self._form = "array", _FLOAT32.str, box.shape
         self.convert = self._cheapest_exact_map()
 
-    def apply(self, action: Any) -> np.ndarray:
+    def __call__(self, action: Any) -> np.ndarray:
         return self.convert(action if self.screen(action) else self._to_unit(action))
 
-    def screen(self, action: Any) -> Frozen | None:
-        """A frozen copy of an action that is surely ready for `convert`, and so is healthy."""
-        if (
-            self._small
-            and type(action) is np.ndarray
-            and action.dtype == _FLOAT32
-            and action.shape == self._shape
-        ):
+    def screen(self, action: object) -> Packed | None:
+        """A packed copy of an action that is surely ready for `convert`, and so is healthy."""
+        if type(action) is ndarray and action.dtype == _FLOAT32 and action.shape == self._small:
             data = action.tobytes()
-            bits = int.from_bytes(data, sys.byteorder)
+            bits = _from_bytes(data, _BYTE_ORDER)
             if not ((bits & self._magnitudes) + self._carry) & self._signs:
                 return self._form, data
         return None
@@ -126,6 +126,7 @@ class Rescale:
         ):
             self._half = (high / 2 - low / 2).astype(dtype)
             self._middle = (high / 2 + low / 2).astype(dtype)
+            self._scratch = tuple(ones * self._half for _ in range(2))
             ends = convert(-ones), convert(ones)
             if ends[0].dtype == box.dtype and np.array_equal(ends, (box.low, box.high)):
                 return convert
@@ -138,7 +139,11 @@ class Rescale:
         return action * self._half
 
     def _scale_and_shift(self, action: np.ndarray) -> np.ndarray:
-        return (action * self._half + self._middle).astype(self._dtype, copy=False)
+        # NumPy is much quicker in one dtype, and when it writes to an array that is no input.
+        first, second = self._scratch
+        first[...] = action
+        add(multiply(first, self._half, second), self._middle, first)
+        return first.astype(self._dtype)
 
     def _interpolate(self, action: np.ndarray) -> np.ndarray:
         low, high = self._box.low, self._box.high

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from .fields import boxes, for_field, get, map_boxes, replace
+from ..options import MAX_MAGNITUDE, ActionBounds, Bounds, Magnitude, ObservationBounds, for_field
+from .fields import boxes, get, map_boxes, replace
 
-MAX_MAGNITUDE = 1e10
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NEARLY_INFINITE = 1e37  # takes in finfo(float32).max / 2 and / 10, which people also write
 
@@ -26,10 +26,13 @@ def real_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 def is_unbounded(box: spaces.Box) -> bool:
+    """Whether any element lacks a real bound."""
     return not np.isfinite(real_bounds(box)).all()
 
 
-def healthy_range(box: spaces.Box, max_magnitude: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+def healthy_range(
+    box: spaces.Box, max_magnitude: Magnitude, name: str
+) -> tuple[np.ndarray, np.ndarray]:
     """The range outside which a value is a fault: the limit, widened by real bounds."""
     limit = for_field(max_magnitude, name, MAX_MAGNITUDE)
     ceiling = min(FLOAT32_MAX, _dtype_range(box)[1]) if box.low.dtype.kind == "f" else FLOAT32_MAX
@@ -40,7 +43,7 @@ def healthy_range(box: spaces.Box, max_magnitude: Any, name: str) -> tuple[np.nd
     )
 
 
-def finite_action_space(space: Space, action_bounds: Any) -> tuple[Space, list[str]]:
+def finite_action_space(space: Space, action_bounds: ActionBounds) -> tuple[Space, list[str]]:
     """The space with finite bounds, and a description of each bound chosen automatically."""
     chosen = []
 
@@ -59,7 +62,11 @@ def finite_action_space(space: Space, action_bounds: Any) -> tuple[Space, list[s
     return map_boxes(space, "action", clamp), chosen
 
 
-def finite_observation_space(space: Space, observation_bounds: Any, max_magnitude: Any) -> Space:
+def finite_observation_space(
+    space: Space, observation_bounds: ObservationBounds, max_magnitude: Magnitude
+) -> Space:
+    """The space with finite bounds for its floats."""
+
     def clamp(name: str, box: spaces.Box) -> spaces.Box:
         wanted = for_field(observation_bounds, name, "auto")
         if wanted == "keep" or box.low.dtype.kind != "f" or not is_unbounded(box):
@@ -78,7 +85,7 @@ class ObservationClip:
     nothing to clip in a field whose new bounds enclose all that the check lets through.
     """
 
-    def __init__(self, declared: Space, finite: Space, checked: Any = None) -> None:
+    def __init__(self, declared: Space, finite: Space, checked: Magnitude | None = None) -> None:
         self.plan = []
         for name, path, box in boxes(declared, "observation"):
             clamped = get(finite, path)
@@ -93,7 +100,7 @@ class ObservationClip:
                     continue
             self.plan.append((path, low, high))
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: object) -> Any:
         for path, low, high in self.plan:
             leaf = np.asarray(get(observation, path))
             if leaf.size == low.size and leaf.ndim <= low.ndim:
@@ -103,7 +110,7 @@ class ObservationClip:
         return observation
 
 
-def _with_bounds(box: spaces.Box, wanted: Any, label: str) -> spaces.Box:
+def _with_bounds(box: spaces.Box, wanted: Bounds, label: str) -> spaces.Box:
     """The Box with `wanted` in place of each bound that is not real."""
     try:
         low, high = (np.broadcast_to(np.asarray(side, float), box.shape) for side in wanted)

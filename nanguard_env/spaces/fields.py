@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 from gymnasium import Space, spaces
 
+from ..options import Options
+
 Path = tuple[Any, ...]
 
 
 class Field(NamedTuple):
+    """A part of a space, with its dotted name and the keys that lead to it."""
+
     name: str
     path: Path
     space: Space
@@ -31,11 +35,8 @@ def walk(space: Space, name: str, path: Path = ()) -> Iterator[Field]:
 
 
 def boxes(space: Space, name: str) -> list[tuple[str, Path, spaces.Box]]:
+    """The name, path and space of each Box in a space."""
     return [(n, path, leaf) for n, path, leaf in walk(space, name) if isinstance(leaf, spaces.Box)]
-
-
-def field_names(space: Space, name: str) -> list[str]:
-    return [field.name for field in walk(space, name)]
 
 
 def map_boxes(space: Space, name: str, change: Callable[[str, spaces.Box], Space]) -> Space:
@@ -52,12 +53,13 @@ def map_boxes(space: Space, name: str, change: Callable[[str, spaces.Box], Space
 
 
 def get(value: Any, path: Path) -> Any:
+    """The part of a value that `path` leads to."""
     for key in path:
         value = value[key]
     return value
 
 
-def replace(value: Any, path: Path, leaf: Any) -> Any:
+def replace(value: Any, path: Path, leaf: object) -> Any:
     """A copy of `value` with `leaf` at `path`. Only the containers on the way are copied."""
     if not path:
         return leaf
@@ -67,7 +69,7 @@ def replace(value: Any, path: Path, leaf: Any) -> Any:
     return (*value[:key], child, *value[key + 1 :])
 
 
-def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+def leaves(value: object, name: str) -> Iterator[tuple[str, Any]]:
     """The field names and leaves of a value, for when its space is not at hand."""
     if isinstance(value, Mapping | tuple):
         for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
@@ -76,19 +78,18 @@ def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def for_field(option: Any, name: str, default: Any) -> Any:
-    """An option's value for one field. In a mapping, the nearest enclosing field decides."""
-    if not isinstance(option, Mapping):
-        return option
-    while name and name not in option:
-        name = name.rpartition(".")[0]
-    return option[name] if name else default
-
-
-def require_known_fields(label: str, option: Any, known: Iterable[str]) -> None:
-    valid = list(dict.fromkeys(known))
-    for name in option if isinstance(option, Mapping) else ():
-        if name not in valid:
-            raise ValueError(
-                f"{label} names the unknown field {name!r}. Valid fields: {', '.join(valid)}."
-            )
+def require_known_fields(
+    options: Options, observations: Iterable[Space], actions: Iterable[Space]
+) -> None:
+    """Raise if an option that is given by field names a field that these spaces lack."""
+    observed = [field.name for space in observations for field in walk(space, "observation")]
+    acted = [field.name for space in actions for field in walk(space, "action")]
+    known = {"observation_bounds": observed, "action_bounds": acted}
+    known |= dict.fromkeys(["max_magnitude", "fill"], [*observed, *acted, "reward"])
+    for label, option in options.pick(*known).items():
+        for name in option if isinstance(option, Mapping) else ():
+            if name not in known[label]:
+                valid = ", ".join(dict.fromkeys(known[label]))
+                raise ValueError(
+                    f"{label} names the unknown field {name!r}. Valid fields: {valid}."
+                )

@@ -5,6 +5,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from ..spaces.actions import ActionMap
+from ..stack import layers
+
 
 class _Forwarded:
     """An attribute of the env that exists on the wrapper only if it does on the env.
@@ -15,11 +18,13 @@ class _Forwarded:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
+    def __get__(self, wrapper: gym.Wrapper | None, owner: type | None = None) -> Any:
         return self if wrapper is None else wrapper.env.get_wrapper_attr(self._name)
 
 
 class GuardLayer(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """A wrapper that a spec can rebuild, and that shows the env's masks and goal methods."""
+
     # Trainers and checkers read these from the outermost layer.
     action_masks = _Forwarded()
     compute_reward = _Forwarded()
@@ -43,28 +48,21 @@ class GuardLayer(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return spec
 
 
-def true_action_space(env: gym.Env) -> gym.Space:
-    """The env's action space, looking through ClipAction, which advertises infinite bounds."""
-    layer = env
-    while isinstance(layer, gym.Wrapper) and (
-        isinstance(layer, gym.wrappers.ClipAction) or layer.action_space is layer.env.action_space
-    ):
-        layer = layer.env
-    return layer.action_space
-
-
 class ActionLayer(GuardLayer, gym.ActionWrapper):
-    def _present(self, space: gym.Space, convert: Any) -> None:
-        self.action_space = space
-        self._convert = convert or _unchanged
+    """A wrapper that maps actions. A CheckFinite above it does the same in its place."""
 
-    def action(self, action: Any) -> Any:
+    _to_env: ActionMap
+
+    def action(self, action: object) -> Any:
         """The action that the env receives for this one."""
-        return self._convert(action)
-
-    def step(self, action: Any) -> Any:
-        return self.env.step(self._convert(action))
+        return self._to_env(action)
 
 
-def _unchanged(action: Any) -> Any:
-    return action
+def action_map_of(layer: ActionLayer) -> ActionMap:
+    """The layer's map itself, which is no promise to users."""
+    return layer._to_env  # noqa: SLF001
+
+
+def our_wrappers(env: object) -> dict[type, dict[str, Any]]:
+    """Those in a stack, with their arguments, which Gymnasium keeps for the spec."""
+    return {type(w): vars(w)["_saved_kwargs"] for w in layers(env) if isinstance(w, GuardLayer)}

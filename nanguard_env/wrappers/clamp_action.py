@@ -1,14 +1,13 @@
-from typing import Any
-
 import gymnasium as gym
 
 from ..errors import warn
-from ..faults import advice
-from ..faults.options import Options
+from ..options import ActionBounds, Options
+from ..recovery import messages
 from ..spaces.actions import action_map
 from ..spaces.bounds import finite_action_space
-from ..spaces.fields import field_names, require_known_fields
-from .base import ActionLayer, true_action_space
+from ..spaces.fields import require_known_fields
+from ..stack import true_action_space
+from .base import ActionLayer
 
 
 class ClampAction(ActionLayer):
@@ -20,12 +19,12 @@ class ClampAction(ActionLayer):
     array([2.], dtype=float32)
     """
 
-    def __init__(self, env: gym.Env, *, action_bounds: Any = "auto") -> None:
+    def __init__(self, env: gym.Env, *, action_bounds: ActionBounds = "auto") -> None:
         options = Options(action_bounds=action_bounds)
         super().__init__(env, options.pick("action_bounds"))
         declared = true_action_space(env)
-        require_known_fields("action_bounds", action_bounds, field_names(declared, "action"))
+        require_known_fields(options, [], [declared])
         space, chosen = finite_action_space(declared, options.action_bounds)
         if chosen:
-            warn(advice.invented_bounds(chosen))
-        self._present(space, action_map(space, normalize=False))
+            warn(messages.invented_bounds(chosen))
+        self.action_space, self._to_env = space, action_map(space, normalize=False)

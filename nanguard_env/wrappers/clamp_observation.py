@@ -2,8 +2,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from ..faults.options import Options
-from ..spaces.bounds import MAX_MAGNITUDE, ObservationClip, finite_observation_space
+from ..core.guard import guard_of
+from ..options import MAX_MAGNITUDE, Magnitude, ObservationBounds, Options
+from ..spaces.bounds import ObservationClip, finite_observation_space
+from ..spaces.fields import require_known_fields
 from .base import GuardLayer
 from .check_finite import CheckFinite
 from .record_incidents import RecordIncidents
@@ -19,20 +21,25 @@ class ClampObservation(GuardLayer, gym.ObservationWrapper):
     """
 
     def __init__(
-        self, env: gym.Env, *, observation_bounds: Any = "auto", max_magnitude: Any = MAX_MAGNITUDE
+        self,
+        env: gym.Env,
+        *,
+        observation_bounds: ObservationBounds = "auto",
+        max_magnitude: Magnitude = MAX_MAGNITUDE,
     ) -> None:
         options = Options(observation_bounds=observation_bounds, max_magnitude=max_magnitude)
-        options.require_known_fields([env.observation_space], [env.action_space])
+        require_known_fields(options, [env.observation_space], [env.action_space])
         super().__init__(env, options.pick("observation_bounds", "max_magnitude"))
         declared = env.observation_space
         self.observation_space = finite_observation_space(
             declared, options.observation_bounds, options.max_magnitude
         )
         check = env.env if isinstance(env, RecordIncidents) else env
-        checked = check._referee.options.max_magnitude if isinstance(check, CheckFinite) else None
+        checked = guard_of(check).options.max_magnitude if isinstance(check, CheckFinite) else None
         self._clip = ObservationClip(declared, self.observation_space, checked)
         if not self._clip.plan:
             self._pass_steps_through(ClampObservation)
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: object) -> Any:
+        """The observation, clipped to the bounds that this wrapper adds."""
         return self._clip(observation)

@@ -3,7 +3,8 @@ import gymnasium as gym
 from ..spaces.actions import action_map, unit_action_space
 from ..spaces.bounds import is_unbounded
 from ..spaces.fields import boxes
-from .base import ActionLayer, true_action_space
+from ..stack import true_action_space
+from .base import ActionLayer
 
 
 class NormalizeAction(ActionLayer):
@@ -26,4 +27,5 @@ class NormalizeAction(ActionLayer):
                     f"NormalizeAction needs finite bounds, and {name} has none. "
                     "Use NormalizeAction(ClampAction(env))."
                 )
-        self._present(unit_action_space(declared), action_map(declared, normalize=True))
+        self.action_space = unit_action_space(declared)
+        self._to_env = action_map(declared, normalize=True)

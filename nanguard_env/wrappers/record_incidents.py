@@ -1,17 +1,11 @@
 import dataclasses
-import os
-from typing import Any
 
 import gymnasium as gym
 
-from ..faults.options import Options
-from ..incidents.journal import Journal
-from ..incidents.recipe import Recipe
-from ..incidents.recorder import Recorder
-from .base import GuardLayer
-from .check_finite import find_check
-
-RECORD_OPTIONS = ("record_dir", "max_incidents", "max_disk_mb", "max_history_mb")
+from ..core.guard import find_guard
+from ..options import RECORD_OPTIONS, Directory, Options
+from .base import GuardLayer, our_wrappers
+from .clamp_action import ClampAction
 
 
 class RecordIncidents(GuardLayer):
@@ -26,7 +20,7 @@ class RecordIncidents(GuardLayer):
         self,
         env: gym.Env,
         *,
-        record_dir: str | os.PathLike[str] | None = "nanguard_incidents",
+        record_dir: Directory | None = "nanguard_incidents",
         max_incidents: int = 5,
         max_disk_mb: float = 256,
         max_history_mb: float = 16,
@@ -34,22 +28,14 @@ class RecordIncidents(GuardLayer):
         given = locals()
         own = Options(**{name: given[name] for name in RECORD_OPTIONS}).pick(*RECORD_OPTIONS)
         super().__init__(env, own)
-        check = find_check(env)
-        if check is None:
+        guard = find_guard(env)
+        if guard is None or guard.action_layers is None:
             raise ValueError(
                 "RecordIncidents needs a CheckFinite beneath it: RecordIncidents(CheckFinite(env))."
             )
         self._pass_steps_through(RecordIncidents)
-        if record_dir is None:
-            return
-        # The check keeps the journal: it has frozen each value already, and it sees the resets
-        # that are tried again, which never come up to this layer.
-        action_layers = check._action_layers()
-        names = [type(layer).__name__ for layer in action_layers]
-        known: dict[str, Any] = {**own, "normalize_actions": "NormalizeAction" in names}
-        for layer in action_layers:
-            known.update(layer._saved_kwargs)
-        options = dataclasses.replace(check._referee.options, **known)
-        check._journal = Journal(check._guarded_env(), options.max_history_mb)
-        recipe = Recipe(check._guarded_env())
-        check._referee.recorder = Recorder(options, recipe, check._journal, names)
+        # The guard records: it has a copy of each value already, and it sees the resets that are
+        # tried again, which never come up to this layer.
+        normalizes = "NormalizeAction" in guard.action_layers
+        known = {**own, **our_wrappers(env).get(ClampAction, {}), "normalize_actions": normalizes}
+        guard.record_to(dataclasses.replace(guard.options, **known))

@@ -1,0 +1,49 @@
+"""What a fault is."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Kind = Literal["nan", "inf", "magnitude", "malformed", "empty_mask", "exception", "simulator"]
+Side = Literal["env", "policy", "learner"]
+_SIDES: dict[str, Side] = {"action": "policy", "gradient": "learner", "log_std": "learner"}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One bad field of one step."""
+
+    kind: Kind
+    field: str
+    index: tuple[int, ...] | None = None
+    """The first bad element, where the field has elements."""
+    detail: str = ""
+    agent: Any = None
+    sub_env: int | None = None
+    step: int = 0
+
+    @property
+    def side(self) -> Side:
+        """Whose fault it is."""
+        return _SIDES.get(self.field.partition(".")[0], "env")
+
+    @property
+    def element(self) -> str:
+        """The field and index, such as `observation.lidar[3]`."""
+        return f"{self.field}[{', '.join(map(str, self.index))}]" if self.index else self.field
+
+    def __str__(self) -> str:
+        if self.side == "learner":
+            return self.detail
+        subject = "the policy sent" if self.side == "policy" else "the env returned"
+        what = {
+            "nan": f"{subject} NaN in {self.element}",
+            "inf": f"{subject} {self.detail} in {self.element}",
+            "magnitude": f"{subject} a value too large in {self.element} ({self.detail})",
+            "malformed": f"{subject} a malformed {self.field} ({self.detail})",
+            "empty_mask": f"the env left no legal action in {self.element} (empty_mask)",
+            "exception": f"the env raised {self.detail}",
+            "simulator": f"the env's simulator raised its alarm ({self.detail})",
+        }.get(self.kind, f"{self.kind} in {self.element}")
+        agent = "" if self.agent is None else f" for agent {self.agent!r}"
+        sub_env = "" if self.sub_env is None else f" in sub-env {self.sub_env}"
+        return f"{what}{agent}{sub_env} at {f'step {self.step}' if self.step else 'reset'}"

@@ -1,0 +1,173 @@
+"""Action masks: where an env keeps them, and when one leaves no legal action."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ..spaces.fields import Path, children, get, leaves, replace, walk
+from ..values.arrays import as_numbers, describe, widen
+from .fault import Fault
+from .numbers import first_bad
+from .transition import ABSENT, Transition
+
+KEY = "action_mask"
+
+
+class MaskCheck:
+    """The masks of one agent: from `action_masks()`, in its observation, and in its info."""
+
+    def __init__(self, observation_space: Space, action_space: Space, enabled: bool) -> None:
+        self._rule = _MaskRule(action_space)
+        self.enabled = enabled and self._rule.size > 0
+        self.observed: list[tuple[str, Path, _MaskRule]] = []
+        for name, path, _ in walk(observation_space, "observation") if self.enabled else ():
+            if path[-1:] == (KEY,):  # grouped agents have one each
+                own = [f.space for f in walk(action_space, "action") if f.path == path[:-1]]
+                self.observed.append((name, path, _MaskRule(own[0]) if own else self._rule))
+
+    def faults(self, observation: object, info: object, asked: object) -> list[Fault]:
+        """The first fault in the masks on offer. `asked` is what `action_masks()` returned."""
+        if not self.enabled:
+            return []
+        if asked is not ABSENT and (found := self._rule.faults(asked, exact_size=True)):
+            return found
+        for _, path, rule in self.observed:
+            if found := rule.faults(_observed_mask(observation, path)):
+                return found
+        return self._rule.faults(info_mask(info)) if isinstance(info, dict) and info else []
+
+    def suspects(self, observations: object, in_infos: object, asked: object) -> list[int]:
+        """The rows of a batch for which `faults` may find one."""
+        rows = [*self._rule.suspects(asked, exact_size=True), *self._rule.suspects(in_infos)]
+        for _, path, rule in self.observed:
+            rows += rule.suspects(_observed_mask(observations, path))
+        return rows
+
+    def is_spoilt_by(self, faults: list[Fault]) -> bool:
+        """Whether any of these faults is in an observation's mask."""
+        return bool(faults) and any(
+            f"{name}.".startswith(f"{fault.field}.")
+            for name, _, _ in self.observed
+            for fault in faults
+        )
+
+    def lift(self, transition: Transition) -> Transition:
+        """Let each bad mask allow everything. On a cut step, a trainer still takes its log."""
+        observation, info = transition.observation, transition.info
+        for _, path, rule in self.observed:
+            if rule.faults(mask := _observed_mask(observation, path)):
+                observation = replace(observation, path, _all_legal(mask))
+        if self._rule.faults(mask := info_mask(info)):
+            info = {**info, KEY: _all_legal(mask)}
+        return transition._replace(observation=observation, info=info)
+
+
+class _MaskRule:
+    """The masks of one action space. A mask has one part for each choice that an action makes."""
+
+    def __init__(self, action_space: Space) -> None:
+        sizes = [size for field in walk(action_space, "action") for size in _sizes(field.space)]
+        self.size, self._starts = sum(sizes), np.cumsum([0, *sizes[:-1]])
+        self._single_shape = (self.size,) if len(sizes) == 1 else None
+        self._is_binary = isinstance(action_space, spaces.MultiBinary)
+        self._children = {key: _MaskRule(child) for key, child in children(action_space) or ()}
+
+    def faults(self, mask: object, exact_size: bool = False) -> list[Fault]:
+        if mask is ABSENT or (
+            type(mask) is np.ndarray
+            and mask.shape == self._single_shape
+            and mask.dtype.kind in "biu"
+            and mask.tobytes().strip(b"\0")
+        ):
+            return []
+        if parts := self._by_child(mask):
+            return [fault for rule, part in parts for fault in rule.faults(part)][:1]
+        array = flat_mask(mask)
+        if array is None or (exact_size and not self._children and array.size != self.size):
+            found = describe(mask) if array is None else f"{array.size}"
+            expected = f"{self.size} flags" if self.size else "flags"
+            return [Fault("malformed", KEY, detail=f"expected {expected}, got {found}")]
+        if not np.isfinite(array).all():
+            return first_bad(KEY, array, -np.inf, np.inf)
+        empty = self._empty_parts(array[None])[0]
+        index = (int(empty.argmax()),) if len(empty) > 1 else None
+        return [Fault("empty_mask", KEY, index)] if empty.any() else []
+
+    def suspects(self, masks: Any, exact_size: bool = False) -> list[int]:
+        """`masks` is an array or list with a row each, or a dict or tuple of those."""
+        if masks is ABSENT:
+            return []
+        array = None if isinstance(masks, Mapping | tuple) else as_numbers(masks)
+        if array is not None and array.size == len(array) * self.size:
+            array = array.reshape(len(array), -1)
+            bad = self._empty_parts(array).any(axis=1) | ~np.isfinite(array).all(axis=1)
+            return np.flatnonzero(bad).tolist()
+        rows = range(len(next(leaves(masks, ""))[1]))
+        return [row for row in rows if self.faults(mask_row(masks, row), exact_size)]
+
+    def _by_child(self, mask: object) -> list[tuple["_MaskRule", object]]:
+        """The parts of a mask that is nested like the action space. None masks nothing."""
+        parts = dict(enumerate(mask)) if isinstance(mask, tuple) else mask
+        if not (isinstance(parts, Mapping) and parts.keys() <= self._children.keys()):
+            return []
+        rules = ((self._children[key], part) for key, part in parts.items() if part is not None)
+        return [(rule, part) for rule, part in rules if rule.size]
+
+    def _empty_parts(self, rows: np.ndarray) -> np.ndarray:
+        if self.size and rows.shape[1] == self.size:
+            return ~np.logical_or.reduceat(rows != 0, self._starts, axis=1)
+        # Gymnasium's own MultiBinary masks have one entry a bit, where 0 means "must be 0".
+        return np.asarray(~(rows.any(axis=1, keepdims=True) | self._is_binary))
+
+
+def info_mask(info: object) -> object:
+    """The mask in an info, or ABSENT."""
+    mask = info.get(KEY) if isinstance(info, dict) else None
+    return ABSENT if mask is None else mask
+
+
+def mask_row(masks: Any, row: int) -> object:
+    """One sub-env's mask, out of those of a batch."""
+    if isinstance(masks, Mapping):  # in a vector env's info, "_key" says which rows have "key"
+        return {k: mask_row(part, row) for k, part in masks.items() if not str(k).startswith("_")}
+    if isinstance(masks, tuple):
+        return tuple(mask_row(part, row) for part in masks)
+    return ABSENT if masks is ABSENT else masks[row]
+
+
+def flat_mask(mask: object) -> np.ndarray | None:
+    """All the flags of a mask in one array, or None if it is no mask."""
+    array = as_numbers(mask)
+    if array is not None:
+        return widen(array).ravel()
+    if isinstance(mask, Mapping | tuple | list):  # one array for each part
+        parts = [flat_mask(part) for part in (mask.values() if isinstance(mask, Mapping) else mask)]
+        known = [part for part in parts if part is not None]
+        if known and len(known) == len(parts):
+            return np.concatenate(known)
+    return None
+
+
+def _sizes(space: Space) -> list[int]:
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.ravel().tolist()
+    return [2] * int(np.prod(space.shape)) if isinstance(space, spaces.MultiBinary) else []
+
+
+def _observed_mask(observation: object, path: Path) -> object:
+    try:
+        return get(observation, path)
+    except (LookupError, TypeError):  # the observation's own check reports that
+        return ABSENT
+
+
+def _all_legal(mask: object) -> object:
+    if isinstance(mask, Mapping):
+        return {key: _all_legal(part) for key, part in mask.items()}
+    if isinstance(mask, tuple):
+        return tuple(map(_all_legal, mask))
+    return None if mask is None else np.ones_like(mask)

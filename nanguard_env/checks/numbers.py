@@ -1,0 +1,164 @@
+"""Finding faults in one numeric field: a cheap screen, and the careful look behind it."""
+
+import functools
+import inspect
+import struct
+import sys
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy import ndarray
+
+from ..options import FillValues, Options, for_field
+from ..spaces.bounds import FLOAT32_MAX, healthy_range
+from ..values.arrays import as_numbers, describe, number_or_nan, widen
+from ..values.packed import Form, Packed, pack
+from .fault import Fault, Kind
+
+_SMALL = 200  # elements up to which reading exponent bytes beats a dot product
+_FLOATS = [np.dtype(name) for name in ("f2", "f4", "f8")]
+_INTEGERS = [np.dtype(name) for name in ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
+_INFINITIES = {"posinf": np.inf, "neginf": -np.inf}
+_INT_FORMS: dict[type, Form] = {int: ("python", "q"), np.int64: ("scalar", "<i8", ())}
+_pack_int = struct.Struct("<q").pack
+# Unlike dot, vdot overflows without a warning. Its dispatch to other libraries is half its cost.
+_vdot = inspect.unwrap(np.vdot)
+
+
+def first_bad(
+    name: str, array: np.ndarray, low: np.ndarray | float, high: np.ndarray | float
+) -> list[Fault]:
+    """The gravest kind of fault in the array, at the first element that has it."""
+    tests: dict[Kind, np.ndarray] = {"nan": np.isnan(array), "inf": np.isinf(array)}
+    tests["magnitude"] = (array < low) | (array > high)
+    for kind, bad in tests.items():
+        if bad.any():
+            index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+            detail = f"{array[index]:g}"
+            if kind == "magnitude":
+                limit = np.broadcast_to(high if array[index] > 0 else low, bad.shape)[index]
+                detail += f", beyond {limit:g}"
+            return [Fault(kind, name, index, detail)]
+    return []
+
+
+def filled(array: np.ndarray, fill: FillValues) -> np.ndarray:
+    """The array with its expected non-finite values replaced; itself, if it has none."""
+    if array.dtype.kind == "f":
+        for key, value in fill.items():
+            found = np.isnan(array) if key == "nan" else array == _INFINITIES[key]
+            if np.count_nonzero(found):
+                array = np.where(found, array.dtype.type(value), array)
+    return array
+
+
+class NumbersCheck:
+    """A Box, Discrete, MultiDiscrete or MultiBinary field; with `lead`, a batch of them."""
+
+    def __init__(
+        self, space: Space, name: str, options: Options, lead: tuple[int, ...] = ()
+    ) -> None:
+        self.name, self._space = name, space
+        self._shape = (*lead, *(space.shape or ()))
+        self._size = int(np.prod(self._shape))
+        self._fill = for_field(options.fill or {}, name, None)
+        self._low, self._high = np.array(-FLOAT32_MAX), np.array(FLOAT32_MAX)
+        if isinstance(space, spaces.Box):
+            self._low, self._high = healthy_range(space, options.max_magnitude, name)
+        limit = float(np.minimum(-self._low, self._high).min(initial=FLOAT32_MAX))
+        # The margin absorbs rounding in the sum. Squares near a tiny limit would underflow.
+        self._square_limit = limit * limit / 2 if limit >= 0.01 else 0.0
+        self._int_limit = min(limit, 2**62) if not self._shape else -1
+        self._lanes: dict[np.dtype, tuple[Form, slice | None, bytes]] = {}
+        for dtype in _FLOATS:
+            first = dtype.itemsize - 1 if sys.byteorder == "little" else 0
+            top_bytes = slice(first, None, dtype.itemsize) if self._size <= _SMALL else None
+            self._lanes[dtype] = self._form(dtype), top_bytes, _top_byte_table(dtype, limit)
+        for dtype in _INTEGERS:
+            if 256**dtype.itemsize <= limit:  # no value of this dtype can be a fault
+                self._lanes[dtype] = self._form(dtype), slice(0), bytes(256)
+
+    def screen(self, value: Any) -> Packed | None:
+        if type(value) is ndarray:
+            lane = self._lanes.get(value.dtype)
+            if lane is not None and value.shape == self._shape:
+                form, top_bytes, table = lane
+                data = value.tobytes()
+                if top_bytes is not None and data[top_bytes].translate(table).isascii():
+                    return form, data
+                return (form, data) if float(_vdot(value, value)) < self._square_limit else None
+        elif type(value) in _INT_FORMS and abs(int(value)) <= self._int_limit:
+            return _INT_FORMS[type(value)], _pack_int(value)
+        array = as_numbers(value)
+        if array is None or array.size != self._size:
+            return None
+        array = array if array.dtype in _FLOATS else widen(array)
+        return pack(value) if float(_vdot(array, array)) < self._square_limit else None
+
+    def fill(self, value: object) -> object:
+        array = as_numbers(value) if self._fill else None
+        if array is None:
+            return value
+        result = filled(array, self._fill)
+        return value if result is array else result
+
+    def faults(self, value: object) -> list[Fault]:
+        array = self._shaped(value)
+        if array is not None:
+            return first_bad(self.name, array, self._low, self._high)
+        array = as_numbers(value)
+        found = f"shape {array.shape}" if array is not None else describe(value)
+        detail = f"expected numbers of shape {self._shape}, got {found}"
+        return [Fault("malformed", self.name, detail=detail)]
+
+    def bad_rows(self, batch: object) -> np.ndarray | None:
+        array = self._shaped(batch)
+        if array is None:
+            raw = np.asarray(batch, dtype=object)  # such as rewards with one None among them
+            if raw.shape != self._shape:
+                return None
+            array = np.vectorize(number_or_nan, otypes=[float])(raw)
+        return np.logical_not(self._healthy(array).reshape(len(array), -1).all(axis=1))
+
+    def repair(self, value: object, last_good: object) -> object:
+        array, good = self._shaped(value), np.asarray(last_good).reshape(self._shape)
+        if array is not None:
+            healthy = self._healthy(array)
+            if healthy.all():
+                return value
+            good = np.where(healthy, array, good)
+        good = good.astype(self._space.dtype)
+        return good[()] if isinstance(self._space, spaces.Discrete) else good
+
+    def blank(self) -> object:
+        space = self._space
+        if isinstance(space, spaces.Box):
+            return np.asarray(np.clip(np.zeros_like(space.low), space.low, space.high))
+        return np.zeros(self._shape, space.dtype) + getattr(space, "start", 0)
+
+    def _form(self, dtype: np.dtype) -> Form:
+        return "array", dtype.str, self._shape
+
+    def _shaped(self, value: object) -> np.ndarray | None:
+        array = as_numbers(value)
+        if array is None or array.size != self._size:
+            return None
+        return widen(array).reshape(self._shape)
+
+    def _healthy(self, array: np.ndarray) -> np.ndarray:
+        return np.asarray((array >= self._low) & (array <= self._high))
+
+
+@functools.lru_cache(maxsize=256)
+def _top_byte_table(dtype: np.dtype, limit: float) -> bytes:
+    """Maps a float's top byte to 0 if every float that starts with it is within the limit.
+
+    That byte holds the sign and the leading bits of the exponent, so it rules out NaN, infinity
+    and large values at once. The other bytes map to 255, which `isascii` then finds.
+    """
+    bits = 8 * dtype.itemsize - 8
+    largest = np.array([((top + 1) << bits) - 1 for top in range(256)], f"u{dtype.itemsize}")
+    with np.errstate(invalid="ignore"):
+        safe = np.abs(widen(largest.view(dtype))) <= limit
+    return np.where(safe, 0, 255).astype(np.uint8).tobytes()

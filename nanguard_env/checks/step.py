@@ -1,0 +1,121 @@
+"""Finding the faults of one transition."""
+
+import dataclasses
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ..options import MAX_MAGNITUDE, Options, for_field
+from ..spaces.actions import ActionMap
+from ..spaces.bounds import FLOAT32_MAX
+from ..values.arrays import number_or_nan
+from ..values.packed import NONE, Packed, pack
+from .fault import Fault
+from .fields import FieldCheck, field_check
+from .masks import MaskCheck
+from .transition import ABSENT, Transition
+
+_FLOATS, _INTS = frozenset({float, np.float64, np.float32}), frozenset({int, np.int64})
+_REWARD_SPACE = spaces.Box(-np.inf, np.inf, (), np.float64)
+
+
+class Inspection(NamedTuple):
+    """What a check found in a transition."""
+
+    check: "StepCheck"
+    raw: Transition
+    filled: Transition  # after the option `fill`
+    faults: list[Fault]
+    observation: Packed = NONE  # a copy of the filled one
+    reward: float | None = None  # if it is healthy
+
+    @property
+    def logged_reward(self) -> float:
+        """The unrepaired reward as a float, or NaN if there is none."""
+        if self.reward is not None:
+            return self.reward
+        return math.nan if self.raw.reward is ABSENT else number_or_nan(self.raw.reward)
+
+
+class StepCheck:
+    """One agent's spaces and limits; with `lead`, those of a batch. It has no state."""
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        to_env: ActionMap,
+        options: Options,
+        lead: tuple[int, ...] = (),
+    ) -> None:
+        self.observation = field_check(observation_space, "observation", options, lead)
+        self.action = field_check(action_space, "action", options, lead)
+        self.reward = field_check(_REWARD_SPACE, "reward", options, lead)
+        self.masks = MaskCheck(observation_space, action_space, options.check_masks)
+        self.to_env = to_env
+        keys = observation_space.spaces if isinstance(observation_space, spaces.Dict) else ()
+        self.has_goals = "achieved_goal" in keys and "desired_goal" in keys
+        limit = min(for_field(options.max_magnitude, "reward", MAX_MAGNITUDE), FLOAT32_MAX)
+        self._max_reward = limit
+
+    def screen_reward(self, reward: Any) -> float | None:
+        """A reward that is surely healthy, as a float. None means: look carefully."""
+        if type(reward) is not float:
+            if not (type(reward) in _FLOATS or (type(reward) in _INTS and -1e18 < reward < 1e18)):
+                return None
+            reward = float(reward)
+        return reward if abs(reward) <= self._max_reward else None
+
+    def inspect_action(
+        self, action: object, step: int, agent: Hashable = None, sub_env: int | None = None
+    ) -> tuple[object, Packed, list[Inspection]]:
+        """The action after `fill`, a packed copy, and an inspection only if it has a fault."""
+        action, sent, faults = _inspect(self.action, action)
+        if not faults:
+            return action, sent, []
+        whose = Transition(step, action=sent, agent=agent, sub_env=sub_env)
+        return action, sent, [self.blame(whose, faults)]
+
+    def inspect(self, raw: Transition) -> Inspection:
+        """Find every fault in what the env answered."""
+        if raw.error is not None:
+            detail = f"{type(raw.error).__name__}: {raw.error}"[:500]
+            return self.blame(raw, [Fault("exception", "env", detail=detail)])
+        faults = [Fault("simulator", "env", detail=raw.alarm)] if raw.alarm else []
+        observation, packed, reward, pay = raw.observation, NONE, raw.reward, None
+        if observation is not ABSENT:
+            observation, packed, found = _inspect(self.observation, observation)
+            faults += found
+        if reward is not ABSENT and (pay := self.screen_reward(reward)) is None:
+            reward, _, found = _inspect(self.reward, reward)
+            pay = None if found else number_or_nan(reward)
+            faults += found
+        must_choose = observation is not ABSENT and raw.acts_next and not raw.ended
+        if must_choose and not self.masks.is_spoilt_by(faults):
+            faults += self.masks.faults(observation, raw.info, raw.mask)
+        is_unfilled = observation is raw.observation and reward is raw.reward
+        filled = raw if is_unfilled else raw._replace(observation=observation, reward=reward)
+        return Inspection(self, raw, filled, faults and _located(faults, raw), packed, pay)
+
+    def blame(self, raw: Transition, faults: list[Fault]) -> Inspection:
+        """The inspection of a transition whose faults are known already."""
+        return Inspection(self, raw, raw, _located(faults, raw))
+
+
+def _located(faults: list[Fault], at: Transition) -> list[Fault]:
+    return [
+        dataclasses.replace(f, step=at.step, agent=at.agent, sub_env=at.sub_env) for f in faults
+    ]
+
+
+def _inspect(field: FieldCheck, value: object) -> tuple[object, Packed, list[Fault]]:
+    """The value after `fill`, a packed copy of that, and its faults."""
+    packed = field.screen(value)
+    if packed is None and (filled := field.fill(value)) is not value:
+        value, packed = filled, field.screen(filled)
+    if packed is not None:
+        return value, packed, []
+    return value, pack(value), field.faults(value)

@@ -1,0 +1,32 @@
+"""What one agent got from one call of the env."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from ..values.packed import NONE, Packed
+
+ABSENT: Any = object()
+"""No value is due: the reward of a reset, or the observation of an agent whose turn it is not."""
+
+
+class Transition(NamedTuple):
+    """One agent's or sub-env's share of a step or reset. Repair makes another."""
+
+    step: int  # within the episode, where reset is 0
+    observation: Any = ABSENT
+    reward: Any = ABSENT
+    terminated: Any = False
+    truncated: Any = False
+    info: Any = None
+    action: Packed = NONE  # as the policy sent it
+    mask: object = ABSENT  # what `action_masks()` returned
+    alarm: str = ""  # the simulator's, if it raised one
+    error: Exception | None = None  # what the env raised, in place of an answer
+    acts_next: bool = True
+    agent: Hashable = None
+    sub_env: int | None = None
+
+    @property
+    def ended(self) -> bool:
+        """Whether the env ended the episode."""
+        return bool(self.terminated or self.truncated)

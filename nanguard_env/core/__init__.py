@@ -1,0 +1,1 @@
+"""The guard, for one env, several agents and a batch."""

@@ -1,0 +1,219 @@
+"""What every kind of guard shares: the way of a fault from its inspection to its repair."""
+
+import abc
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from ..checks.step import Inspection, StepCheck
+from ..checks.transition import ABSENT, Transition
+from ..errors import NanGuardError, warn
+from ..incidents.batch_journal import BatchJournal
+from ..incidents.journal import Journal
+from ..incidents.recipe import Recipe
+from ..incidents.recorder import Recorder
+from ..options import Options
+from ..recovery import messages, rules
+from ..recovery.counts import Budget, Counts, Stats, total
+from ..recovery.event import FaultEvent, Listener
+from ..recovery.rules import Decision, Response
+from ..recovery.state import AgentState, BatchReturns
+from ..stack import has_time_limit, is_env, layers, local_sub_envs, sub_env_method
+from ..values.packed import NONE, pack
+from .listeners import WarnOnce, raise_if_decided
+
+_BELONG_ABOVE = {"Monitor", "NormalizeObservation", "NormalizeReward", "RecordEpisodeStatistics"}
+_BELONG_ABOVE |= {"VecMonitor", "VecNormalize"}
+
+
+class Limits(NamedTuple):
+    """What an adapter's kind of env cannot do. Each is the reason, with the way out."""
+
+    restart: str | None = None  # one episode, to cut it or to try its reset again
+    replay: str | None = None
+    alarm: str | None = None  # hear MuJoCo's
+
+
+class Guard(abc.ABC):
+    """Owns the options, counts, budget, journal and listeners of one guarded env.
+
+    A subclass screens its kind of result cheaply. What fails the screen it splits into
+    transitions, which it has inspected, and hands to `_conclude`.
+    """
+
+    def __init__(self, env: object, options: Options, limits: Limits, size: int = 1) -> None:
+        self.env, self.options, self.limits = env, options, limits
+        self.action_layers: list[str] | None = None
+        self.composed_with: Options | None = None
+        self._journal: Any = None
+        self._recorder: Recorder | None = None
+        self._listeners: list[Listener] = [WarnOnce(), raise_if_decided]
+        self._retries_resets = True
+        self._counts = Counts()
+        self._budget = None if options.fault_budget is None else Budget(options.fault_budget, size)
+        self._steps = self._episodes = 0  # less those of `_step`
+        self._step = 0  # of the episode, where the env has one at a time
+        self._endless_at = -1 if has_time_limit(env) else rules.ENDLESS_STEPS
+        for name in (type(layer).__name__ for layer in layers(env)):
+            if name in _BELONG_ABOVE:
+                warn(messages.belongs_above(name))
+        if limits.alarm:
+            warn(limits.alarm)
+
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        """What incidents say about the env."""
+        return Recipe(self.env)
+
+    def stats(self) -> Stats:
+        """The counts. They take in the faults of any guard beneath, which this one never sees."""
+        counts = total([self._counts.as_stats(), *self._stats_beneath()])
+        return counts | {"steps": self._steps + self._step, "episodes": self._episode}
+
+    def note_composition(self, options: Options) -> None:
+        """Keep the options that `guard` was given. A CheckFinite has only some of them."""
+        self.composed_with = options
+
+    def keep_journal(self, max_mb: float) -> Any:
+        """Start a journal of the env's calls, and return it."""
+        self._journal = self._new_journal(max_mb)
+        return self._journal
+
+    def record_to(self, options: Options) -> None:
+        """Write incidents to the folder that these options name, if they name one."""
+        if options.record_dir is not None:
+            journal = self.keep_journal(options.max_history_mb)
+            self._recorder = Recorder(options, self.recipe, journal, self.action_layers)
+
+    def listen(self, listener: Listener) -> None:
+        """Tell the listener of each fault, once it is recorded, and before any warning or error."""
+        self._listeners.insert(0, listener)
+
+    def listen_alone(self, listener: Listener) -> None:
+        """Leave all to this listener. Nothing then warns or raises, and no reset is tried again."""
+        self._listeners, self._retries_resets = [listener], False
+
+    @abc.abstractmethod
+    def _new_journal(self, max_mb: float) -> Journal | BatchJournal: ...
+
+    @abc.abstractmethod
+    def _state_of(self, transition: Transition) -> AgentState: ...
+
+    @abc.abstractmethod
+    def _returns(self) -> Iterable[AgentState | BatchReturns]: ...
+
+    def _stats_beneath(self) -> list[Stats]:
+        return [inner.stats()] if (inner := find_guard(self.env)) else []
+
+    @property
+    def _episode(self) -> int:
+        return self._episodes + (self._step > 0)
+
+    def _reset(
+        self, attempt: Callable[[int | None], list[Inspection]], seed: int | None, options: object
+    ) -> list[Transition]:
+        """Begin an episode. `attempt(seed)` resets the env, and is repeated until that is clean."""
+        self._steps, self._episodes, self._step = self._steps + self._step, self._episode, 0
+        notes: dict[Hashable, object] = {}
+        for resets_left in reversed(range(rules.RESET_ATTEMPTS)):
+            if self._journal is not None:
+                self._journal.before_reset(seed, options)
+            inspections = attempt(seed)
+            if self._journal is not None:
+                self._journal.add_inspected(NONE, inspections)
+            transitions, response = self._conclude(inspections, resets_left)
+            if response is None or not self._retries_resets:
+                break
+            for found, transition in zip(inspections, transitions, strict=True):
+                if found.faults:
+                    notes.setdefault(transition.agent, transition.info["nanguard"])
+            seed = None  # the same seed would give the same fault
+        return [_noted(t, notes[t.agent]) if t.agent in notes else t for t in transitions]
+
+    def _crashed(self, check: StepCheck, whose: Transition, error: Exception) -> Inspection:
+        """The inspection of a call in which the env raised."""
+        if isinstance(error, NanGuardError | gym.error.ResetNeeded):  # neither is the env's fault
+            raise error
+        reward = None if whose.step else ABSENT
+        return check.inspect(whose._replace(observation=None, reward=reward, error=error))
+
+    def _conclude(
+        self, inspections: list[Inspection], resets_left: int | None = None
+    ) -> tuple[list[Transition], Response | None]:
+        """Decide on one call, tell the listeners, and repair it. Health has no response."""
+        faulty = []
+        for found in inspections:
+            state = self._state_of(found.raw)
+            if found.faults:
+                faulty.append((found, state))
+            else:
+                seen = None if found.raw.observation is ABSENT else found.observation
+                state.accept(seen, found.reward or 0.0)
+        if not faulty:
+            return [found.filled for found in inspections], None
+        episode = self._episode + (faulty[0][0].raw.step == 0)
+        decision = rules.decide(faulty, self.options, self.limits.restart, resets_left)
+        event = FaultEvent([found for found, _ in faulty], self._within_budget(decision), episode)
+        if self._recorder is not None:
+            event = self._recorder.record(event)
+        self._counts.add(event)
+        for listener in self._listeners:
+            listener(event)
+        transitions = [
+            self._repair(one, event) if one.faults else one.filled for one in inspections
+        ]
+        return transitions, event.decision.response
+
+    def _within_budget(self, decision: Decision) -> Decision:
+        budget = self._budget
+        if budget is None or decision.response not in ("cut", "bridged"):
+            return decision
+        if decision.response == "cut":
+            overspent = budget.spend_episode(self._episode)
+        else:
+            overspent = budget.spend_step(self._steps + self._step)
+        if overspent is None:
+            return decision
+        penalty = min(one.worst_return for one in self._returns()) or -1.0  # 0 would be none
+        return rules.stop(messages.over_budget(overspent, budget.share, penalty))
+
+    def _repair(self, found: Inspection, event: FaultEvent) -> Transition:
+        state, penalty = self._state_of(found.raw), self.options.fault_reward
+        if penalty == "auto":
+            penalty = min(one.worst_reward for one in self._returns())
+        repaired = rules.repair(found, state, penalty)
+        state.hold(None if repaired.observation is ABSENT else pack(repaired.observation))
+        fault = found.faults[0]
+        note = {"kind": fault.kind, "field": fault.field, "response": event.decision.response}
+        return _noted(repaired, note | ({"incident": event.path} if event.path else {}))
+
+    def _warn_of_endless_episode(self) -> None:
+        self._endless_at = -1
+        warn(messages.endless_episode(rules.ENDLESS_STEPS))
+
+
+def find_guard(env: object) -> Guard | None:
+    """The guard of the outermost layer that has one. Such a layer keeps it as `_guard`."""
+    held = (getattr(layer, "__dict__", {}).get("_guard") for layer in layers(env))
+    return next((guard for guard in held if isinstance(guard, Guard)), None)
+
+
+def guard_of(env: object) -> Guard:
+    """The guard of an env that must have one."""
+    if (guard := find_guard(env)) is None:
+        advice = "wrap it in nanguard_env.guard first" if is_env(env) else "pass the guarded env"
+        raise ValueError(f"{type(env).__name__} has no guard: {advice}.")
+    return guard
+
+
+def stats_of_sub_envs(batch: object) -> list[Stats]:
+    """The counts of each guarded sub-env of a batch."""
+    if sub_envs := local_sub_envs(batch):
+        return [guard.stats() for guard in map(find_guard, sub_envs) if guard]
+    return list(ask()) if (ask := sub_env_method(batch, "_nanguard_stats")) else []
+
+
+def _noted(transition: Transition, note: object) -> Transition:
+    return transition._replace(info={**(transition.info or {}), "nanguard": note})

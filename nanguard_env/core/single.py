@@ -1,0 +1,121 @@
+"""The guard for one env with one agent."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from ..checks.simulator import MujocoAlarm
+from ..checks.step import Inspection, StepCheck
+from ..checks.transition import ABSENT, Transition
+from ..incidents.journal import Journal
+from ..options import Options
+from ..recovery.state import AgentState
+from ..spaces.actions import ActionMap, Rescale
+from ..stack import mask_method
+from ..values.packed import Packed
+from .guard import Guard, Limits
+
+StepResult = tuple[Any, Any, Any, Any, Any]
+
+
+class EnvGuard(Guard):
+    """Takes actions of `action_space`, which `to_env` maps for the env as `action_layers` do."""
+
+    env: gym.Env
+
+    def __init__(
+        self,
+        env: gym.Env,
+        options: Options,
+        action_space: gym.Space,
+        to_env: ActionMap,
+        action_layers: list[str],
+    ) -> None:
+        super().__init__(env, options, Limits())
+        self.action_layers = action_layers
+        self._check = check = StepCheck(env.observation_space, action_space, to_env, options)
+        self._state = AgentState()
+        self._screen_action, self._convert = check.action.screen, to_env
+        if isinstance(to_env, Rescale):  # an action inside [-1, 1] needs no other screen, or clip
+            self._screen_action, self._convert = to_env.screen, to_env.convert
+        self._ask_mask = mask_method(env) if check.masks.enabled else None
+        self._has_masks = bool(self._ask_mask or check.masks.observed)
+        self._alarm, self._may_have_alarm = MujocoAlarm.find(env.unwrapped), True
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
+        """Reset the env, until that is clean."""
+        (first,) = self._reset(lambda seed: [self._reset_once(seed, options)], seed, options)
+        return first.observation, first.info
+
+    def step(self, action: Any) -> StepResult:
+        """Step the env. A healthy step makes no transition: it is nearly all that we ever cost."""
+        self._step += 1
+        journal, check = self._journal, self._check
+        if journal is not None and journal.watching:
+            journal.before_step()
+        if (sent := self._screen_action(action)) is not None:
+            action = self._convert(action)
+        else:
+            action, sent, refused = check.inspect_action(action, self._step)
+            if refused:
+                return self._recover(sent, refused[0])
+            action = check.to_env(action)
+        try:
+            result = observation, reward, terminated, truncated, info = self.env.step(action)
+            ended = terminated or truncated
+            mask = ABSENT if self._ask_mask is None or ended else self._ask_mask()
+        except Exception as error:
+            crashed = self._crashed(check, Transition(self._step, action=sent), error)
+            return self._recover(sent, crashed)
+        if self._step == self._endless_at:
+            self._warn_of_endless_episode()
+
+        alarm = "" if self._alarm is None else self._alarm.read()
+        seen, pay = check.observation.screen(observation), check.screen_reward(reward)
+        has_masks = check.masks.enabled and (self._has_masks or info) and not ended
+        if (
+            seen is None
+            or pay is None
+            or alarm
+            or (has_masks and check.masks.faults(observation, info, mask))
+        ):
+            raw = Transition(self._step, *result, sent, mask, alarm)
+            return self._recover(sent, check.inspect(raw))
+        self._state.accept(seen, pay)
+        if journal is not None:
+            journal.add(sent, seen, pay, ended)
+        return result
+
+    def _recover(self, sent: Packed, found: Inspection) -> StepResult:
+        if self._journal is not None:
+            self._journal.add_inspected(sent, [found])
+        (one,), response = self._conclude([found])
+        return (
+            one.observation,
+            one.reward,
+            one.terminated,
+            response == "cut" or one.truncated,
+            one.info,
+        )
+
+    def _reset_once(self, seed: int | None, options: dict[str, Any] | None) -> Inspection:
+        self._state.begin_episode()
+        try:
+            observation, info = self.env.reset(seed=seed, options=options)
+            mask = ABSENT if self._ask_mask is None else self._ask_mask()
+        except Exception as error:
+            return self._crashed(self._check, Transition(0), error)
+        if self._may_have_alarm:  # a reset may load a new model, or the first
+            self._alarm = MujocoAlarm.find(self.env.unwrapped)
+            self._may_have_alarm = self._alarm is not None
+        alarm = "" if self._alarm is None else self._alarm.read()
+        return self._check.inspect(Transition(0, observation, info=info, mask=mask, alarm=alarm))
+
+    def _new_journal(self, max_mb: float) -> Journal:
+        return Journal(self.env, max_mb)
+
+    def _state_of(self, transition: Transition) -> AgentState:
+        return self._state
+
+    def _returns(self) -> list[AgentState]:
+        return [self._state]

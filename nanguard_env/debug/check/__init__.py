@@ -1,0 +1,1 @@
+"""Searching for an env's faults before training does."""

@@ -1,0 +1,105 @@
+"""What `check` can say from an env's spaces, and from the range of values that it saw."""
+
+import dataclasses
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ...spaces.bounds import real_bounds
+from ...spaces.fields import boxes, get
+from .drivers import View
+
+HUGE_ACTION = 1e3
+LARGE_OBSERVATION, LARGE_REWARD = 1e4, 1e3  # where SAC starts to learn worse, with no error
+_BUFFERED = 256
+
+
+@dataclasses.dataclass
+class Range:
+    """The values that one field took on healthy steps."""
+
+    low: float = np.inf
+    high: float = -np.inf
+    outside: int = 0
+    """The steps on which it was outside its declared space."""
+
+
+class Ranges:
+    def __init__(self) -> None:
+        self.by_field: dict[str, Range] = {}
+        self._buffers: dict[object, list[tuple[str, tuple, spaces.Box, list]]] = {}
+
+    def add(self, view: View, observation_space: Space) -> None:
+        if view.agent not in self._buffers:
+            fields = boxes(observation_space, "observation")
+            self._buffers[view.agent] = [(*field, []) for field in fields]
+        for name, path, box, buffer in self._buffers[view.agent]:
+            if view.observation is not None:
+                buffer.append(np.array(get(view.observation, path)).reshape(box.shape))
+            if len(buffer) * max(box.low.size // 1000, 1) >= _BUFFERED:
+                self._flush(name, box, buffer)
+        if view.reward is not None:
+            reward = float(np.asarray(view.reward).item())
+            self._widen("reward", reward, reward)
+
+    def finish(self) -> dict[str, Range]:
+        for fields in self._buffers.values():
+            for name, _, box, buffer in fields:
+                self._flush(name, box, buffer)
+        return dict(sorted(self.by_field.items()))
+
+    def _flush(self, name: str, box: spaces.Box, buffer: list[np.ndarray]) -> None:
+        if buffer and box.low.size:
+            values = np.stack(buffer)
+            cast = values.astype(box.dtype) if box.low.dtype.kind == "f" else values
+            outside = ((cast < box.low) | (cast > box.high)).reshape(len(values), -1)
+            self._widen(name, float(values.min()), float(values.max()))
+            self.by_field[name].outside += int(outside.any(axis=1).sum())
+        buffer.clear()
+
+    def _widen(self, name: str, low: float, high: float) -> None:
+        seen = self.by_field.setdefault(name, Range())
+        seen.low, seen.high = min(seen.low, low), max(seen.high, high)
+
+
+def review_actions(space: Space) -> list[str]:
+    notes = []
+    for name, _, box in boxes(space, "action"):
+        low, high = real_bounds(box)
+        bounded = np.isfinite(low) & np.isfinite(high)
+        low, high = low[bounded], high[bounded]
+        if not bounded.all():
+            notes.append(
+                f"{name} is unbounded. SB3 refuses that and RLlib diverges on it. The guard uses "
+                "±1 unless action_bounds says what the env needs."
+            )
+        if (np.maximum(-low, high) >= HUGE_ACTION).any():
+            notes.append(
+                f"{name} has huge bounds (up to {np.maximum(-low, high).max():g}). The guard maps "
+                "[-1, 1] onto them, so narrow them if the useful actions are much smaller."
+            )
+        if ((low != -high) & (low != high)).any():
+            notes.append(
+                f"{name} is lopsided: its bounds are not centred on 0, where a new policy starts. "
+                "The guard centres it."
+            )
+        if (low == high).any():
+            notes.append(
+                f"{name} has zero width (low == high) in {int((low == high).sum())} of its "
+                "elements. SAC and RescaleAction divide by that width; the guard does not."
+            )
+    return notes
+
+
+def review_ranges(ranges: dict[str, Range]) -> list[str]:
+    notes = []
+    for name, seen in ranges.items():
+        if seen.outside:
+            notes.append(f"{name} was outside its declared space on {seen.outside:,} steps.")
+        size = max(-seen.low, seen.high)
+        if size >= (LARGE_REWARD if name == "reward" else LARGE_OBSERVATION):
+            notes.append(
+                f"{name} reaches {size:.3g}, a scale that harms learning without any error. "
+                "Scale it down, or put a normaliser above the guard."
+            )
+    return notes

@@ -1,0 +1,132 @@
+"""Plays an env with each strategy in turn, within a budget, and keeps what goes wrong."""
+
+import dataclasses
+import itertools
+import time
+
+import gymnasium as gym
+import numpy as np
+
+from ...checks.fault import Fault
+from ...compose import compose
+from ...core.guard import guard_of
+from ...incidents.recorder import Recorder
+from ...incidents.recording import Recording
+from ...options import Options
+from ...recovery.event import FaultEvent
+from ..origin.result import Origin
+from ..replay.run import Progress
+from .drivers import driver_for
+from .policies import STRATEGIES, Policy
+from .review import Ranges
+
+_FIRST_EPISODE_CAP = 250  # it doubles with each round of the strategies
+_RESETS_A_ROUND = 50
+
+
+@dataclasses.dataclass
+class Finding:
+    """A fault that `check` found, and the way of playing that led to it."""
+
+    fault: Fault
+    strategy: str
+    incident: str | None
+    """The path of its incident file."""
+    origin: Origin | None = None
+
+
+class Budget:
+    """The steps and seconds that a search may take."""
+
+    def __init__(self, steps: float, seconds: float, progress: Progress | None) -> None:
+        self._steps, self._seconds, self._progress = steps, seconds, progress
+        self._spent, self._began = 0, 0.0
+
+    def spend(self) -> bool:
+        """Take one call of the env, if there is one left."""
+        self._began = self._began or time.monotonic()
+        share = max(self._spent / self._steps, (time.monotonic() - self._began) / self._seconds)
+        self._spent += share < 1
+        if self._progress and self._spent % 50 == 0:
+            self._progress(int(1000 * share), 1000)
+        return share < 1
+
+    def episode_cap(self) -> int:
+        """An episode length that leaves each strategy a turn, at the pace so far."""
+        pace = self._spent / max(time.monotonic() - self._began, 1e-9)
+        return max(int(min(self._steps, pace * self._seconds) / len(STRATEGIES)), 1)
+
+
+class Search:
+    """Guards the env, and records the first fault of each kind and field."""
+
+    def __init__(self, env: gym.Env, options: Options, seed: int, budget: Budget) -> None:
+        guarded = compose(env, dataclasses.replace(options, record_dir=None))
+        self.guard, self.driver = guard_of(guarded), driver_for(env, guarded)
+        self.guard.listen_alone(self._hear)
+        self._options, self._journal = options, self.guard.keep_journal(options.max_history_mb)
+        layers = self.guard.action_layers
+        self._recorder = Recorder(options, self.guard.recipe, self._journal, layers)
+        self.findings: list[Finding] = []
+        self.errors: list[type[Exception]] = []
+        self.ranges = Ranges()
+        self.longest_finished = self.longest_unfinished = 0
+        self._budget, self._rng = budget, np.random.default_rng(seed)
+        self._seed: int | None = seed
+        self._strategy, self._faulted = STRATEGIES[0], False
+
+    def sample(self) -> Recording | str:
+        """The recording of a few short episodes, to try replay on."""
+        for _ in range(3):
+            self._play(STRATEGIES[0], 30)
+        return self._journal.recording(self._options.pick(), self.guard.action_layers)
+
+    def run(self) -> None:
+        """Play until the budget is spent."""
+        for round_ in itertools.count():
+            cap = _FIRST_EPISODE_CAP << min(round_, 20)
+            for strategy in STRATEGIES:
+                resets = strategy == "many resets"
+                for _ in range(_RESETS_A_ROUND if resets else 1):
+                    steps = 2 if resets else min(cap, self._budget.episode_cap())
+                    if not self._play(strategy, steps):
+                        return
+
+    def _hear(self, event: FaultEvent) -> None:
+        self._faulted, fault = True, event.faults[0]
+        if (fault.kind, fault.field) in {(f.fault.kind, f.fault.field) for f in self.findings}:
+            return
+        # A built-in error is a bug to fix. A simulator's own may be a fact of life.
+        if event.error is not None and type(event.error).__module__ != "builtins":
+            self.errors.append(type(event.error))
+        self.findings.append(Finding(fault, self._strategy, self._recorder.record(event).path))
+
+    def _play(self, strategy: str, cap: int) -> bool:
+        """Play one episode, up to its first fault. Returns whether there is budget left."""
+        driver, policy = self.driver, Policy(strategy, self._rng)
+        if not self._budget.spend():
+            return False
+        self._strategy, self._faulted = strategy, False
+        views, ended = driver.reset(self._seed), False
+        self._seed = None
+        for step in range(cap + 1):
+            if self._faulted:
+                return True
+            for view in views:
+                self.ranges.add(view, driver.spaces(view.agent)[0])
+            if ended:
+                self.longest_finished = max(self.longest_finished, step)
+                return True
+            if step == cap or not self._budget.spend():
+                break
+            actions = {
+                view.agent: policy.act(
+                    driver.spaces(view.agent)[2], view.observation, view.mask, (view.agent,)
+                )
+                for view in views
+                if view.acts
+            }
+            views, ended = driver.step(actions)
+        if step >= _FIRST_EPISODE_CAP:
+            self.longest_unfinished = max(self.longest_unfinished, step)
+        return step == cap

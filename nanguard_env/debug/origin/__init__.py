@@ -1,0 +1,1 @@
+"""Finding the line that first made a bad value."""

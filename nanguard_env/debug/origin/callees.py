@@ -1,0 +1,58 @@
+"""What we know about the library functions that an env calls."""
+
+import types
+from typing import Any
+
+import numpy as np
+
+from ..values import is_pandas, table_behind
+from .instrument import Site
+
+_MATH = {"builtins", "cmath", "copy", "math", "numpy", "pandas", "scipy", "statistics", "torch"}
+_ELEMENTWISE = {
+    *("abs", "around", "astype", "clamp", "clip", "clone", "copy", "detach", "exp", "fillna"),
+    *("float", "log", "nan_to_num", "pow", "round", "sqrt", "to_numpy"),
+}
+_LOADERS = ("read_", "load", "genfromtxt", "fromfile")
+
+
+def is_math(thing: Any) -> bool:
+    """Whether it is a module that only computes, or a function of one."""
+    owner = getattr(thing, "__self__", None)
+    if isinstance(thing, types.ModuleType):
+        module = thing.__name__
+    elif owner is not None and not isinstance(owner, types.ModuleType):
+        module = (owner if isinstance(owner, type) else type(owner)).__module__
+    elif callable(thing):
+        module = "numpy" if isinstance(thing, np.ufunc) else getattr(thing, "__module__", "")
+    else:
+        return False
+    has_weights = str(module).startswith("torch.nn.modules")
+    return str(module).partition(".")[0] in _MATH and not has_weights
+
+
+def is_loader(callee: Any) -> bool:
+    return str(getattr(callee, "__name__", "")).startswith(_LOADERS)
+
+
+def state_of(callee: Any) -> list[Any]:
+    """What a SciPy object, such as an interpolator, computes from besides its arguments."""
+    owner = getattr(callee, "__self__", callee)
+    return list(vars(owner).values()) if is_scipy_object(owner) else []
+
+
+def is_scipy_object(value: Any) -> bool:
+    return type(value).__module__.startswith("scipy") and hasattr(value, "__dict__")
+
+
+def how(site: Site, callee: Any, arguments: list[Any]) -> str:
+    """How the operation moves elements, in the terms of `provenance.inherited`."""
+    name = str(getattr(callee, "__name__", ""))
+    is_ufunc = isinstance(callee, np.ufunc) and callee.signature is None
+    if site.kind == "arithmetic" or is_ufunc or name in _ELEMENTWISE:
+        return "elementwise"
+    on_table = bool(arguments) and is_pandas(table_behind(arguments[0])) and callee is not None
+    omits = any(isinstance(argument, str) and argument == "omit" for argument in arguments)
+    if on_table or omits or name.startswith("nan"):
+        return "skipping"
+    return "dot" if site.kind == "matmul" else name

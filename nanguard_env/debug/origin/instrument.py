@@ -1,0 +1,307 @@
+"""Recompiles the user's functions so that they report each operation to a tracer.
+
+A trace function sees only lines, and NumPy's error state misses Python floats and fires on
+harmless branches. Seeing each operation with its operands has neither problem. The functions
+still do the operations themselves, in their own frames.
+"""
+
+import ast
+import contextlib
+import copy
+import dataclasses
+import functools
+import gc
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from ...stack import layers
+
+_HOOKS = "<the tracer>"  # a constant that is swapped for the tracer after compiling
+_PACKAGE = str(Path(__file__).parents[2])
+_LIBRARIES = (_PACKAGE + os.sep, sysconfig.get_path("stdlib") + os.sep, "<frozen")
+_IN_PLACE = {
+    ast.Add: "iadd",
+    ast.Sub: "isub",
+    ast.Mult: "imul",
+    ast.Div: "itruediv",
+    ast.FloorDiv: "ifloordiv",
+    ast.Mod: "imod",
+    ast.Pow: "ipow",
+    ast.MatMult: "imatmul",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    kind: str
+    """One of "arithmetic", "matmul", "call", "index", "attribute", "constant" and "store"."""
+    file: str
+    line: int
+    text: str
+
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+class UserCode:
+    """Tells the user's files from libraries'. An env's own package counts as the user's."""
+
+    def __init__(self, env: Any) -> None:
+        self._files: set[str] = set()
+        self._packages: set[str] = set()
+        for kind in {kind for layer in layers(env) for kind in type(layer).__mro__}:
+            root = kind.__module__.partition(".")[0]
+            file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+            if file and root not in sys.stdlib_module_names and kind.__module__ != "gymnasium.core":
+                self._files.add(file)
+                if root not in ("gymnasium", "pettingzoo", "ray", "nanguard_env"):
+                    self._packages.update(getattr(sys.modules.get(root), "__path__", ()))
+
+    def __contains__(self, file: str) -> bool:
+        if file in self._files or file.startswith(tuple(p + os.sep for p in self._packages)):
+            return True
+        return not (
+            file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file
+        )
+
+
+class Instrumenter:
+    def __init__(self, hooks: Any, user_code: UserCode, limit: float) -> None:
+        """Literals beyond `limit` are reported, too."""
+        self.sites: list[Site] = []
+        self._hooks, self._limit = hooks, limit
+        self._compiled: dict[str, dict[tuple[str, int], list[CodeType]]] = {}
+        self._is_users = functools.cache(user_code.__contains__)
+
+    @contextlib.contextmanager
+    def swapped(self) -> Iterator[None]:
+        """While this lasts, the user's functions run their reporting form."""
+        functions = [thing for thing in gc.get_objects() if type(thing) is FunctionType]
+        originals = [(f, f.__code__) for f in functions if self._is_users(f.__code__.co_filename)]
+        try:
+            for function, code in originals:
+                function.__code__ = self._twin(code) or code
+            yield
+        finally:
+            for function, code in originals:
+                function.__code__ = code
+
+    def _twin(self, code: CodeType) -> CodeType | None:
+        file = code.co_filename
+        if file not in self._compiled:
+            self._compiled[file] = {}
+            for twin in self._compile(file):
+                self._compiled[file].setdefault((twin.co_name, twin.co_firstlineno), []).append(
+                    twin
+                )
+        twins = [
+            twin
+            for twin in self._compiled[file].get((code.co_name, code.co_firstlineno), ())
+            if _signature(twin) == _signature(code)
+        ]
+        return twins[0] if len(twins) == 1 else None
+
+    def _compile(self, file: str) -> Iterable[CodeType]:
+        linecache.checkcache(file)
+        try:
+            tree = ast.parse("".join(linecache.getlines(file)))
+            tree = _Rewriter(file, self.sites, self._limit).visit(tree)
+            code = compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError):
+            return []
+        return _nested(self._bind(code))
+
+    def _bind(self, code: CodeType) -> CodeType:
+        def bound(constant: Any) -> Any:
+            if isinstance(constant, CodeType):
+                return self._bind(constant)
+            return self._hooks if isinstance(constant, str) and constant == _HOOKS else constant
+
+        return code.replace(co_consts=tuple(map(bound, code.co_consts)))
+
+
+def _signature(code: CodeType) -> tuple[Any, ...]:
+    return code.co_freevars, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _hook(name: str, *arguments: Any) -> ast.Call:
+    nodes = [a if isinstance(a, ast.AST) else ast.Constant(a) for a in arguments]
+    return ast.Call(ast.Attribute(ast.Constant(_HOOKS), name, ast.Load()), nodes, [])  # type: ignore[arg-type]
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Turns `a / b` into `finish(begin(site), operand(site, "a", a) / operand(site, "b", b))`."""
+
+    def __init__(self, file: str, sites: list[Site], limit: float) -> None:
+        self._file, self._sites, self._limit = file, sites, limit
+        self._aliases: dict[str, str] = {}
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        site = self._site("matmul" if isinstance(node.op, ast.MatMult) else "arithmetic", node)
+        node.left, node.right = self._operand(site, node.left), self._operand(site, node.right)
+        return self._reported(site, node)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if not isinstance(node.op, ast.USub | ast.UAdd):
+            return self.generic_visit(node)
+        site = self._site("arithmetic", node)
+        node.operand = self._operand(site, node.operand)
+        return self._reported(site, node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        site = self._site("call", node)
+        iterates = getattr(node.func, "id", None) in ("zip", "enumerate", "list", "tuple")
+        if isinstance(node.func, ast.Attribute):
+            node.func.value = self._operand(site, node.func.value)
+        else:
+            node.func = self.visit(node.func)
+        node.func = _hook("callee", site, node.func)
+        for at, argument in enumerate(node.args):
+            if isinstance(argument, ast.Starred):
+                argument.value = _hook("unpacked", self._operand(site, argument.value))
+            elif iterates:
+                node.args[at] = _hook("unpacked", self._operand(site, argument))
+            else:
+                node.args[at] = self._operand(site, argument)
+        for keyword in node.keywords:
+            keyword.value = self._operand(site, keyword.value, keyword.arg == "out")
+        return self._reported(site, node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        if not isinstance(node.ctx, ast.Load):
+            return self.generic_visit(node)
+        site = self._site("index", node)
+        node.value, node.slice = self._operand(site, node.value), self._operand(site, node.slice)
+        return self._reported(site, node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if not isinstance(node.ctx, ast.Load):
+            return self.generic_visit(node)
+        site = self._site("attribute", node)
+        node.value = self._operand(site, node.value)
+        return self._reported(site, node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if isinstance(node.ctx, ast.Load) and node.id in ("nan", "inf"):
+            return self._reported(self._site("constant", node), node)
+        return node
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        if type(node.value) in (int, float) and not abs(node.value) <= self._limit:  # type: ignore[arg-type]
+            return self._reported(self._site("constant", node), node)
+        return node
+
+    def visit_Starred(self, node: Any) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = _hook("unpacked", node.value)
+        return node
+
+    def visit_For(self, node: Any) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = _hook("unpacked", node.iter)
+        return node
+
+    visit_comprehension = visit_For
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
+        text = self._text(node.elt)
+        self.generic_visit(node)
+        node.elt = _hook("yielded", text, node.elt)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        targets = [
+            target
+            for whole in node.targets
+            for target in getattr(whole, "elts", [whole])
+            if isinstance(target, ast.Subscript)
+        ]
+        if not targets:
+            self.generic_visit(node)
+            if all(isinstance(whole, ast.Tuple | ast.List) for whole in node.targets):
+                node.value = _hook("unpacked", node.value)
+            return node
+        site = self._site("store", node)
+        node.value = self._operand(site, node.value)
+        for target in targets:
+            target.value = self._operand(site, target.value, is_target=True)
+            target.slice = self._operand(site, target.slice, is_target=True)
+        around = [ast.Expr(_hook(name, site)) for name in ("begin", "stored")]
+        before, after = (ast.copy_location(statement, node) for statement in around)
+        return [before, node, after]
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        if type(node.op) not in _IN_PLACE:
+            return self.generic_visit(node)
+        site = self._site("matmul" if isinstance(node.op, ast.MatMult) else "arithmetic", node)
+        target, statements = node.target, []
+        for part in ("value", "slice"):  # evaluated once, as in the original
+            if hasattr(target, part):
+                name, expression = f"_nanguard_{part}", getattr(target, part)
+                self._aliases[name] = self._text(expression)
+                statements.append(ast.Assign([ast.Name(name, ast.Store())], self.visit(expression)))
+                setattr(target, part, ast.Name(name, ast.Load()))
+        old = copy.deepcopy(target)
+        old.ctx = ast.Load()
+        operands = self._operand(site, old), self._operand(site, node.value)
+        new = ast.copy_location(_hook("in_place", _IN_PLACE[type(node.op)], *operands), node)
+        keep = ast.Assign([ast.Name("_nanguard_new", ast.Store())], self._reported(site, new))
+        self._aliases["_nanguard_new"] = self._sites[site].text
+        store = ast.Assign([target], ast.Name("_nanguard_new", ast.Load()))
+        for statement in (*statements, keep, store):
+            ast.copy_location(statement, node)
+        stored = self.visit(store)
+        return [*statements, keep, *(stored if isinstance(stored, list) else [stored])]
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        by_identity = any(
+            isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn) for op in node.ops
+        )
+        return node if by_identity else self.generic_visit(node)  # `x is np.nan` must stay true
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        pattern, node.pattern = node.pattern, ast.MatchAs()
+        self.generic_visit(node)
+        node.pattern = pattern
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        node.value = node.value and self.visit(node.value)
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        body = self.generic_visit(ast.Module(node.body, []))  # and not the annotations
+        node.body = body.body  # type: ignore[attr-defined]
+        return node
+
+    def _text(self, node: ast.AST) -> str:
+        text = ast.unparse(node)
+        for name, meaning in self._aliases.items():
+            text = text.replace(name, meaning)
+        return text
+
+    def _site(self, kind: str, node: Any) -> int:
+        self._sites.append(Site(kind, self._file, node.lineno, self._text(node)))
+        return len(self._sites) - 1
+
+    def _operand(self, site: int, node: ast.expr, is_target: bool = False) -> ast.expr:
+        text = self._text(node)
+        return ast.copy_location(_hook("operand", site, text, self.visit(node), is_target), node)
+
+    def _reported(self, site: int, node: ast.expr) -> ast.expr:
+        return ast.copy_location(_hook("finish", _hook("begin", site), node), node)

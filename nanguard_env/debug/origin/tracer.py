@@ -1,0 +1,323 @@
+"""Receives each operation of the user's instrumented code, and labels the bad values it makes."""
+
+import contextlib
+import dataclasses
+import inspect
+import operator
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..values import is_number, is_pandas, is_tensor, is_transparent, numbers_in, show, table_behind
+from . import callees, provenance
+from .instrument import Instrumenter, Site, UserCode
+from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
+
+_SMALL = 10_000
+_WRITTEN = Source("unknown")
+
+
+class _Operand(NamedTuple):
+    text: str
+    value: Any
+    snapshot: Any
+    numbers: list[Traced]
+    is_target: bool
+
+
+@dataclasses.dataclass(eq=False)
+class _Operation:
+    site: int
+    operands: list[_Operand] = dataclasses.field(default_factory=list)
+    callee: Any = None
+
+
+class Tracer:
+    def __init__(self, user_code: UserCode, limit: float | None) -> None:
+        """With a `limit` it follows finite values beyond that; without, NaN and infinity."""
+        self.labels = Labels(limit)
+        self.instrumenter = Instrumenter(self, user_code, limit or sys.float_info.max)
+        self._user_code, self._sites = user_code, self.instrumenter.sites
+        self._thread: int | None = None
+        self._stack: list[_Operation] = []
+        self._call = self._count = 0
+        self.routine: dict[Site, float] = {}
+        """The size of each result that is beyond the limit even in a healthy step."""
+        self.learning_routine = False
+        self.breakpoint: tuple[Moment, Callable[[types.FrameType], None]] | None = None
+
+    @contextlib.contextmanager
+    def tracing(self, call: int) -> Iterator[None]:
+        self._thread, self._stack = threading.get_ident(), []
+        self._call, self._count = call, 0
+        try:
+            yield
+        finally:
+            self._thread = None
+
+    def unfinished(self, file: str, line: int) -> tuple[str | None, dict[str, str]]:
+        """The innermost operation on that line that an exception cut short, and its inputs."""
+        for operation in reversed(self._stack):
+            site = self._sites[operation.site]
+            if (site.file, site.line) == (file, line):
+                return site.text, _shown(operation)
+        return None, {}
+
+    # The instrumented code calls the methods from here to `in_place`.
+
+    def begin(self, site: int) -> _Operation | None:
+        if self._thread != threading.get_ident():
+            return None
+        self._stack.append(_Operation(site))
+        return self._stack[-1]
+
+    def operand(self, site: int, text: str, value: Any, is_target: bool) -> Any:
+        if operation := self._open(site):
+            indexes = self._sites[site].kind in ("index", "attribute") or is_target
+            self._take(operation, text, value, is_target, unpack=not indexes)
+        return value
+
+    def callee(self, site: int, function: Any) -> Any:
+        if operation := self._open(site):
+            operation.callee = function
+        return function
+
+    def yielded(self, text: str, value: Any) -> Any:
+        if self._thread == threading.get_ident() and self._stack:  # the call that consumes it
+            self._take(self._stack[-1], text, value, False, unpack=True)
+        return value
+
+    def unpacked(self, value: Any) -> Any:
+        """Iterating over an array makes new numbers, which need its labels."""
+        if self._thread != threading.get_ident() or type(value) is not np.ndarray:
+            return value
+        sources = self.labels.of(value).sources if is_number(value) and value.ndim else None
+        if sources is None:
+            return value
+        items = list(value)
+        for item, source in zip(items, sources, strict=True):
+            self.labels.put(item, np.array(source, dtype=object))
+        return items
+
+    def finish(self, operation: _Operation | None, result: Any) -> Any:
+        if operation is None or not self._close(operation):
+            return result
+        site = self._sites[operation.site]
+        holder = operation.operands[0].value if operation.operands else None
+        if site.kind == "constant" or (site.kind == "attribute" and callees.is_math(holder)):
+            if type(result) is float:
+                result = float(repr(result))  # `np.nan` is one object, wherever it is used
+            self._label_constant(site, result)
+        else:
+            passes_on = site.kind in ("index", "attribute") or self._is_users(operation.callee)
+            for _, number in numbers_in(result) if is_number(result) or not passes_on else ():
+                self._label(operation, number)
+            for changed in self._changed_in_place(operation, result):
+                self._label(operation, changed)
+        self._maybe_break()
+        return result
+
+    def stored(self, site: int) -> None:
+        operation = self._open(site)
+        if operation is None or not self._close(operation):
+            return
+        value, *targets = operation.operands
+        for container, key in zip(targets[::2], targets[1::2], strict=False):
+            if _is_mutable(table := table_behind(container.value)):
+                self.labels.put(table, self._after_store(operation, container, key.value, value))
+        self._maybe_break()
+
+    @staticmethod
+    def in_place(name: str, left: Any, right: Any) -> Any:
+        return getattr(operator, name)(left, right)
+
+    def _open(self, site: int) -> _Operation | None:
+        if self._thread != threading.get_ident():
+            return None
+        return next((one for one in reversed(self._stack) if one.site == site), None)
+
+    def _close(self, operation: _Operation) -> bool:
+        if operation not in self._stack:
+            return False
+        del self._stack[self._stack.index(operation) :]
+        self._count += 1
+        return True
+
+    def _take(
+        self, operation: _Operation, text: str, value: Any, target: bool, unpack: bool
+    ) -> None:
+        table = table_behind(value)
+        numbers = numbers_in(table) if unpack or is_number(table) else ()
+        traced = [self.labels.of(number) for _, number in numbers]
+        if is_pandas(table):
+            snapshot = table.copy(deep=table.size <= _SMALL)
+        elif is_tensor(table):
+            snapshot = traced[0].values
+        else:
+            small = isinstance(value, np.ndarray) and value.size <= _SMALL
+            snapshot = value.copy() if small or type(value) is list else value
+        operation.operands.append(_Operand(text, value, snapshot, traced, target))
+
+    def _after_store(
+        self, operation: _Operation, container: _Operand, key: Any, value: _Operand
+    ) -> np.ndarray | None:
+        """The sources of a table after `table[key] = value`: the same store, on its sources."""
+        after, (before,) = self.labels.of(table_behind(container.value)), container.numbers
+        if after.sources is None:
+            return None
+        old = filled_with(None, before.values.shape) if before.sources is None else before.sources
+        table, keyed = provenance.stand_in(container.value, container.snapshot, old.copy())
+        keyed[provenance.plain_key(key)] = _WRITTEN
+        sources = np.array(table, dtype=object)
+        if sources.shape != after.values.shape:
+            return None
+        written = sources == filled_with(_WRITTEN, ())
+        sources[written] = None
+        if after.badness[written].any():
+            part = Traced(after.values[written], after.badness[written], None)
+            flat = [one.flattened() for one in value.numbers]
+            how = "elementwise" if len(flat) == 1 and flat[0].values.size == 1 else "store"
+            sources[written] = self._derive(operation, part, flat, how)
+        return np.where(sources == sources, sources, filled_with(None, ()))  # pandas pads with NaN
+
+    def _is_users(self, function: Any) -> bool:
+        code = getattr(function, "__code__", None)
+        return code is not None and code.co_filename in self._user_code
+
+    def _changed_in_place(self, operation: _Operation, result: Any) -> list[Any]:
+        """The array that a call such as `np.copyto` or `table.ffill(inplace=True)` wrote to."""
+        callee = operation.callee
+        if result is not None or not callees.is_math(callee) or callee is print:
+            return []
+        inputs = [one.value for one in operation.operands if not inspect.ismodule(one.value)]
+        return [value for value in inputs[:1] if _is_mutable(value)]
+
+    def _label_constant(self, site: Site, number: Any) -> None:
+        if is_number(number) and (traced := self.labels.of(number)).sources is not None:
+            source = Source("constant", self._moment(site), value=float(traced.values.flat[0]))
+            routine = self._is_routine(site, traced)
+            self.labels.put(number, filled_with(BENIGN if routine else source, traced.values.shape))
+
+    def _label(self, operation: _Operation, number: Any) -> None:
+        result, site = self.labels.of(number), self._sites[operation.site]
+        overwritten = (
+            _is_mutable(number)
+            and any(number is one.value for one in operation.operands)
+            and not self._is_users(operation.callee)
+        )
+        if result.sources is None:
+            if overwritten:
+                self.labels.put(number, None)
+            return
+        if self._is_routine(site, result):
+            sources = filled_with(BENIGN, result.values.shape)
+        elif site.kind == "index" and (picked := _picked(operation, result)) is not None:
+            sources = picked
+        elif overwritten or lacking(result.badness, result.sources).any():
+            used = [one for one in operation.operands if not one.is_target]
+            inputs = [traced for one in used for traced in one.numbers]
+            state = numbers_in(callees.state_of(operation.callee))
+            inputs += [self.labels.of(n) for _, n in state if np.ndim(n)]  # not its settings
+            how = callees.how(site, operation.callee, [one.value for one in used])
+            sources = self._derive(operation, result, inputs, how)
+            if not overwritten:
+                sources = np.where(lacking(result.badness, result.sources), sources, result.sources)
+        else:
+            sources = result.sources
+        self.labels.put(number, sources)
+        if site.kind != "attribute" or not sources.shape:
+            for source in set(sources[result.badness > 0].flat):
+                if source is not None and source.holder is not None and source.read is None:
+                    source.read = self._moment(site)
+
+    def _derive(
+        self, operation: _Operation, result: Traced, inputs: list[Traced], how: str
+    ) -> np.ndarray:
+        sources = filled_with(None, result.values.shape)
+        for kind in (NAN, INF, HUGE):
+            wanted = np.asarray(result.badness == kind)
+            if not wanted.any():
+                continue
+            found = provenance.inherited(result, inputs, how, kind)
+            if kind == HUGE:
+                found = provenance.without_amplified(found, result, inputs)
+            sources[wanted] = found[wanted]
+            fresh = lacking(wanted, sources)
+            if fresh.any():
+                source = self._new_source(operation, float(result.values[fresh].flat[0]))
+                if kind == NAN and source.kind == "operation":
+                    source.parent = provenance.inherited(result, inputs, how, INF)[fresh].flat[0]
+                sources[fresh] = source
+        return sources
+
+    def _new_source(self, operation: _Operation, value: float) -> Source:
+        site = self._sites[operation.site]
+        if callees.is_loader(operation.callee):
+            return Source("data", self._moment(site), value=value)
+        inputs = [one.value for one in operation.operands if not one.is_target]
+        if operation.callee is not None and operation.operands:
+            owner = getattr(operation.callee, "__self__", None)
+            only_holds = (
+                site.text.startswith(f"{operation.operands[0].text}.") and inputs[0] is not owner
+            )
+            if callees.is_scipy_object(inputs[0]) or (only_holds and not is_number(inputs[0])):
+                inputs = inputs[1:]  # the `self` of `self.function(x)` is no input
+        computes = site.kind not in ("index", "attribute") and (
+            operation.callee is None or callees.is_math(operation.callee)
+        )
+        if computes and all(map(is_transparent, inputs)):
+            spelled = operation.callee is float and isinstance(inputs[0], str)  # float("inf")
+            kind = "constant" if spelled and operation.operands[0].text[0] == "'" else "operation"
+            return Source(kind, self._moment(site), _shown(operation), value)
+        why = (
+            f"It was first seen coming out of `{site.text}` at {site.file}:{site.line}, "
+            "whose workings cannot be traced."
+        )
+        return Source("unknown", self._moment(site), _shown(operation), value, why=why)
+
+    def _is_routine(self, site: Site, result: Traced) -> bool:
+        """Whether a large value is one that healthy steps have too, such as a planet's mass."""
+        if not (result.badness == HUGE).any():
+            return False
+        size = float(np.abs(result.values[result.badness == HUGE]).max())
+        if self.learning_routine:
+            self.routine[site] = max(size, self.routine.get(site, 0.0))
+        return size <= 10 * self.routine.get(site, 0.0)
+
+    def _moment(self, site: Site) -> Moment:
+        return Moment(self._call, self._count, site)
+
+    def _maybe_break(self) -> None:
+        if self.breakpoint and self.breakpoint[0][:2] == (self._call, self._count):
+            self._thread = None
+            self.breakpoint[1](sys._getframe(2))
+
+
+def _picked(operation: _Operation, result: Traced) -> np.ndarray | None:
+    """The sources of `table[key]`: the same key, applied to the table's sources."""
+    table, key = operation.operands[:2]
+    if len(table.numbers) != 1 or table.numbers[0].sources is None:
+        return None
+    _, sources = provenance.stand_in(table.value, table.snapshot, table.numbers[0].sources)
+    picked = np.array(sources[provenance.plain_key(key.value)], dtype=object)
+    return picked if picked.shape == result.values.shape else None
+
+
+def _is_mutable(value: Any) -> bool:
+    return is_number(value) and (
+        isinstance(value, np.ndarray) or is_pandas(value) or is_tensor(value)
+    )
+
+
+def _shown(operation: _Operation) -> dict[str, str]:
+    return {
+        one.text: show(one.snapshot)
+        for one in operation.operands
+        if (one.numbers or (isinstance(one.value, list) and not one.value))
+        and not one.is_target
+        and not one.text.lstrip("-").replace(".", "").isdigit()
+    }

@@ -1,0 +1,147 @@
+"""Playing recorded calls on a fresh env."""
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..checks.fault import Fault
+from ..compose import compose
+from ..core.agents import STATE
+from ..core.guard import guard_of
+from ..incidents import generators
+from ..incidents.global_generators import GLOBALS, global_states_kept
+from ..incidents.recording import FAULTY, Call, Recording
+from ..options import CHECK_OPTIONS, Options
+from ..recovery.event import FaultEvent
+from ..stack import is_a
+from ..values.packed import Unstored, unpack
+from ..wrappers.check_finite import CheckFinite
+from ..wrappers.clamp_action import ClampAction
+from ..wrappers.normalize_action import NormalizeAction
+from .envs.rebuild import CannotRebuild
+from .envs.sources import EnvSource
+
+
+class Played(NamedTuple):
+    """What came of one call. Before the last episode there is nothing to compare it with."""
+
+    call: Call
+    event: FaultEvent | None
+    matches: bool = True
+    is_stuck: bool = False  # the env has ended or raised, where the recording goes on
+    drew_untracked: bool = False  # from a global generator whose state was not recorded
+
+    @property
+    def faults(self) -> list[Fault]:
+        """Those of this call."""
+        return self.event.faults if self.event else []
+
+
+class Player:
+    """A fresh env, under a guard like the recorded one that tells only us of its faults.
+
+    `observer` is the agent of the recorded fault, which may have had it between two steps.
+    """
+
+    def __init__(self, source: EnvSource, recording: Recording, observer: Hashable = None) -> None:
+        self._source, self._recording, self._observer = source, recording, observer
+        self._untracked = [one for name, one in GLOBALS.items() if name not in recording.tracked]
+        self._events: list[FaultEvent] = []
+
+    def __enter__(self) -> "Player":
+        self.env = self._source.make()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._source.release(self.env)
+
+    def play(self, calls: Iterable[Call]) -> Iterator[Played]:
+        """Make the calls, one for each item that is asked for."""
+        guarded, journal = self._guarded
+        for call in calls:
+            self._events.clear()
+            drew = self._make(guarded, call)
+            played = Played(call, next(iter(self._events), None), drew_untracked=drew)
+            recorded = None if call.step is None else self._recording.digests[call.step]
+            # A fix changes a faulty step, so any value will do there.
+            if recorded is not None and recorded["ended"] != FAULTY:
+                seen, raised = journal.latest_digest(), played.event and played.event.error
+                is_stuck = raised is not None or seen["ended"] == 1 != recorded["ended"]
+                matches = seen.tobytes() == recorded.tobytes()
+                played = played._replace(matches=matches, is_stuck=bool(is_stuck))
+            yield played
+
+    def play_all(self, calls: Iterable[Call]) -> Played | None:
+        """Make the calls, and return what came of the last."""
+        return functools.reduce(lambda _, played: played, self.play(calls), None)
+
+    @functools.cached_property
+    def _guarded(self) -> tuple[Any, Any]:
+        env, layers, options = self.env, self._recording.action_layers, options_of(self._recording)
+        try:
+            for name in reversed(layers or ()):
+                bounds = options.pick("action_bounds")
+                env = ClampAction(env, **bounds) if name == "ClampAction" else NormalizeAction(env)
+            checks = options.pick(*CHECK_OPTIONS)
+            guarded = compose(env, options) if layers is None else CheckFinite(env, **checks)
+        except (ValueError, TypeError, AttributeError, KeyError) as error:
+            raise CannotRebuild(f"the recorded guard does not fit the env ({error})") from None
+        guard = guard_of(guarded)
+        guard.listen_alone(self._events.append)
+        return guarded, guard.keep_journal(max_mb=1)
+
+    def _make(self, guarded: Any, call: Call) -> bool:
+        """Returns whether a step of the last episode drew from an untracked generator."""
+        reset, entropy, is_aec = None, [], is_a(self.env, "pettingzoo", "AECEnv")
+        for mark in call.marks:
+            generators.restore(self.env, mark["generators"])
+            reset = reset or mark["reset"]
+            entropy = mark["generators"].get(generators.ENTROPY, entropy)
+        watched = self._untracked if call.step else []
+        before = [one.snapshot() for one in watched]
+        if reset is not None:
+            with generators.seeded_with(entropy) if entropy else contextlib.nullcontext():
+                guarded.reset(seed=reset["seed"], options=_stored_part(reset["options"]))
+        else:
+            action = unpack(call.action)
+            guarded.step(next(iter(action.values())) if is_aec else action)
+        drew = before != [one.snapshot() for one in watched]
+        if call.number == len(self._recording) - 1 and not self._events:
+            if self._observer == STATE:
+                guarded.state()
+            elif is_aec and self._observer is not None:
+                guarded.observe(self._observer)
+        return drew
+
+
+def options_of(recording: Recording) -> Options:
+    """The options to play it with. Exception names from a file would be imported, so they go."""
+    return Options.from_keywords({**recording.options, "record_dir": None, "recover_from": ()})
+
+
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """Runs an env without moving the caller's generators, or repeating its warnings."""
+    with global_states_kept(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def same_fault(recorded: Fault, faults: list[Fault]) -> Fault | None:
+    """The one of these faults that is the recorded one again, if any."""
+
+    def identity(fault: Fault) -> tuple[object, ...]:
+        # An exception's text can hold an address or a time, which would never be the same.
+        error = re.sub(r"\w*\d[\w.]*", "#", fault.detail) if fault.kind == "exception" else None
+        return fault.kind, fault.field, fault.index, str(fault.agent), error
+
+    return next((fault for fault in faults if identity(fault) == identity(recorded)), None)
+
+
+def _stored_part(options: object) -> object:
+    if isinstance(options, dict):
+        return {key: value for key, value in options.items() if not isinstance(value, Unstored)}
+    return None if isinstance(options, Unstored) else options

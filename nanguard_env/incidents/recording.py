@@ -1,0 +1,67 @@
+"""The calls that an env got, as replay needs them."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..values.packed import Packed, is_whole, unpack
+from ..values.series import Series
+
+DIGEST = np.dtype([("checksum", "<u4"), ("reward", "<f8"), ("ended", "u1")])
+FAULTY = 2
+"""In a digest, in place of whether the step ended the episode."""
+
+
+class Call(NamedTuple):
+    """One reset or step."""
+
+    number: int
+    step: int | None  # of the last episode; None before that one
+    action: Packed
+    marks: list[dict[str, Any]]  # what to do before it
+
+
+@dataclasses.dataclass
+class Recording:
+    """A list of calls, of which the last is the faulty one. A slice of it yields those calls."""
+
+    actions: Series  # one for each call
+    marks: Series  # each {"call", "reset": None or {"seed", "options"}, "generators"}
+    digests: np.ndarray  # what each call of the last episode returned
+    from_birth: bool  # whether the first call is the first that the env ever got
+    tracked: list[str]  # the global generators whose state is known before every step
+    options: dict[str, Any]  # of the guard that made it
+    action_layers: list[str] | None  # the wrappers beneath its CheckFinite, if it had one
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __getitem__(self, part: slice) -> Iterator[Call]:
+        marks = self.marks_by_call
+        numbers = range(len(self))[part]
+        return (Call(n, self.step_of(n), self.actions[n], marks.get(n, [])) for n in numbers)
+
+    @property
+    def last_reset(self) -> int:
+        """The number of the call that began the last episode."""
+        return len(self) - len(self.digests)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether a file could hold every action and reset option."""
+        return all(map(is_whole, [*self.actions.forms, *self.marks.forms]))
+
+    @functools.cached_property
+    def marks_by_call(self) -> dict[int, list[dict[str, Any]]]:
+        """The marks, unpacked."""
+        marks: dict[int, list[dict[str, Any]]] = {}
+        for mark in map(unpack, self.marks):
+            marks.setdefault(mark["call"], []).append(mark)
+        return marks
+
+    def step_of(self, call: int) -> int | None:
+        """The step of the last episode that a call is; None if it comes before that episode."""
+        return call - self.last_reset if call >= self.last_reset else None

@@ -1,0 +1,190 @@
+"""The guard's options: checked once, and kept as plain JSON so that they fit in a spec."""
+
+import dataclasses
+import math
+import numbers
+import os
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+MAX_MAGNITUDE = 1e10
+MAX_HISTORY_MB = 128  # so that any incident stays small enough to be read
+
+OnFault = Literal["recover", "raise"]
+Directory = str | os.PathLike[str]
+Bounds = tuple[ArrayLike, ArrayLike] | list[ArrayLike]
+ActionBounds = Literal["auto"] | Bounds | Mapping[str, Literal["auto"] | Bounds]
+ObservationBounds = (
+    Literal["auto", "keep"] | Bounds | Mapping[str, Literal["auto", "keep"] | Bounds]
+)
+Magnitude = float | Mapping[str, float]
+FillValues = Mapping[Literal["nan", "posinf", "neginf"], float]
+Fill = Mapping[str, FillValues] | None
+FaultReward = float | Literal["auto"]
+Exceptions = type[Exception] | str | Sequence[type[Exception] | str]
+
+CHECK_OPTIONS = (
+    *("on_fault", "max_magnitude", "fill", "fault_reward"),
+    *("fault_budget", "recover_from", "check_masks"),
+)
+RECORD_OPTIONS = ("record_dir", "max_incidents", "max_disk_mb", "max_history_mb")
+
+
+@dataclasses.dataclass
+class Options:
+    """All the options of `guard`. docs/options.md says what each means."""
+
+    on_fault: OnFault = "recover"
+    record_dir: Directory | None = "nanguard_incidents"
+    action_bounds: ActionBounds = "auto"
+    observation_bounds: ObservationBounds = "auto"
+    normalize_actions: bool = True
+    max_magnitude: Magnitude = MAX_MAGNITUDE
+    fill: Fill = None
+    fault_reward: FaultReward = "auto"
+    fault_budget: float | None = 0.5
+    recover_from: Exceptions = ()
+    check_masks: bool = True
+    max_incidents: int = 5
+    max_disk_mb: float = 256
+    max_history_mb: float = 16
+
+    def __post_init__(self) -> None:
+        if self.on_fault not in ("recover", "raise"):
+            raise ValueError(f"on_fault must be 'recover' or 'raise', not {self.on_fault!r}.")
+        if self.record_dir is not None:
+            self.record_dir = os.fspath(self.record_dir)
+        for label in ("normalize_actions", "check_masks"):
+            if getattr(self, label) not in (True, False):
+                raise ValueError(f"{label} must be True or False, not {getattr(self, label)!r}.")
+            setattr(self, label, bool(getattr(self, label)))
+        self.action_bounds = _by_field(
+            self.action_bounds, lambda v: _bounds("action_bounds", v, ("auto",))
+        )
+        self.observation_bounds = _by_field(
+            self.observation_bounds, lambda v: _bounds("observation_bounds", v, ("auto", "keep"))
+        )
+        self.max_magnitude = _by_field(self.max_magnitude, lambda v: positive("max_magnitude", v))
+        self.fill = _fill(self.fill)
+        if not (isinstance(self.fault_reward, str) and self.fault_reward == "auto"):
+            self.fault_reward = _number(
+                "fault_reward", self.fault_reward, "'auto' or a finite number", math.isfinite
+            )
+        if self.fault_budget is not None:
+            self.fault_budget = _number(
+                "fault_budget", self.fault_budget, "None or from 0 to 1", lambda v: 0 <= v <= 1
+            )
+        self.recover_from = [_exception_name(one) for one in _listed(self.recover_from)]
+        self.max_incidents = math.ceil(positive("max_incidents", self.max_incidents))
+        self.max_disk_mb = positive("max_disk_mb", self.max_disk_mb)
+        self.max_history_mb = positive("max_history_mb", self.max_history_mb, MAX_HISTORY_MB)
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
+        """The options, or an error that lists the valid names."""
+        valid = [field.name for field in dataclasses.fields(cls)]
+        for name in keywords:
+            if name not in valid:
+                raise TypeError(f"Unknown option {name!r}. Valid options: {', '.join(valid)}.")
+        return cls(**keywords)
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        """The named options, or all of them, as keyword arguments."""
+        return {name: getattr(self, name) for name in names or vars(self)}
+
+    def recovers_from(self, error: Exception) -> bool:
+        """Whether `recover_from` names the error's class, or a base of it."""
+        return any(_dotted(kind) in _listed(self.recover_from) for kind in type(error).__mro__)
+
+
+def for_field(option: object, name: str, default: object) -> Any:
+    """An option's value for one field. In a mapping, the nearest enclosing field decides."""
+    if not isinstance(option, Mapping):
+        return option
+    while name and name not in option:
+        name = name.rpartition(".")[0]
+    return option[name] if name else default
+
+
+def positive(label: str, value: object, most: float = math.inf) -> float:
+    """The value as a float, or an error that names it by `label`."""
+    expected = "a positive number" + (f" up to {most}" if most < math.inf else "")
+    return _number(label, value, expected, lambda v: 0 < v <= most)
+
+
+def finite(label: str, value: object) -> float:
+    """The value as a float, or an error that names it by `label`."""
+    return _number(label, value, "a finite number", math.isfinite)
+
+
+def _number(label: str, value: object, expected: str, accepts: Callable[[float], bool]) -> float:
+    if not isinstance(value, numbers.Real) or not accepts(float(value)):
+        raise ValueError(f"{label} must be {expected}, not {value!r}.")
+    return float(value)
+
+
+def _by_field(option: object, tidy: Callable[[object], object]) -> Any:
+    if isinstance(option, Mapping):
+        return {name: tidy(value) for name, value in option.items()}
+    return tidy(option)
+
+
+def _bounds(label: str, value: Any, words: tuple[str, ...]) -> Any:
+    if isinstance(value, str) and value in words:
+        return value
+    try:
+        low, high = (np.asarray(side, dtype=float) for side in value)
+        ordered = (low <= high).all()
+    except (TypeError, ValueError):
+        choices = f"{', '.join(map(repr, words))}, (low, high) or a mapping of these by field"
+        raise ValueError(f"{label} must be {choices}, not {value!r}.") from None
+    if not ordered:
+        raise ValueError(f"{label} must have low <= high, not low {low} and high {high}.")
+    return [low.tolist(), high.tolist()]
+
+
+def _fill(fill: object) -> Fill:
+    if fill is None:
+        return None
+    keys = {"nan", "posinf", "neginf"}
+    if not isinstance(fill, Mapping) or not all(
+        isinstance(values, Mapping) and set(values) <= keys for values in fill.values()
+    ):
+        raise ValueError(
+            "fill must map each field to values for 'nan', 'posinf' or 'neginf', such as "
+            f"{{'observation': {{'posinf': 10.0}}}}, not {fill!r}."
+        )
+    return {
+        name: {key: finite(f"fill for {name}", value) for key, value in values.items()}
+        for name, values in fill.items()
+    }
+
+
+def _listed(named: Exceptions) -> Sequence[type[Exception] | str]:
+    return [named] if isinstance(named, str | type) else named or ()
+
+
+def _exception_name(named: object) -> str:
+    kind = named
+    if isinstance(named, str):
+        if "<locals>" in named or named.startswith("__main__."):
+            return named  # it cannot be imported, or not in every process
+        try:
+            kind = pkgutil.resolve_name(named if "." in named else f"builtins.{named}")
+        except (ImportError, AttributeError, ValueError):
+            kind = None
+    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+        raise ValueError(
+            "recover_from takes exception types or their dotted names, such as ValueError or "
+            f"'mujoco.FatalError'; {named!r} is neither."
+        )
+    return _dotted(kind)
+
+
+def _dotted(kind: type) -> str:
+    module = "__main__" if kind.__module__ == "__mp_main__" else kind.__module__
+    return f"{module}.{kind.__qualname__}"

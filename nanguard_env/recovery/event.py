@@ -1,0 +1,37 @@
+"""What a guard tells its listeners."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from ..checks.fault import Fault
+from ..checks.step import Inspection
+from . import messages
+from .rules import Decision
+
+
+class FaultEvent(NamedTuple):
+    """One faulty call of the env, and what the guard has decided."""
+
+    inspections: list[Inspection]  # only those with faults
+    decision: Decision
+    episode: int
+    path: str | None = None  # of its incident, if one was written
+    pointers: Mapping[Fault, str] = {}  # where to find an incident like each fault
+
+    @property
+    def faults(self) -> list[Fault]:
+        """Every fault of the call."""
+        return [fault for found in self.inspections for fault in found.faults]
+
+    @property
+    def error(self) -> Exception | None:
+        """What the env raised, if that is the fault."""
+        return self.inspections[0].raw.error
+
+    def message(self, fault: Fault) -> str:
+        """The warning or error for one of the faults."""
+        pointer = self.pointers.get(fault, messages.UNRECORDED)
+        return messages.about(fault, self.decision.explanation, pointer)
+
+
+Listener = Callable[[FaultEvent], None]

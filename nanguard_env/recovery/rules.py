@@ -1,0 +1,83 @@
+"""The rules of recovery, as pure functions: what to do about a fault, and how to repair it."""
+
+from typing import Literal, NamedTuple
+
+from ..checks.masks import KEY
+from ..checks.step import Inspection, StepCheck
+from ..checks.transition import ABSENT, Transition
+from ..options import Options
+from ..values.packed import unpack
+from . import messages
+from .state import AgentState
+
+MAX_BRIDGED = 2
+RESET_ATTEMPTS = 8
+ENDLESS_STEPS = 50_000
+
+Response = Literal["bridged", "cut", "retried", "raised"]
+
+
+class Decision(NamedTuple):
+    """What the guard does about a faulty call, and what it says of that."""
+
+    response: Response
+    explanation: str
+    is_fatal: bool = False  # it raises our own error, and not the env's
+
+
+def stop(reason: str) -> Decision:
+    """The decision to end the run."""
+    return Decision("raised", reason, is_fatal=True)
+
+
+def decide(
+    faulty: list[tuple[Inspection, AgentState]],
+    options: Options,
+    cannot_restart: str | None,
+    resets_left: int | None,
+) -> Decision:
+    """Decide on the faults of one call. `resets_left` is None unless it was a reset to retry."""
+    fault, error = faulty[0][0].faults[0], faulty[0][0].raw.error
+    if fault.side == "policy":
+        return stop(messages.MALFORMED_ACTION if fault.kind == "malformed" else messages.BAD_ACTION)
+    if error is not None and (cannot_restart or not options.recovers_from(error)):
+        return Decision("raised", cannot_restart or messages.PASSED_ON)
+    if error is None and options.on_fault == "raise":
+        return stop(messages.ASKED_TO_RAISE)
+    if resets_left is not None:
+        failed = stop(messages.resets_failed(RESET_ATTEMPTS))
+        return Decision("retried", messages.RETRIED) if resets_left else failed
+    if all(found.raw.ended or _can_bridge(found, state) for found, state in faulty):
+        return Decision("bridged", messages.BRIDGED)
+    return stop(cannot_restart) if cannot_restart else Decision("cut", messages.CUT)
+
+
+def repair(found: Inspection, state: AgentState, penalty: float) -> Transition:
+    """A transition that is safe to hand on. It pays `penalty`, or its own reward if lower."""
+    check, repaired = found.check, found.filled
+    if repaired.observation is not ABSENT:
+        observation = check.observation.repair(repaired.observation, fallback(check, state))
+        repaired = repaired._replace(observation=observation)
+        if any(fault.field == KEY for fault in found.faults):
+            repaired = check.masks.lift(repaired)
+    if repaired.reward is ABSENT:
+        return repaired
+    return repaired._replace(reward=penalty if found.reward is None else min(penalty, found.reward))
+
+
+def fallback(check: StepCheck, state: AgentState) -> object:
+    """The last good observation, or failing that some value of the space."""
+    return check.observation.blank() if state.last_good is None else unpack(state.last_good)
+
+
+def _can_bridge(found: Inspection, state: AgentState) -> bool:
+    """A stale mask allows illegal moves, and HER would relabel a held goal as a success."""
+    fields = {fault.field.partition(".")[0] for fault in found.faults}
+    if (
+        found.check.has_goals
+        or fields & {"env", KEY}
+        or found.check.masks.is_spoilt_by(found.faults)
+    ):
+        return False
+    has_value_to_hold = state.last_good is not None or "observation" not in fields
+    return has_value_to_hold and state.bad_steps < MAX_BRIDGED

@@ -1,0 +1,62 @@
+"""What the guard remembers of an agent between steps."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..values.packed import Packed
+
+
+class AgentState:
+    """The last good observation, the bad steps in a row, and the worst that health has paid."""
+
+    def __init__(self, last_good: Packed | None = None, bad_steps: int = 0) -> None:
+        self.last_good, self.bad_steps = last_good, bad_steps
+        self.worst_reward = self.worst_return = self._return = 0.0
+
+    def begin_episode(self) -> None:
+        """Forget all but the worst reward and return."""
+        self.last_good, self.bad_steps, self._return = None, 0, 0.0
+
+    def accept(self, observation: Packed | None, reward: float) -> None:
+        """Note a healthy step. An agent that waits for its turn has no observation."""
+        if observation is not None:
+            self.last_good = observation
+            self.bad_steps = 0
+        self._return = running = self._return + reward
+        if reward < self.worst_reward:
+            self.worst_reward = reward
+        if running < self.worst_return:
+            self.worst_return = running
+
+    def hold(self, repaired: Packed | None) -> None:
+        """Note a faulty step, and the observation that was handed on for it."""
+        self.last_good = repaired or self.last_good
+        self.bad_steps += 1
+
+
+class BatchReturns:
+    """The returns of an AgentState, for every row of a batch at once."""
+
+    def __init__(self, size: int) -> None:
+        self._returns, self._worst_rewards, self._worst_returns = (np.zeros(size) for _ in range(3))
+
+    @property
+    def worst_reward(self) -> float:
+        """The lowest healthy reward of any row, at most 0."""
+        return float(self._worst_rewards.min())
+
+    @property
+    def worst_return(self) -> float:
+        """The lowest running return of any row, at most 0."""
+        return float(self._worst_returns.min())
+
+    def begin_episode(self, row: int) -> None:
+        """Start this row's return again."""
+        self._returns[row] = 0
+
+    def accept(self, rewards: ArrayLike) -> None:
+        """Note a step's rewards, which are 0 for its faulty rows."""
+        rewards = np.asarray(rewards, np.float64).ravel()
+        self._returns += rewards
+        np.minimum(self._worst_rewards, rewards, out=self._worst_rewards)
+        np.minimum(self._worst_returns, self._returns, out=self._worst_returns)

@@ -1,0 +1,50 @@
+"""Reading and replacing the rows of a batch of values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from .fields import children
+
+
+def row_of(space: Space, batch: Any, row: int) -> object:
+    """One sub-env's value, where `space` is that of one sub-env. None has None in each row."""
+    parts = children(space)
+    if batch is None or parts is None:
+        return None if batch is None else batch[row]
+    values = {key: row_of(child, batch[key], row) for key, child in parts}
+    return values if isinstance(batch, Mapping) else tuple(values.values())
+
+
+def with_rows(space: Space, batch: Any, rows: Mapping[int, Any]) -> object:
+    """A copy of the batch with some rows replaced."""
+    if not rows:
+        return batch
+    parts = children(space)
+    if parts is not None:
+        values = {
+            key: with_rows(child, batch[key], {row: value[key] for row, value in rows.items()})
+            for key, child in parts
+        }
+        return {**batch, **values} if isinstance(batch, Mapping) else tuple(values.values())
+    if isinstance(batch, tuple):
+        return tuple(rows.get(row, value) for row, value in enumerate(batch))
+    array = np.array(batch)
+    for row, value in rows.items():
+        array[row] = value
+    same_kind = (array.dtype.kind == "f") == (np.dtype(space.dtype).kind == "f")
+    return array if same_kind and array.dtype.kind != "O" else array.astype(space.dtype)
+
+
+def with_rewards(batch: object, rows: Mapping[int, object]) -> np.ndarray:
+    """A copy of the rewards with some replaced. It is float64 if their dtype cannot hold those."""
+    own = np.asarray(batch)
+    exact = own.astype(object)
+    for row, reward in rows.items():
+        exact[row] = reward
+    exact = exact.astype(np.float64)
+    with np.errstate(all="ignore"):
+        cast = exact if own.dtype.kind == "O" else exact.astype(own.dtype)
+        return cast if np.allclose(cast, exact, rtol=1e-6, atol=0) else exact

@@ -1,0 +1,93 @@
+"""What can be told from an env's stack of wrappers, in any library."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium as gym
+
+_SB3 = "stable_baselines3.common.vec_env"
+
+
+def layers(env: object) -> Iterator[Any]:
+    """The env and all that it wraps, outermost first."""
+    while True:
+        yield env
+        inner = (getattr(env, "__dict__", {}).get(name) for name in ("env", "aec_env", "venv"))
+        beneath = next((layer for layer in inner if layer is not None), None)
+        if beneath is None or getattr(env, "unwrapped", None) is env:
+            return
+        env = beneath
+
+
+def innermost(env: object) -> Any:
+    """The env beneath all wrappers."""
+    return list(layers(env))[-1]
+
+
+def local_sub_envs(batch: object) -> list[gym.Env]:
+    """The sub-envs of a batch, if they live in this process."""
+    base = innermost(batch)
+    is_dummy = is_a(base, _SB3, "DummyVecEnv")
+    return base.envs if is_dummy or isinstance(base, gym.vector.SyncVectorEnv) else []
+
+
+def has_workers(batch: object) -> bool:
+    """Whether each sub-env of a batch lives in a process of its own."""
+    base = innermost(batch)
+    return is_a(base, _SB3, "SubprocVecEnv") or isinstance(base, gym.vector.AsyncVectorEnv)
+
+
+def sub_env_method(batch: Any, name: str) -> Callable[[], Any] | None:
+    """A function that calls a method of every sub-env, if they all have it."""
+    # Ask first: a call of a missing method kills a worker process.
+    if not isinstance(batch, gym.vector.VectorEnv):
+        return functools.partial(batch.env_method, name) if batch.has_attr(name) else None
+    base: Any = batch.unwrapped
+    if hasattr(base, name):  # natively batched
+        return getattr(base, name)
+    if hasattr(base, "call") and all(base.call("has_wrapper_attr", name)):
+        return functools.partial(base.call, name)
+    return None
+
+
+def true_action_space(env: gym.Env) -> gym.Space:
+    """The env's action space, looking through ClipAction, which advertises infinite bounds."""
+    while isinstance(env, gym.Wrapper) and (
+        isinstance(env, gym.wrappers.ClipAction) or env.action_space is env.env.action_space
+    ):
+        env = env.env
+    return env.action_space
+
+
+def mask_method(env: object) -> Callable[[], object] | None:
+    """The outermost `action_masks` method, if there is one."""
+    return next(filter(callable, (getattr(w, "action_masks", None) for w in layers(env))), None)
+
+
+def has_time_limit(env: object) -> bool:
+    """Whether there is a TimeLimit around the env, or around a batch's sub-envs."""
+    stacks = map(layers, [env, *local_sub_envs(env)[:1]])
+    return any(isinstance(layer, gym.wrappers.TimeLimit) for stack in stacks for layer in stack)
+
+
+def is_a(env: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the user has not."""
+    return isinstance(env, getattr(sys.modules.get(module), name, ()))
+
+
+def is_batch(env: object) -> bool:
+    """Whether it is a Gymnasium VectorEnv or an SB3 VecEnv."""
+    return is_a(env, _SB3, "VecEnv") or isinstance(env, gym.vector.VectorEnv)
+
+
+def env_types() -> tuple[type, ...]:
+    """The base classes of envs that are no batch, among the libraries in use."""
+    zoo: Any = sys.modules.get("pettingzoo")
+    return (gym.Env, zoo.AECEnv, zoo.ParallelEnv) if hasattr(zoo, "ParallelEnv") else (gym.Env,)
+
+
+def is_env(thing: object) -> bool:
+    """Whether it is any kind of env that can be guarded."""
+    return isinstance(thing, env_types()) or is_batch(thing)

@@ -1,0 +1,1 @@
+"""Values, whatever their space: as arrays of numbers, and as packed copies."""
