@@ -5,6 +5,7 @@ keeps its best round. Our arm has all defaults, with recording on.
 """
 
 import itertools
+import random
 import time
 
 import gymnasium as gym
@@ -166,21 +167,29 @@ def added_to_batch(size, steps):
 
 
 class Drawing(Idle):
+    """Draws from a global generator at each step, as most hand-written envs do."""
+
+    def __init__(self, draw):
+        super().__init__(free(17), Box(-2, 2, (6,)))
+        self.draw = draw
+
     def step(self, action):
-        np.random.rand()
+        self.draw()
         return super().step(action)
 
 
-def added_to_drawing_pair(steps=500):
-    """Our worst case: the global generator's state must be saved before every step."""
+def added_to_four_drawing(draw, steps=500):
+    """Each env must save the generator's state before each step, since the others have moved it."""
 
-    def pair(wrap):
-        return DummyVecEnv([lambda: wrap(Drawing(free(17), Discrete(2)))] * 2)
+    def four(wrap):
+        return DummyVecEnv([lambda: wrap(Drawing(draw))] * 4)
 
-    bare = pair(lambda env: env)
-    envs = {"bare": bare, "ours": pair(ng.guard), "peer": VecCheckNan(pair(lambda env: env), True)}
-    actions = [np.zeros(2, int)] * steps
-    times = best_times({arm: vectorised(env, actions) for arm, env in envs.items()}, 20)
+    envs = {"bare": four(lambda env: env), "ours": four(ng.guard)}
+    envs["peer"] = VecCheckNan(four(rescaled), raise_exception=True)
+    actions = actions_for(Box(-1, 1, (4, 6)), steps)
+    runs = {arm: vectorised(env, actions) for arm, env in envs.items()}
+    best_times(runs, 20)  # until the history is full, as it is for most of a run
+    times = best_times(runs, 60)
     return {arm: (times[arm] - times["bare"]) / steps * 1e6 for arm in ("ours", "peer")}
 
 
@@ -212,4 +221,5 @@ def main():
     row("a batch of 64", added_to_batch(64, 1000), 0.35)
     row("a batch of 4,096", added_to_batch(4096, 200), 1.0)
     row("CartPole, resets included", added_to_one_env(lambda: gym.make("CartPole-v1")), 0.15)
-    row("two envs that draw from `np.random` at each step", added_to_drawing_pair(), None)
+    for name, draw in {"np.random": np.random.randn, "random": random.random}.items():
+        row(f"four envs that draw from `{name}` at each step", added_to_four_drawing(draw), 0.5)

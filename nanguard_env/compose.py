@@ -146,4 +146,4 @@ def _review_second_guard(env: object, existing: Guard, options: Options) -> None
     if existing.composed_with is None and isinstance(existing.env, gym.Env):
         wanted, present = _wrappers_for(existing.env, options), our_wrappers(env)
         if differing := [w.__name__ for w in wanted | present if wanted.get(w) != present.get(w)]:
-            warn(messages.options_not_applied(differing))
+            warn(messages.OPTIONS_NOT_APPLIED.format(wrappers=", ".join(differing)))

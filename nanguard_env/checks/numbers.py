@@ -70,24 +70,28 @@ class NumbersCheck:
         # The margin absorbs rounding in the sum. Squares near a tiny limit would underflow.
         self._square_limit = limit * limit / 2 if limit >= 0.01 else 0.0
         self._int_limit = min(limit, 2**62) if not self._shape else -1
-        self._lanes: dict[np.dtype, tuple[Form, slice | None, bytes]] = {}
+        # For each dtype: the form, where the top bytes are and their table, and a limit for vdot.
+        self._lanes: dict[np.dtype, tuple[Form, slice | None, bytes, Any]] = {}
         for dtype in _FLOATS:
             first = dtype.itemsize - 1 if sys.byteorder == "little" else 0
             top_bytes = slice(first, None, dtype.itemsize) if self._size <= _SMALL else None
-            self._lanes[dtype] = self._form(dtype), top_bytes, _top_byte_table(dtype, limit)
+            with np.errstate(under="ignore"):
+                most = dtype.type(min(self._square_limit, float(np.finfo(dtype).max)))
+            form = "array", dtype.str, self._shape
+            self._lanes[dtype] = form, top_bytes, _top_byte_table(dtype, limit), most
         for dtype in _INTEGERS:
             if 256**dtype.itemsize <= limit:  # no value of this dtype can be a fault
-                self._lanes[dtype] = self._form(dtype), slice(0), bytes(256)
+                self._lanes[dtype] = ("array", dtype.str, self._shape), slice(0), bytes(256), 0
 
     def screen(self, value: Any) -> Packed | None:
         if type(value) is ndarray:
             lane = self._lanes.get(value.dtype)
             if lane is not None and value.shape == self._shape:
-                form, top_bytes, table = lane
+                form, top_bytes, table, most = lane
                 data = value.tobytes()
                 if top_bytes is not None and data[top_bytes].translate(table).isascii():
                     return form, data
-                return (form, data) if float(_vdot(value, value)) < self._square_limit else None
+                return (form, data) if _vdot(value, value) < most else None
         elif type(value) in _INT_FORMS and abs(int(value)) <= self._int_limit:
             return _INT_FORMS[type(value)], _pack_int(value)
         array = as_numbers(value)
@@ -136,9 +140,6 @@ class NumbersCheck:
         if isinstance(space, spaces.Box):
             return np.asarray(np.clip(np.zeros_like(space.low), space.low, space.high))
         return np.zeros(self._shape, space.dtype) + getattr(space, "start", 0)
-
-    def _form(self, dtype: np.dtype) -> Form:
-        return "array", dtype.str, self._shape
 
     def _shaped(self, value: object) -> np.ndarray | None:
         array = as_numbers(value)

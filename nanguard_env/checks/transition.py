@@ -30,3 +30,8 @@ class Transition(NamedTuple):
     def ended(self) -> bool:
         """Whether the env ended the episode."""
         return bool(self.terminated or self.truncated)
+
+    @property
+    def owner(self) -> Hashable:
+        """Its agent or sub-env."""
+        return self.agent if self.sub_env is None else self.sub_env

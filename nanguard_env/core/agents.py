@@ -1,6 +1,5 @@
 """The guard for several agents, in terms of dicts by agent."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -14,7 +13,6 @@ from ..errors import warn
 from ..incidents.journal import AgentsJournal
 from ..options import Options
 from ..recovery import messages, rules
-from ..recovery.state import AgentState
 from ..spaces.actions import unchanged
 from ..spaces.fields import require_known_fields
 from ..spaces.guarded import GuardedSpaces
@@ -58,7 +56,6 @@ class AgentsGuard(Guard):
         super().__init__(env, options, Limits())
         self.declared_spaces, self._acts_next = declared_spaces, acts_next
         self._agents: dict[Hashable, _Agent] = {}
-        self._states: dict[Hashable, AgentState] = defaultdict(AgentState)
         self._confirmed: set[Hashable] = set()  # whose spaces were read in this episode
         self._repaired: ByAgent = {}  # what was asked for since the last call, and was faulty
         self._cut_is_due = self._warned_of_bounds = False
@@ -88,8 +85,6 @@ class AgentsGuard(Guard):
         def attempt(seed: int | None) -> list[Inspection]:
             nonlocal results
             self._confirmed, self._repaired, self._cut_is_due = set(), {}, False
-            for state in self._states.values():
-                state.begin_episode()
             try:
                 observations, infos = reset_env(seed)
             except Exception as error:
@@ -124,9 +119,7 @@ class AgentsGuard(Guard):
         if self._step == self._endless_at:
             self._warn_of_endless_episode()
         inspections = inspections or self._inspect(results, sent)
-        if self._journal is not None:
-            self._journal.add_inspected(join(sent, list(sent.values())), inspections)
-        transitions, response = self._conclude(inspections)
+        transitions, response = self._conclude(inspections, join(sent, list(sent.values())))
         return self._merge(results, transitions), response == "cut" or self._cut_is_due
 
     def state(self, space: Space, state: object) -> object:
@@ -162,7 +155,7 @@ class AgentsGuard(Guard):
         guarded = GuardedSpaces(*declared, self.options)
         if guarded.invented_bounds and not self._warned_of_bounds:
             self._warned_of_bounds = True
-            warn(messages.invented_bounds(guarded.invented_bounds))
+            warn(messages.INVENTED_BOUNDS.format(limits=guarded.invented_bounds))
         check = StepCheck(declared[0], guarded.action, guarded.to_env, self.options)
         return _Agent(declared, guarded, check)
 
@@ -217,9 +210,3 @@ class AgentsGuard(Guard):
 
     def _new_journal(self, max_mb: float) -> AgentsJournal:
         return AgentsJournal(self.env, max_mb)
-
-    def _state_of(self, transition: Transition) -> AgentState:
-        return self._states[transition.agent]
-
-    def _returns(self) -> Iterable[AgentState]:
-        return self._states.values()

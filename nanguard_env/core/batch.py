@@ -8,10 +8,9 @@ from typing import Any, NoReturn
 import gymnasium as gym
 import numpy as np
 
-from ..checks.fields import FieldCheck
 from ..checks.masks import KEY, mask_row
 from ..checks.simulator import MujocoAlarm
-from ..checks.step import StepCheck
+from ..checks.step import Inspection, StepCheck
 from ..checks.transition import ABSENT, Transition
 from ..errors import warn
 from ..incidents.batch_journal import BatchJournal
@@ -56,7 +55,7 @@ class BatchGuard(Guard):
         self._space = observation
         self.spaces = guarded = GuardedSpaces(observation, action, options)
         if guarded.invented_bounds:
-            warn(messages.invented_bounds(guarded.invented_bounds))
+            warn(messages.INVENTED_BOUNDS.format(limits=guarded.invented_bounds))
         to_env = action_map(guarded.env_action, options.normalize_actions, (size,))
         self._whole = StepCheck(observation, guarded.action, to_env, options, (size,))
         self._row = StepCheck(observation, guarded.action, guarded.to_env, options)
@@ -67,13 +66,12 @@ class BatchGuard(Guard):
         self._sub_env_stats = stats_of_sub_envs(env) if self._sub_envs or has_workers(env) else []
         own, defaults = options.pick(*CHECK_OPTIONS), Options().pick()
         if self._sub_env_stats and (names := [k for k in own if own[k] != defaults[k]]):
-            warn(messages.sub_envs_guarded(names))
+            warn(messages.SUB_ENVS_GUARDED.format(options=", ".join(names)))
 
         self._calls = self._starting = 0
         self._born = np.zeros(size, int)  # the call in which each row's episode began
-        self._earned = BatchReturns(size)
+        self._returns = BatchReturns(size)
         self._sent, self._last_good = NONE, NONE
-        self._states: dict[int | None, AgentState] = {}  # of the rows that the last step doubted
         self.record_to(options)
 
     def admit(self, actions: object) -> Any:
@@ -83,7 +81,7 @@ class BatchGuard(Guard):
         if sent is None:
             actions = self._whole.action.fill(actions)
             sent = pack(actions)
-            for row in self._bad_rows(self._whole.action, actions)[:1]:
+            for row in self._bad_rows("action", actions)[:1]:
                 if self._journal is not None:
                     self._journal.add(sent, NONE, NONE)
                 action = row_of(self.spaces.action, actions, row)
@@ -100,12 +98,9 @@ class BatchGuard(Guard):
         """Check the rows that were reset. The others show again what was handed on for them."""
         self._sent = NONE
         if self._last_good is not NONE and len(result.fresh) < self._size:
-            held = unpack(self._last_good)
-            stale = {*self._bad_rows(self._whole.observation, result.observations)} - {
-                *result.fresh
-            }
-            rows = {row: row_of(self._space, held, row) for row in stale}
-            result.observations = with_rows(self._space, result.observations, rows)
+            held, bad = unpack(self._last_good), self._bad_rows("observation", result.observations)
+            stale = {row: row_of(self._space, held, row) for row in bad if row not in result.fresh}
+            result.observations = with_rows(self._space, result.observations, stale)
         self._find_alarms(result.fresh)
         self._check(result, NONE)
 
@@ -129,19 +124,20 @@ class BatchGuard(Guard):
         for row, final in result.finals.items():
             if final is not ABSENT and self._row.observation.screen(final) is None:
                 suspects.append(row)
-        if self._journal is not None:
-            self._journal.add(
-                self._sent, seen or pack(result.observations), paid or pack(result.rewards)
-            )
+        if journal := self._journal:
+            journal.add(self._sent, seen or pack(result.observations), paid or pack(result.rewards))
         if seen is None or paid is None or suspects:
             self._recover(result, suspects, asked, alarms)
             seen = pack(result.observations)
         elif result.rewards is not None:
-            self._earned.accept(result.rewards)
-            self._states = {}
+            self._returns.accept(result.rewards)
+            self._states.clear()
         self._last_good = seen
-        if result.fresh:
-            self._begin_episodes(result.fresh)
+        self._starting += len(result.fresh)
+        for row in result.fresh:
+            self._born[row] = self._calls
+            self._returns.begin_episode(row)
+            self._states.pop(row, None)
         if self.spaces.clip.plan:
             result.observations = self.spaces.clip(result.observations)
             for row, final in result.finals.items():
@@ -150,34 +146,43 @@ class BatchGuard(Guard):
     def _recover(
         self, result: BatchResult, suspects: list[int], asked: object, alarms: dict[int, str]
     ) -> None:
-        whole, is_step = self._whole, result.rewards is not None
-        observations, rewards = (
-            whole.observation.fill(result.observations),
-            whole.reward.fill(result.rewards),
-        )
-        rows = {*suspects, *self._bad_rows(whole.observation, observations)}
-        rows = (
-            rows.union(self._bad_rows(whole.reward, rewards)) if is_step else rows & {*result.fresh}
-        )
-        inspections = [
-            self._row.inspect(one) for one in self._transitions(result, sorted(rows), asked, alarms)
-        ]
-        if is_step:
-            self._doubt(rows)
-            paying = [(one.raw.sub_env, one) for one in inspections if one.raw.reward is not ABSENT]
-            earned = {row: 0.0 if one.faults else one.reward for row, one in paying}
-            self._earned.accept(with_rewards(rewards, earned) if earned else rewards)
-        seen, paid = {}, {}
-        for found in inspections:
-            (one,), response = self._conclude([found])
-            row: Any = one.sub_env
-            (result.finals if one.step and row in result.finals else seen)[row] = one.observation
-            if one.reward is not found.raw.reward:
+        observations = self._whole.observation.fill(result.observations)
+        rewards = self._whole.reward.fill(result.rewards)
+        rows = {*suspects, *self._bad_rows("observation", observations)}
+        if rewards is None:
+            rows &= set(result.fresh)
+        else:
+            rows.update(self._bad_rows("reward", rewards))
+        found = list(map(self._row.inspect, self._transitions(result, sorted(rows), asked, alarms)))
+        if rewards is not None:
+            self._single_out(rows, found, rewards)
+        seen: dict[int, object] = {}
+        paid: dict[int, object] = {}
+        for inspection in found:
+            row, is_first = inspection.raw.sub_env or 0, inspection.raw.step == 0
+            if is_first:
+                self._states[row].begin_episode()
+            (one,), response = self._conclude([inspection])
+            (seen if is_first or row not in result.finals else result.finals)[row] = one.observation
+            if one.reward is not inspection.raw.reward:
                 paid[row] = number_or_nan(one.reward)
             if response is not None:
                 result.notes[row] = one.info["nanguard"]
         result.observations = with_rows(self._space, observations, seen)
-        result.rewards = with_rewards(rewards, paid) if paid else rewards
+        result.rewards = with_rewards(rewards, paid)
+
+    def _single_out(self, rows: set[int], found: list[Inspection], rewards: object) -> None:
+        """Count the step's healthy rewards, and give these rows a state. The rest need none."""
+        paying = (one for one in found if one.raw.reward is not ABSENT)
+        healthy = {one.raw.sub_env or 0: 0.0 if one.faults else one.reward for one in paying}
+        self._returns.accept(with_rewards(rewards, healthy))
+        bad_steps = {row: self._states[row].bad_steps for row in rows}
+        held, worst = unpack(self._last_good) if rows else None, self._returns.worst()
+        self._states.clear()
+        for row in rows:
+            state = self._states[row] = AgentState(*worst)
+            state.last_good = None if held is None else pack(row_of(self._space, held, row))
+            state.bad_steps = bad_steps[row]
 
     def _transitions(
         self, result: BatchResult, rows: list[int], asked: object, alarms: dict[int, str]
@@ -207,33 +212,16 @@ class BatchGuard(Guard):
             if row in fresh:
                 yield one
 
-    def _doubt(self, rows: set[int]) -> None:
-        """Give these rows a state of their own. Any other has had a healthy step."""
-        held, earlier = unpack(self._last_good) if rows else None, self._states
-        self._states = {
-            row: AgentState(
-                None if held is None else pack(row_of(self._space, held, row)),
-                earlier[row].bad_steps if row in earlier else 0,
-            )
-            for row in rows
-        }
-
-    def _begin_episodes(self, rows: list[int]) -> None:
-        self._starting += len(rows)
-        for row in rows:
-            self._born[row] = self._calls
-            self._earned.begin_episode(row)
-            self._states.pop(row, None)
-
     def _find_alarms(self, rows: list[int]) -> None:
         for row in rows if self._sub_envs else ():
             if alarm := MujocoAlarm.find(self._sub_envs[row].unwrapped):
                 self._alarms[row] = alarm
 
-    def _bad_rows(self, field: FieldCheck, batch: object) -> list[int]:
+    def _bad_rows(self, name: str, batch: object) -> list[int]:
+        field = getattr(self._whole, name)
         bad = field.bad_rows(batch)
         if bad is None:  # no row can be told from another, so none can be bridged
-            self._states = {None: AgentState(bad_steps=rules.MAX_BRIDGED)}
+            self._states[None].bad_steps = rules.MAX_BRIDGED
             self._conclude([self._row.blame(Transition(self._calls), field.faults(batch))])
         return [] if bad is None else np.flatnonzero(bad).tolist()
 
@@ -248,10 +236,3 @@ class BatchGuard(Guard):
 
     def _new_journal(self, max_mb: float) -> BatchJournal:
         return BatchJournal(self.spaces.action, self._space, max_mb, str(self.limits.replay))
-
-    def _state_of(self, transition: Transition) -> AgentState:
-        is_reset = transition.step == 0 and transition.sub_env is not None
-        return AgentState() if is_reset else self._states.get(transition.sub_env) or AgentState()
-
-    def _returns(self) -> list[BatchReturns]:
-        return [self._earned]

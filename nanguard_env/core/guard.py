@@ -1,8 +1,7 @@
 """What every kind of guard shares: the way of a fault from its inspection to its repair."""
 
-import abc
-import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -19,9 +18,9 @@ from ..recovery import messages, rules
 from ..recovery.counts import Budget, Counts, Stats, total
 from ..recovery.event import FaultEvent, Listener
 from ..recovery.rules import Decision, Response
-from ..recovery.state import AgentState, BatchReturns
+from ..recovery.state import AgentState
 from ..stack import has_time_limit, is_env, layers, local_sub_envs, sub_env_method
-from ..values.packed import NONE, pack
+from ..values.packed import NONE, Packed, pack
 from .listeners import WarnOnce, raise_if_decided
 
 _BELONG_ABOVE = {"Monitor", "NormalizeObservation", "NormalizeReward", "RecordEpisodeStatistics"}
@@ -36,7 +35,7 @@ class Limits(NamedTuple):
     alarm: str | None = None  # hear MuJoCo's
 
 
-class Guard(abc.ABC):
+class Guard:
     """Owns the options, counts, budget, journal and listeners of one guarded env.
 
     A subclass screens its kind of result cheaply. What fails the screen it splits into
@@ -48,24 +47,27 @@ class Guard(abc.ABC):
         self.action_layers: list[str] | None = None
         self.composed_with: Options | None = None
         self._journal: Any = None
+        self._recipe: Recipe | None = None
         self._recorder: Recorder | None = None
         self._listeners: list[Listener] = [WarnOnce(), raise_if_decided]
         self._retries_resets = True
         self._counts = Counts()
+        self._states: dict[Hashable, AgentState] = defaultdict(AgentState)  # by agent or sub-env
         self._budget = None if options.fault_budget is None else Budget(options.fault_budget, size)
         self._steps = self._episodes = 0  # less those of `_step`
         self._step = 0  # of the episode, where the env has one at a time
         self._endless_at = -1 if has_time_limit(env) else rules.ENDLESS_STEPS
         for name in (type(layer).__name__ for layer in layers(env)):
             if name in _BELONG_ABOVE:
-                warn(messages.belongs_above(name))
+                warn(messages.BELONGS_ABOVE.format(wrapper=name))
         if limits.alarm:
             warn(limits.alarm)
 
-    @functools.cached_property
+    @property  # a cached_property would slow every other attribute
     def recipe(self) -> Recipe:
         """What incidents say about the env."""
-        return Recipe(self.env)
+        self._recipe = self._recipe or Recipe(self.env)
+        return self._recipe
 
     def stats(self) -> Stats:
         """The counts. They take in the faults of any guard beneath, which this one never sees."""
@@ -95,14 +97,8 @@ class Guard(abc.ABC):
         """Leave all to this listener. Nothing then warns or raises, and no reset is tried again."""
         self._listeners, self._retries_resets = [listener], False
 
-    @abc.abstractmethod
-    def _new_journal(self, max_mb: float) -> Journal | BatchJournal: ...
-
-    @abc.abstractmethod
-    def _state_of(self, transition: Transition) -> AgentState: ...
-
-    @abc.abstractmethod
-    def _returns(self) -> Iterable[AgentState | BatchReturns]: ...
+    def _new_journal(self, max_mb: float) -> Journal | BatchJournal:
+        return Journal(self.env, max_mb)
 
     def _stats_beneath(self) -> list[Stats]:
         return [inner.stats()] if (inner := find_guard(self.env)) else []
@@ -118,12 +114,12 @@ class Guard(abc.ABC):
         self._steps, self._episodes, self._step = self._steps + self._step, self._episode, 0
         notes: dict[Hashable, object] = {}
         for resets_left in reversed(range(rules.RESET_ATTEMPTS)):
+            for state in self._states.values():
+                state.begin_episode()
             if self._journal is not None:
                 self._journal.before_reset(seed, options)
             inspections = attempt(seed)
-            if self._journal is not None:
-                self._journal.add_inspected(NONE, inspections)
-            transitions, response = self._conclude(inspections, resets_left)
+            transitions, response = self._conclude(inspections, NONE, resets_left)
             if response is None or not self._retries_resets:
                 break
             for found, transition in zip(inspections, transitions, strict=True):
@@ -140,12 +136,20 @@ class Guard(abc.ABC):
         return check.inspect(whose._replace(observation=None, reward=reward, error=error))
 
     def _conclude(
-        self, inspections: list[Inspection], resets_left: int | None = None
+        self,
+        inspections: list[Inspection],
+        sent: Packed | None = None,
+        resets_left: int | None = None,
     ) -> tuple[list[Transition], Response | None]:
-        """Decide on one call, tell the listeners, and repair it. Health has no response."""
+        """Decide on one call, tell the listeners, and repair it. Health has no response.
+
+        With the actions that were `sent`, the call goes into the journal first.
+        """
+        if sent is not None and self._journal is not None:
+            self._journal.add_inspected(sent, inspections)
         faulty = []
         for found in inspections:
-            state = self._state_of(found.raw)
+            state = self._states[found.raw.owner]
             if found.faults:
                 faulty.append((found, state))
             else:
@@ -161,10 +165,8 @@ class Guard(abc.ABC):
         self._counts.add(event)
         for listener in self._listeners:
             listener(event)
-        transitions = [
-            self._repair(one, event) if one.faults else one.filled for one in inspections
-        ]
-        return transitions, event.decision.response
+        repaired = [self._repair(one, event) if one.faults else one.filled for one in inspections]
+        return repaired, event.decision.response
 
     def _within_budget(self, decision: Decision) -> Decision:
         budget = self._budget
@@ -176,13 +178,14 @@ class Guard(abc.ABC):
             overspent = budget.spend_step(self._steps + self._step)
         if overspent is None:
             return decision
-        penalty = min(one.worst_return for one in self._returns()) or -1.0  # 0 would be none
-        return rules.stop(messages.over_budget(overspent, budget.share, penalty))
+        penalty = min(one.worst_return for one in self._states.values()) or -1.0  # 0 would be none
+        figures = {"overspent": overspent, "budget": budget.share, "penalty": penalty}
+        return rules.stop(messages.OVER_BUDGET.format(**figures))
 
     def _repair(self, found: Inspection, event: FaultEvent) -> Transition:
-        state, penalty = self._state_of(found.raw), self.options.fault_reward
+        state, penalty = self._states[found.raw.owner], self.options.fault_reward
         if penalty == "auto":
-            penalty = min(one.worst_reward for one in self._returns())
+            penalty = min(one.worst_reward for one in self._states.values())
         repaired = rules.repair(found, state, penalty)
         state.hold(None if repaired.observation is ABSENT else pack(repaired.observation))
         fault = found.faults[0]
@@ -191,7 +194,7 @@ class Guard(abc.ABC):
 
     def _warn_of_endless_episode(self) -> None:
         self._endless_at = -1
-        warn(messages.endless_episode(rules.ENDLESS_STEPS))
+        warn(messages.ENDLESS_EPISODE.format(steps=rules.ENDLESS_STEPS))
 
 
 def find_guard(env: object) -> Guard | None:

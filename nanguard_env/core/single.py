@@ -7,9 +7,7 @@ import gymnasium as gym
 from ..checks.simulator import MujocoAlarm
 from ..checks.step import Inspection, StepCheck
 from ..checks.transition import ABSENT, Transition
-from ..incidents.journal import Journal
 from ..options import Options
-from ..recovery.state import AgentState
 from ..spaces.actions import ActionMap, Rescale
 from ..stack import mask_method
 from ..values.packed import Packed
@@ -19,22 +17,17 @@ StepResult = tuple[Any, Any, Any, Any, Any]
 
 
 class EnvGuard(Guard):
-    """Takes actions of `action_space`, which `to_env` maps for the env as `action_layers` do."""
+    """Takes actions of `space`, which `to_env` maps for the env as the named `layers` would."""
 
     env: gym.Env
 
     def __init__(
-        self,
-        env: gym.Env,
-        options: Options,
-        action_space: gym.Space,
-        to_env: ActionMap,
-        action_layers: list[str],
+        self, env: gym.Env, options: Options, space: gym.Space, to_env: ActionMap, layers: list[str]
     ) -> None:
         super().__init__(env, options, Limits())
-        self.action_layers = action_layers
-        self._check = check = StepCheck(env.observation_space, action_space, to_env, options)
-        self._state = AgentState()
+        self.action_layers = layers
+        self._check = check = StepCheck(env.observation_space, space, to_env, options)
+        self._state = self._states[None]
         self._screen_action, self._convert = check.action.screen, to_env
         if isinstance(to_env, Rescale):  # an action inside [-1, 1] needs no other screen, or clip
             self._screen_action, self._convert = to_env.screen, to_env.convert
@@ -51,10 +44,11 @@ class EnvGuard(Guard):
         """Step the env. A healthy step makes no transition: it is nearly all that we ever cost."""
         self._step += 1
         journal, check = self._journal, self._check
+        screen_action, convert = self._screen_action, self._convert
         if journal is not None and journal.watching:
             journal.before_step()
-        if (sent := self._screen_action(action)) is not None:
-            action = self._convert(action)
+        if (sent := screen_action(action)) is not None:
+            action = convert(action)
         else:
             action, sent, refused = check.inspect_action(action, self._step)
             if refused:
@@ -72,13 +66,9 @@ class EnvGuard(Guard):
 
         alarm = "" if self._alarm is None else self._alarm.read()
         seen, pay = check.observation.screen(observation), check.screen_reward(reward)
-        has_masks = check.masks.enabled and (self._has_masks or info) and not ended
-        if (
-            seen is None
-            or pay is None
-            or alarm
-            or (has_masks and check.masks.faults(observation, info, mask))
-        ):
+        may_be_masked = check.masks.enabled and (self._has_masks or info) and not ended
+        bad_masks = may_be_masked and check.masks.faults(observation, info, mask)
+        if seen is None or pay is None or alarm or bad_masks:
             raw = Transition(self._step, *result, sent, mask, alarm)
             return self._recover(sent, check.inspect(raw))
         self._state.accept(seen, pay)
@@ -87,19 +77,11 @@ class EnvGuard(Guard):
         return result
 
     def _recover(self, sent: Packed, found: Inspection) -> StepResult:
-        if self._journal is not None:
-            self._journal.add_inspected(sent, [found])
-        (one,), response = self._conclude([found])
-        return (
-            one.observation,
-            one.reward,
-            one.terminated,
-            response == "cut" or one.truncated,
-            one.info,
-        )
+        (one,), response = self._conclude([found], sent)
+        truncated = response == "cut" or one.truncated
+        return one.observation, one.reward, one.terminated, truncated, one.info
 
     def _reset_once(self, seed: int | None, options: dict[str, Any] | None) -> Inspection:
-        self._state.begin_episode()
         try:
             observation, info = self.env.reset(seed=seed, options=options)
             mask = ABSENT if self._ask_mask is None else self._ask_mask()
@@ -110,12 +92,3 @@ class EnvGuard(Guard):
             self._may_have_alarm = self._alarm is not None
         alarm = "" if self._alarm is None else self._alarm.read()
         return self._check.inspect(Transition(0, observation, info=info, mask=mask, alarm=alarm))
-
-    def _new_journal(self, max_mb: float) -> Journal:
-        return Journal(self.env, max_mb)
-
-    def _state_of(self, transition: Transition) -> AgentState:
-        return self._state
-
-    def _returns(self) -> list[AgentState]:
-        return [self._state]

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..stack import innermost, layers
-from .global_generators import SETTERS
+from .global_generators import GLOBALS
 from .recipe import significant_wrappers
 
 _SEARCHED_EPISODES, _SEARCHED_OBJECTS, _SEARCHED_ITEMS, _MAX_OWN = 3, 300, 16, 16
@@ -68,8 +68,8 @@ class OwnGenerators:
 def restore(env: object, states: dict[str, Any]) -> None:
     """Set the captured states. A generator that this env does not have is passed over."""
     for name, state in states.items():
-        if name in SETTERS:
-            SETTERS[name](state)
+        if name in GLOBALS:
+            GLOBALS[name].set_state(state)
             continue
         holder_path, _, attribute = name.rpartition(".")
         holder = _follow(_roots(env), holder_path)

@@ -1,97 +1,105 @@
 """The global generators, `np.random` and `random`, which an env shares with everything else.
 
-Asking one for its state takes 10 to 40 µs, and copying the same bytes from its memory 0.1. So a
-snapshot is those bytes, and it becomes a state only when an incident is written.
+Asking one for its state takes 10 to 40 µs, and reading the same from its memory 0.2. So a snapshot
+is read from memory, and becomes a state only when an incident is written.
 """
 
 import contextlib
 import ctypes
+import itertools
 import pickle
 import random
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-_WORDS, _SPARE, _DOUBLE = struct.Struct("625I"), struct.Struct("id"), struct.Struct("d")
+Snapshot = tuple[Any, Any, Any]
+"""A Mersenne Twister's key, position and spare normal; or any pickled state, None and None."""
+
+_KEY, _POSITION, _SPARE = struct.Struct("624I"), struct.Struct("i"), struct.Struct("id")
 _PROBATION_CALLS = 100  # in which we learn whether the env draws from them
 _SPARE_CAPTURE_STEPS = 1000  # they are still captured this often, for envs that draw rarely
+_get_bit_generator = vars(np.random)["get_bit_generator"]  # NumPy's type stubs lack it
 
 
-class _Pickled(bytes):
-    """The slow snapshot, of a generator whose memory we do not know."""
-
-
-def _view(generator: object, twin: object, known: bytes) -> Any:
-    """The memory in which `generator` holds what its twin is known to hold; None if not found."""
+def _views(generator: object, twin: object, *known: bytes) -> list[Any]:
+    """The memory in which `generator` holds what its twin is known to; nothing, if not found."""
     if sys.implementation.name != "cpython" or type(generator) is not type(twin):
-        return None
-    offset = ctypes.string_at(id(twin), type(twin).__basicsize__).find(known)
-    return None if offset < 0 else (ctypes.c_char * len(known)).from_address(id(generator) + offset)
+        return []
+    at = ctypes.string_at(id(twin), type(twin).__basicsize__).find(b"".join(known))
+    starts = itertools.accumulate(map(len, known), initial=id(generator) + at)
+    parts = zip(known, starts, strict=False) if at >= 0 else ()
+    return [(ctypes.c_char * len(part)).from_address(start) for part, start in parts]
 
 
 class _Numpy:
+    set_state = staticmethod(np.random.set_state)
+
     def __init__(self) -> None:
-        twin_bits = np.random.MT19937(0)
-        twin = np.random.RandomState(twin_bits)
+        twin = np.random.RandomState(twin_bits := np.random.MT19937(0))
         twin.standard_normal()  # which makes two, and keeps one to spare
         _, key, position, *spare = twin.get_state()
-        self._bits = np.random.get_bit_generator()
-        self._words = _view(self._bits, twin_bits, _WORDS.pack(*key, position))
-        self._spare = _view(getattr(np.random.get_state, "__self__", 0), twin, _SPARE.pack(*spare))
-        self._is_known = self._words is not None and self._spare is not None
+        self._bits, self._key = _get_bit_generator(), bytearray()
+        self._memory = _views(self._bits, twin_bits, _KEY.pack(*key), _POSITION.pack(position))
+        self._memory += _views(getattr(self.set_state, "__self__", 0), twin, _SPARE.pack(*spare))
 
-    def snapshot(self) -> bytes:
-        if self._is_known and np.random.get_bit_generator() is self._bits:
-            return self._words.raw + self._spare.raw
-        return _Pickled(pickle.dumps(np.random.get_state(legacy=False)))
+    def snapshot(self) -> Snapshot:
+        if len(self._memory) < 3 or _get_bit_generator() is not self._bits:
+            return pickle.dumps(np.random.get_state(legacy=False)), None, None
+        key, position, spare = self._memory
+        if self._key != key:  # it lasts for 624 words, so snapshots share it
+            self._key = bytearray(key)
+        return self._key, position.raw, spare.raw
 
-    def decode(self, snapshot: bytes) -> object:
-        words = np.frombuffer(snapshot, np.uint32, 625)
-        has_gauss, gauss = _SPARE.unpack_from(snapshot, _WORDS.size)
-        state = {"key": words[:-1], "pos": int(words[-1])}
+    def state(self, key: bytes, position: bytes, spare: bytes) -> object:
+        state = {"key": np.frombuffer(key, np.uint32), "pos": _POSITION.unpack(position)[0]}
+        has_gauss, gauss = _SPARE.unpack(spare)
         return {"bit_generator": "MT19937", "state": state, "has_gauss": has_gauss, "gauss": gauss}
 
 
 class _Python:
+    set_state = staticmethod(random.setstate)
+
     def __init__(self) -> None:
-        twin = random.Random(0)
-        *key, position = twin.getstate()[1]
-        self._generator: Any = getattr(random.getstate, "__self__", None)
-        self._words = _view(self._generator, twin, _WORDS.pack(position, *key))
+        *key, position = (twin := random.Random(0)).getstate()[1]
+        self._generator: Any = getattr(self.set_state, "__self__", None)
+        self._memory = _views(self._generator, twin, _POSITION.pack(position), _KEY.pack(*key))
+        self._key = bytearray()
 
-    def snapshot(self) -> bytes:
-        if self._words is None:
-            return _Pickled(pickle.dumps(random.getstate()))
-        spare = self._generator.gauss_next
-        return self._words.raw if spare is None else self._words.raw + _DOUBLE.pack(spare)
+    def snapshot(self) -> Snapshot:
+        if not self._memory:
+            return pickle.dumps(random.getstate()), None, None
+        position, key = self._memory
+        if self._key != key:
+            self._key = bytearray(key)
+        return self._key, position.raw, self._generator.gauss_next
 
-    def decode(self, snapshot: bytes) -> object:
-        position, *key = _WORDS.unpack_from(snapshot)
-        spare = snapshot[_WORDS.size :]
-        return random.Random.VERSION, (*key, position), _DOUBLE.unpack(spare)[0] if spare else None
+    def state(self, key: bytes, position: bytes, spare: float | None) -> object:
+        return random.Random.VERSION, _KEY.unpack(key) + _POSITION.unpack(position), spare
 
 
 GLOBALS: dict[str, _Numpy | _Python] = {"numpy.random": _Numpy(), "random": _Python()}
-SETTERS: dict[str, Any] = {"numpy.random": np.random.set_state, "random": random.setstate}
 
 
-def state_of(name: str, snapshot: bytes) -> object:
+def state_of(name: str, key: bytes, position: bytes | None, spare: Any) -> object:
     """The state, as the generator itself would have given it at the time of the snapshot."""
-    return pickle.loads(snapshot) if type(snapshot) is _Pickled else GLOBALS[name].decode(snapshot)
+    return pickle.loads(key) if position is None else GLOBALS[name].state(key, position, spare)
 
 
 @contextlib.contextmanager
 def global_states_kept() -> Iterator[None]:
     """Puts the global generators back as they were."""
-    snapshots = {name: generator.snapshot() for name, generator in GLOBALS.items()}
+    states: dict[Any, object] = {
+        one: state_of(name, *one.snapshot()) for name, one in GLOBALS.items()
+    }
     try:
         yield
     finally:
-        for name, snapshot in snapshots.items():
-            SETTERS[name](state_of(name, snapshot))
+        for generator, state in states.items():
+            generator.set_state(state)
 
 
 class GlobalDraws:
@@ -101,35 +109,39 @@ class GlobalDraws:
         self.watched = list(GLOBALS)
         """Those whose state is known before every step: all at first, then those drawn from."""
         self._probation = _PROBATION_CALLS
-        self._uncaptured_steps = 0
+        self._uncaptured_steps = self._contested_steps = 0
         self._drawn_in_step: set[str] = set()
         self._drawn: set[str] = set()
-        self._latest: dict[str, bytes] = {}
+        self._latest: dict[str, Snapshot] = {}
         self._in_reset = False
 
-    def before_reset(self, last_episode_steps: int) -> list[tuple[str, bytes]]:
+    def before_reset(self, last_episode_steps: int) -> Iterable[tuple[str, Snapshot]]:
         """The snapshots from which an episode can be replayed."""
         self._in_reset, names = True, self._drawn
         self._uncaptured_steps += last_episode_steps
         if self._probation or self._uncaptured_steps >= _SPARE_CAPTURE_STEPS:
             names, self._uncaptured_steps = set(GLOBALS), 0
-        self._latest = {name: GLOBALS[name].snapshot() for name in sorted(names)}
-        return list(self._latest.items())
+        self._latest = {name: GLOBALS[name].snapshot() for name in sorted(names)} if names else {}
+        return self._latest.items()
 
-    def moved(self) -> list[tuple[str, bytes]]:
+    def before_step(self) -> list[tuple[str, Snapshot]]:
         """The snapshots of the watched generators that have moved since they were last seen."""
         moved = []
         for name in self.watched:
             if (now := GLOBALS[name].snapshot()) != self._latest.get(name):
                 self._latest[name] = now
                 moved.append((name, now))
+        self._contested_steps = self._contested_steps + 1 if moved else 0
         return moved
 
     def after_call(self) -> None:
         """Note where the env itself has left them, which replay needs no snapshot to reach."""
-        drawn = self.moved()
-        if self._probation:
-            self._drawn.update(name for name, _ in drawn)
-            self._drawn_in_step.update(name for name, _ in drawn if not self._in_reset)
-            self._probation, self._in_reset = self._probation - 1, False
-            self.watched = self.watched if self._probation else sorted(self._drawn_in_step)
+        # That saves nothing while others draw before every step, so then we rarely look.
+        if self._probation or self._contested_steps < 8 or self._contested_steps % 32 == 0:
+            earlier, self._latest = self._latest, {n: GLOBALS[n].snapshot() for n in self.watched}
+            if self._probation:
+                drawn = {name for name in GLOBALS if self._latest[name] != earlier.get(name)}
+                self._drawn |= drawn
+                self._drawn_in_step |= set() if self._in_reset else drawn
+                self._probation, self._in_reset = self._probation - 1, False
+                self.watched = self.watched if self._probation else sorted(self._drawn_in_step)

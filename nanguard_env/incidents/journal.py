@@ -5,7 +5,7 @@ import io
 import pickle
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,19 +15,20 @@ from ..checks.transition import ABSENT, Transition
 from ..values.packed import NONE, Packed, join, pack, plain_key, size, unpack
 from ..values.series import Series
 from .generators import OwnGenerators
-from .global_generators import GlobalDraws, state_of
+from .global_generators import GlobalDraws, Snapshot, state_of
 from .recording import DIGEST, FAULTY, Recording
 
 LEAD_UP_STEPS = 64
 
-Entry = tuple[Packed, Packed, float, object]
-"""One call of the env: action, observation, reward, and whether it ended the episode."""
 LeadUp = list[tuple[Any, Any, Any]]
 """One agent's latest actions, observations and rewards, the faulty ones last."""
 
-_MAX_ENTRIES = 2048
+# A call is six items in a row of one flat list, which is far cheaper to fill and to slice than a
+# list of tuples: the action's form and bytes, the observation's, the reward, and whether it ended.
+_WIDTH, _MAX_CALLS = 6, 2048
 # What the Python objects around the data take.
-_ENTRY_BYTES, _EPISODE_BYTES, _SNAPSHOT_BYTES, _ITEM_BYTES = 400, 400, 150, 50
+_CALL_BYTES, _EPISODE_BYTES, _ITEM_BYTES = 400, 400, 50
+_SNAPSHOT_BYTES = 2750  # not what it takes here, but once an incident is written
 _CONTEXT_STEPS = 1000  # reaches back to a capture of the global generators
 
 
@@ -38,7 +39,7 @@ class _Episode:
         # Pickle only shrinks our own tuples here, in memory. None of it reaches a file.
         self.marks: list[bytes] = []
         self.actions: list[bytes] = []
-        self.snapshots: list[tuple[int, str, bytes]] = []
+        self.snapshots: list[Any] = []  # flat too: the call, the name, and the snapshot's three
         self.calls = self.bytes = 0
 
 
@@ -57,7 +58,7 @@ class Journal:
         self._episode: _Episode | None = None
         self._digests: list[bytes] = []
         self._digest_bytes = self._bytes = 0
-        self._entries: list[Entry] = []
+        self._entries: list[Any] = []
         self._capacity = self._chores_at = 0
         self._from_birth = True
         self._gap = "the guard never saw the env's reset"
@@ -79,12 +80,12 @@ class Journal:
 
     def before_step(self) -> None:
         """Keep the state of each global generator that someone else has drawn from."""
-        self._keep_snapshots(self._draws.moved())
+        self._keep_snapshots(self._draws.before_step())
 
     def add(self, action: Packed, observation: Packed, reward: float, ended: object) -> None:
         """Note a reset or step that has been made."""
         entries = self._entries
-        entries.append((action, observation, reward, ended))
+        entries += action[0], action[1], observation[0], observation[1], reward, ended
         if len(entries) >= self._chores_at:
             self._do_chores()
 
@@ -97,11 +98,12 @@ class Journal:
 
     def latest_digest(self) -> np.void:
         """What the latest call returned, in the form of a recording."""
-        return _digests(self._entries[-1:])[0]
+        return _digests(self._entries[-_WIDTH:])[0]
 
     def lead_up(self, whose: Transition) -> LeadUp:
         """The latest calls, as that transition's agent saw them."""
-        return [(unpack(a), unpack(o), pay) for a, o, pay, _ in self._entries[-LEAD_UP_STEPS:]]
+        calls = _rows(self._entries[-LEAD_UP_STEPS * _WIDTH :], _WIDTH)
+        return [(unpack(call[0:2]), unpack(call[2:4]), call[4]) for call in calls]
 
     def recording(self, options: dict[str, Any], layers: list[str] | None) -> Recording | str:
         """What replay needs, or why there is no such thing."""
@@ -126,7 +128,7 @@ class Journal:
             for forms, data in map(pickle.loads, episode.actions):
                 stream = io.BytesIO(data)
                 yield from ((form, stream.read(size_of(form))) for form in forms)
-        yield from (entry[0] for entry in self._entries)
+        yield from zip(self._entries[0::_WIDTH], self._entries[1::_WIDTH], strict=True)
 
     def _do_chores(self) -> None:
         entries = self._entries
@@ -134,10 +136,11 @@ class Journal:
             self._draws.after_call()
             self.watching = bool(self._draws.watched)
         if len(entries) >= self._capacity:
-            action, observation = entries[-1][:2]
-            cost = _ENTRY_BYTES + 2 * len(action[1]) + len(observation[1])
-            self._capacity = int(min(max(self._max_bytes / 4 / cost, 3), _MAX_ENTRIES))
-            kept = min(LEAD_UP_STEPS, self._capacity - 1 - self._capacity // 3) + 1
+            _, action, _, observation, _, _ = entries[-_WIDTH:]
+            cost = _CALL_BYTES + 2 * len(action) + len(observation)
+            calls = int(min(max(self._max_bytes / 4 / cost, 3), _MAX_CALLS))
+            self._capacity = calls * _WIDTH
+            kept = (min(LEAD_UP_STEPS, calls - 1 - calls // 3) + 1) * _WIDTH
             old, self._entries = entries[:-kept], entries[-kept:]
             if old and self._episode is not None:
                 self._digests.append(_digests(old).tobytes())
@@ -147,18 +150,19 @@ class Journal:
                 self._keep_actions(old)
         self._chores_at = 0 if self.watching else self._capacity
 
-    def _keep_actions(self, entries: list[Entry]) -> None:
+    def _keep_actions(self, entries: list[Any]) -> None:
         if episode := self._episode:
-            forms, data = [e[0][0] for e in entries], b"".join([e[0][1] for e in entries])
+            forms, data = entries[0::_WIDTH], b"".join(entries[1::_WIDTH])
             episode.actions.append(pickle.dumps((forms, data)))
-            episode.calls += len(entries)
+            episode.calls += len(forms)
             self._spend(episode, len(episode.actions[-1]) + _ITEM_BYTES)
 
-    def _keep_snapshots(self, snapshots: list[tuple[str, bytes]]) -> None:
+    def _keep_snapshots(self, snapshots: Iterable[tuple[str, Snapshot]]) -> None:
         for name, snapshot in snapshots:
             if episode := self._episode:
-                episode.snapshots.append((episode.calls + len(self._entries), name, snapshot))
-                self._spend(episode, len(snapshot) + _SNAPSHOT_BYTES)
+                call = episode.calls + len(self._entries) // _WIDTH
+                episode.snapshots += call, name, snapshot[0], snapshot[1], snapshot[2]
+                self._spend(episode, _SNAPSHOT_BYTES)
 
     def _mark(self, reset: object, states: dict[str, Any], overhead: int) -> None:
         if episode := self._episode:
@@ -206,11 +210,15 @@ class AgentsJournal(Journal):
         ]
 
 
-def _digests(entries: list[Entry]) -> np.ndarray:
-    digests = np.empty(len(entries), DIGEST)
-    digests["checksum"] = [zlib.crc32(entry[1][1]) for entry in entries]
-    digests["reward"] = [entry[2] for entry in entries]
-    digests["ended"] = [FAULTY if entry[3] is FAULTY else bool(entry[3]) for entry in entries]
+def _rows(flat: list[Any], width: int) -> Iterator[Any]:
+    return zip(*[iter(flat)] * width, strict=True)
+
+
+def _digests(entries: list[Any]) -> np.ndarray:
+    digests = np.empty(len(entries) // _WIDTH, DIGEST)
+    digests["checksum"] = list(map(zlib.crc32, entries[3::_WIDTH]))
+    digests["reward"] = entries[4::_WIDTH]
+    digests["ended"] = [FAULTY if ended is FAULTY else bool(ended) for ended in entries[5::_WIDTH]]
     return digests
 
 
@@ -220,6 +228,6 @@ def _marks(episodes: list[_Episode]) -> Iterator[Packed]:
         for reset, states in map(pickle.loads, episode.marks):
             how = NONE if reset is None else join(["seed", "options"], [pack(reset[0]), reset[1]])
             yield join(keys, [pack(first), how, pack(states)])
-        for call, name, snapshot in episode.snapshots:
-            yield join(keys, [pack(first + call), NONE, pack({name: state_of(name, snapshot)})])
+        for call, name, *snapshot in _rows(episode.snapshots, 5):
+            yield join(keys, [pack(first + call), NONE, pack({name: state_of(name, *snapshot)})])
         first += episode.calls

@@ -45,7 +45,7 @@ def decide(
     if error is None and options.on_fault == "raise":
         return stop(messages.ASKED_TO_RAISE)
     if resets_left is not None:
-        failed = stop(messages.resets_failed(RESET_ATTEMPTS))
+        failed = stop(messages.RESETS_FAILED.format(attempts=RESET_ATTEMPTS))
         return Decision("retried", messages.RETRIED) if resets_left else failed
     if all(found.raw.ended or _can_bridge(found, state) for found, state in faulty):
         return Decision("bridged", messages.BRIDGED)
@@ -73,11 +73,8 @@ def fallback(check: StepCheck, state: AgentState) -> object:
 def _can_bridge(found: Inspection, state: AgentState) -> bool:
     """A stale mask allows illegal moves, and HER would relabel a held goal as a success."""
     fields = {fault.field.partition(".")[0] for fault in found.faults}
-    if (
-        found.check.has_goals
-        or fields & {"env", KEY}
-        or found.check.masks.is_spoilt_by(found.faults)
-    ):
+    has_bad_mask = KEY in fields or found.check.masks.is_spoilt_by(found.faults)
+    if has_bad_mask or found.check.has_goals or "env" in fields:
         return False
     has_value_to_hold = state.last_good is not None or "observation" not in fields
     return has_value_to_hold and state.bad_steps < MAX_BRIDGED

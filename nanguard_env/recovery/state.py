@@ -1,7 +1,6 @@
 """What the guard remembers of an agent between steps."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..values.packed import Packed
 
@@ -9,9 +8,10 @@ from ..values.packed import Packed
 class AgentState:
     """The last good observation, the bad steps in a row, and the worst that health has paid."""
 
-    def __init__(self, last_good: Packed | None = None, bad_steps: int = 0) -> None:
-        self.last_good, self.bad_steps = last_good, bad_steps
-        self.worst_reward = self.worst_return = self._return = 0.0
+    def __init__(self, worst_reward: float = 0.0, worst_return: float = 0.0) -> None:
+        self.worst_reward, self.worst_return = worst_reward, worst_return
+        self.last_good: Packed | None = None
+        self.bad_steps, self._return = 0, 0.0
 
     def begin_episode(self) -> None:
         """Forget all but the worst reward and return."""
@@ -40,21 +40,15 @@ class BatchReturns:
     def __init__(self, size: int) -> None:
         self._returns, self._worst_rewards, self._worst_returns = (np.zeros(size) for _ in range(3))
 
-    @property
-    def worst_reward(self) -> float:
-        """The lowest healthy reward of any row, at most 0."""
-        return float(self._worst_rewards.min())
-
-    @property
-    def worst_return(self) -> float:
-        """The lowest running return of any row, at most 0."""
-        return float(self._worst_returns.min())
+    def worst(self) -> tuple[float, float]:
+        """The lowest reward and the lowest running return of any row, each at most 0."""
+        return float(self._worst_rewards.min()), float(self._worst_returns.min())
 
     def begin_episode(self, row: int) -> None:
         """Start this row's return again."""
         self._returns[row] = 0
 
-    def accept(self, rewards: ArrayLike) -> None:
+    def accept(self, rewards: object) -> None:
         """Note a step's rewards, which are 0 for its faulty rows."""
         rewards = np.asarray(rewards, np.float64).ravel()
         self._returns += rewards

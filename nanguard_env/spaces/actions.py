@@ -4,6 +4,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -83,11 +84,23 @@ class _Clip:
         return np.asarray(np.minimum(np.maximum(clipped.astype(low.dtype), low), high))
 
 
+class _ScaleAndShift:
+    def __init__(self, half: np.ndarray, middle: np.ndarray, dtype: np.dtype | None) -> None:
+        scratch = np.empty((2, *half.shape), np.result_type(half, _FLOAT32))
+        self._arrays = half, middle, dtype, *scratch
+
+    def apply(self, action: np.ndarray) -> np.ndarray:
+        # NumPy is much quicker in one dtype, and when it writes to an array that is no input.
+        half, middle, dtype, first, second = self._arrays
+        first[...] = action
+        return add(multiply(first, half, second), middle, first).astype(dtype)
+
+
 class Rescale:
     """[-1, 1] to a Box. The ends land exactly on its bounds, and nothing lands outside them."""
 
     def __init__(self, name: str, box: spaces.Box) -> None:
-        self._box, self._dtype = box, box.low.dtype
+        self._box = box
         self._to_unit = _Clip(name, spaces.Box(-1, 1, box.shape, np.float32)).apply
         self._to_box = _Clip(name, box).apply
         self._small = box.shape if box.low.size <= _SMALL else None
@@ -118,32 +131,18 @@ class Rescale:
             return self._interpolate
         low, high = box.low.astype(np.float64), box.high.astype(np.float64)
         ones = np.ones(box.shape, np.float32)
-        for dtype, convert in (
-            (box.dtype, self._cast),
-            (box.dtype, self._scale),
-            (box.dtype, self._scale_and_shift),
-            (np.dtype(np.float64), self._scale_and_shift),
+        half, middle = high / 2 - low / 2, high / 2 + low / 2
+        copy: Any = ndarray.copy if box.dtype == _FLOAT32 else methodcaller("astype", box.dtype)
+        for convert in (
+            copy,
+            functools.partial(multiply, half.astype(box.dtype)),
+            _ScaleAndShift(half.astype(box.dtype), middle.astype(box.dtype), box.dtype).apply,
+            _ScaleAndShift(half, middle, box.dtype).apply,
         ):
-            self._half = (high / 2 - low / 2).astype(dtype)
-            self._middle = (high / 2 + low / 2).astype(dtype)
-            self._scratch = tuple(ones * self._half for _ in range(2))
             ends = convert(-ones), convert(ones)
             if ends[0].dtype == box.dtype and np.array_equal(ends, (box.low, box.high)):
                 return convert
         return self._interpolate
-
-    def _cast(self, action: np.ndarray) -> np.ndarray:
-        return action.astype(self._dtype)
-
-    def _scale(self, action: np.ndarray) -> np.ndarray:
-        return action * self._half
-
-    def _scale_and_shift(self, action: np.ndarray) -> np.ndarray:
-        # NumPy is much quicker in one dtype, and when it writes to an array that is no input.
-        first, second = self._scratch
-        first[...] = action
-        add(multiply(first, self._half, second), self._middle, first)
-        return first.astype(self._dtype)
 
     def _interpolate(self, action: np.ndarray) -> np.ndarray:
         low, high = self._box.low, self._box.high

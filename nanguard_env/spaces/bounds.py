@@ -43,8 +43,8 @@ def healthy_range(
     )
 
 
-def finite_action_space(space: Space, action_bounds: ActionBounds) -> tuple[Space, list[str]]:
-    """The space with finite bounds, and a description of each bound chosen automatically."""
+def finite_action_space(space: Space, action_bounds: ActionBounds) -> tuple[Space, str]:
+    """The space with finite bounds, and a description of any that were chosen automatically."""
     chosen = []
 
     def clamp(name: str, box: spaces.Box) -> spaces.Box:
@@ -59,7 +59,7 @@ def finite_action_space(space: Space, action_bounds: ActionBounds) -> tuple[Spac
         chosen.append(f"{name} to [{_brief(clamped.low)}, {_brief(clamped.high)}]")
         return clamped
 
-    return map_boxes(space, "action", clamp), chosen
+    return map_boxes(space, "action", clamp), "; ".join(chosen)
 
 
 def finite_observation_space(

@@ -38,8 +38,10 @@ def with_rows(space: Space, batch: Any, rows: Mapping[int, Any]) -> object:
     return array if same_kind and array.dtype.kind != "O" else array.astype(space.dtype)
 
 
-def with_rewards(batch: object, rows: Mapping[int, object]) -> np.ndarray:
+def with_rewards(batch: object, rows: Mapping[int, object]) -> object:
     """A copy of the rewards with some replaced. It is float64 if their dtype cannot hold those."""
+    if not rows:
+        return batch
     own = np.asarray(batch)
     exact = own.astype(object)
     for row, reward in rows.items():

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from ..core.single import EnvGuard
 from ..spaces.actions import ActionMap
 from ..stack import layers
 
@@ -35,10 +36,10 @@ class GuardLayer(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, **options)
         gym.Wrapper.__init__(self, env)
 
-    def _pass_steps_through(self, own: type) -> None:
+    def _pass_steps_to(self, beneath: gym.Env | EnvGuard, own: type) -> None:
         """Spare each step a call. A subclass keeps it, as it may do something there."""
         if type(self) is own:
-            self.step = self.env.step  # type: ignore[method-assign]
+            self.step = beneath.step  # type: ignore[method-assign]
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]

@@ -57,6 +57,7 @@ class CheckFinite(GuardLayer):
         # Rescaling clips too, so it leaves nothing to do for a clamp on either side of it.
         to_env = maps.get("NormalizeAction") or maps.get("ClampAction", unchanged)
         self._guard = EnvGuard(beneath, options, env.action_space, to_env, list(maps))
+        self._pass_steps_to(self._guard, CheckFinite)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the env, and again if what it returns is faulty."""

@@ -26,5 +26,5 @@ class ClampAction(ActionLayer):
         require_known_fields(options, [], [declared])
         space, chosen = finite_action_space(declared, options.action_bounds)
         if chosen:
-            warn(messages.invented_bounds(chosen))
+            warn(messages.INVENTED_BOUNDS.format(limits=chosen))
         self.action_space, self._to_env = space, action_map(space, normalize=False)

@@ -38,7 +38,7 @@ class ClampObservation(GuardLayer, gym.ObservationWrapper):
         checked = guard_of(check).options.max_magnitude if isinstance(check, CheckFinite) else None
         self._clip = ObservationClip(declared, self.observation_space, checked)
         if not self._clip.plan:
-            self._pass_steps_through(ClampObservation)
+            self._pass_steps_to(env, ClampObservation)
 
     def observation(self, observation: object) -> Any:
         """The observation, clipped to the bounds that this wrapper adds."""

@@ -33,7 +33,7 @@ class RecordIncidents(GuardLayer):
             raise ValueError(
                 "RecordIncidents needs a CheckFinite beneath it: RecordIncidents(CheckFinite(env))."
             )
-        self._pass_steps_through(RecordIncidents)
+        self._pass_steps_to(env, RecordIncidents)
         # The guard records: it has a copy of each value already, and it sees the resets that are
         # tried again, which never come up to this layer.
         normalizes = "NormalizeAction" in guard.action_layers
