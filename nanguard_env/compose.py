@@ -5,34 +5,16 @@ from typing import Any, NoReturn
 
 import gymnasium as gym
 
+from . import options as opt
 from .core.guard import Guard, find_guard, guard_of, stats_of_sub_envs
 from .errors import warn
-from .options import (
-    CHECK_OPTIONS,
-    MAX_MAGNITUDE,
-    RECORD_OPTIONS,
-    ActionBounds,
-    Directory,
-    Exceptions,
-    FaultReward,
-    Fill,
-    Magnitude,
-    ObservationBounds,
-    OnFault,
-    Options,
-)
-from .recovery import messages
-from .recovery.counts import total
-from .spaces.actions import action_map, unchanged
+from .options import CHECK_OPTIONS, MAX_MAGNITUDE, RECORD_OPTIONS, Options
+from .recovery import messages, total
+from .spaces import action_map, boxes, require_known_fields, unchanged
 from .spaces.bounds import finite_observation_space, is_unbounded
-from .spaces.fields import boxes, require_known_fields
 from .stack import is_a, is_batch, true_action_space
+from .wrappers import CheckFinite, ClampAction, ClampObservation, NormalizeAction, RecordIncidents
 from .wrappers.base import our_wrappers
-from .wrappers.check_finite import CheckFinite
-from .wrappers.clamp_action import ClampAction
-from .wrappers.clamp_observation import ClampObservation
-from .wrappers.normalize_action import NormalizeAction
-from .wrappers.record_incidents import RecordIncidents
 
 # The library's module and base class, then our module and class.
 _ADAPTERS = (
@@ -47,16 +29,16 @@ _ADAPTERS = (
 def guard(
     env: object,
     *,
-    on_fault: OnFault = "recover",
-    record_dir: Directory | None = "nanguard_incidents",
-    action_bounds: ActionBounds = "auto",
-    observation_bounds: ObservationBounds = "auto",
+    on_fault: opt.OnFault = "recover",
+    record_dir: opt.Directory | None = "nanguard_incidents",
+    action_bounds: opt.ActionBounds = "auto",
+    observation_bounds: opt.ObservationBounds = "auto",
     normalize_actions: bool = True,
-    max_magnitude: Magnitude = MAX_MAGNITUDE,
-    fill: Fill = None,
-    fault_reward: FaultReward = "auto",
+    max_magnitude: opt.Magnitude = MAX_MAGNITUDE,
+    fill: opt.Fill = None,
+    fault_reward: opt.FaultReward = "auto",
     fault_budget: float | None = 0.5,
-    recover_from: Exceptions = (),
+    recover_from: opt.Exceptions = (),
     check_masks: bool = True,
     max_incidents: int = 5,
     max_disk_mb: float = 256,
@@ -104,12 +86,10 @@ def compose(env: object, options: Options) -> Any:
             adapters = importlib.import_module(f"{__package__}.adapters.{module}")
             return getattr(adapters, adapter)(env, options)
     if not isinstance(env, gym.Env):
-        what = (
-            "a class or function, so call it first" if callable(env) else f"a {type(env).__name__}"
-        )
+        what = "class or function, so call it first" if callable(env) else type(env).__name__
         raise TypeError(
             "guard takes an id, a Gymnasium Env or VectorEnv, an SB3 VecEnv, a PettingZoo env or "
-            f"an RLlib MultiAgentEnv. This is {what}."
+            f"an RLlib MultiAgentEnv. This is a {what}."
         )
     for wrapper, arguments in _wrappers_for(env, options).items():
         env = wrapper(env, **arguments)
@@ -122,19 +102,17 @@ def _wrappers_for(env: gym.Env, options: Options) -> dict[type, dict[str, Any]]:
     require_known_fields(options, [observations], [actions])
     action_boxes = [box for _, _, box in boxes(actions, "action")]
     normalizes = options.normalize_actions and bool(action_boxes)
-    limits = options.pick("observation_bounds", "max_magnitude")
     wrappers: dict[type, dict[str, Any]] = {}
-    if any(map(is_unbounded, action_boxes)) or not (
-        normalizes or action_map(actions, False) is unchanged
-    ):
+    clips = not normalizes and action_map(actions, False) is not unchanged
+    if clips or any(map(is_unbounded, action_boxes)):
         wrappers[ClampAction] = options.pick("action_bounds")
     if normalizes:
         wrappers[NormalizeAction] = {}
     wrappers[CheckFinite] = options.pick(*CHECK_OPTIONS)
     if options.record_dir is not None:
         wrappers[RecordIncidents] = options.pick(*RECORD_OPTIONS)
-    if finite_observation_space(observations, **limits) is not observations:
-        wrappers[ClampObservation] = limits
+    if finite_observation_space(observations, options) is not observations:
+        wrappers[ClampObservation] = options.pick("observation_bounds", "max_magnitude")
     return wrappers
 
 

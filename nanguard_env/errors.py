@@ -18,7 +18,7 @@ class NanGuardWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, at the nearest line of the caller's own."""
-    level, frame = 1, sys._getframe()
+    level, frame = 1, sys._getframe()  # noqa: SLF001
     wrappers = ("nanguard_env.", "gymnasium.")
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(wrappers):
         level, frame = level + 1, frame.f_back

@@ -12,26 +12,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 MAX_MAGNITUDE = 1e10
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 MAX_HISTORY_MB = 128  # so that any incident stays small enough to be read
 
 OnFault = Literal["recover", "raise"]
 Directory = str | os.PathLike[str]
 Bounds = tuple[ArrayLike, ArrayLike] | list[ArrayLike]
-ActionBounds = Literal["auto"] | Bounds | Mapping[str, Literal["auto"] | Bounds]
-ObservationBounds = (
-    Literal["auto", "keep"] | Bounds | Mapping[str, Literal["auto", "keep"] | Bounds]
-)
+_ActionChoice = Literal["auto"] | Bounds
+_ObservationChoice = Literal["auto", "keep"] | Bounds
+ActionBounds = _ActionChoice | Mapping[str, _ActionChoice]
+ObservationBounds = _ObservationChoice | Mapping[str, _ObservationChoice]
 Magnitude = float | Mapping[str, float]
 FillValues = Mapping[Literal["nan", "posinf", "neginf"], float]
 Fill = Mapping[str, FillValues] | None
 FaultReward = float | Literal["auto"]
 Exceptions = type[Exception] | str | Sequence[type[Exception] | str]
 
-CHECK_OPTIONS = (
-    *("on_fault", "max_magnitude", "fill", "fault_reward"),
-    *("fault_budget", "recover_from", "check_masks"),
-)
-RECORD_OPTIONS = ("record_dir", "max_incidents", "max_disk_mb", "max_history_mb")
+CHECK_OPTIONS = ["on_fault", "max_magnitude", "fill", "fault_reward", "fault_budget"]
+CHECK_OPTIONS += ["recover_from", "check_masks"]
+RECORD_OPTIONS = ["record_dir", "max_incidents", "max_disk_mb", "max_history_mb"]
 
 
 @dataclasses.dataclass
@@ -62,26 +61,27 @@ class Options:
             if getattr(self, label) not in (True, False):
                 raise ValueError(f"{label} must be True or False, not {getattr(self, label)!r}.")
             setattr(self, label, bool(getattr(self, label)))
-        self.action_bounds = _by_field(
-            self.action_bounds, lambda v: _bounds("action_bounds", v, ("auto",))
-        )
-        self.observation_bounds = _by_field(
-            self.observation_bounds, lambda v: _bounds("observation_bounds", v, ("auto", "keep"))
-        )
-        self.max_magnitude = _by_field(self.max_magnitude, lambda v: positive("max_magnitude", v))
+        self._tidy("action_bounds", _bounds, ("auto",))
+        self._tidy("observation_bounds", _bounds, ("auto", "keep"))
+        self._tidy("max_magnitude", positive)
         self.fill = _fill(self.fill)
         if not (isinstance(self.fault_reward, str) and self.fault_reward == "auto"):
-            self.fault_reward = _number(
-                "fault_reward", self.fault_reward, "'auto' or a finite number", math.isfinite
-            )
+            expected = "'auto' or a finite number"
+            self.fault_reward = _number("fault_reward", self.fault_reward, expected, math.isfinite)
         if self.fault_budget is not None:
-            self.fault_budget = _number(
-                "fault_budget", self.fault_budget, "None or from 0 to 1", lambda v: 0 <= v <= 1
-            )
+            share, expected = self.fault_budget, "None or from 0 to 1"
+            self.fault_budget = _number("fault_budget", share, expected, lambda v: 0 <= v <= 1)
         self.recover_from = [_exception_name(one) for one in _listed(self.recover_from)]
         self.max_incidents = math.ceil(positive("max_incidents", self.max_incidents))
         self.max_disk_mb = positive("max_disk_mb", self.max_disk_mb)
         self.max_history_mb = positive("max_history_mb", self.max_history_mb, MAX_HISTORY_MB)
+
+    def _tidy(self, name: str, check: Callable[..., object], *more: object) -> None:
+        """Check an option that may be given by field."""
+        if isinstance(option := getattr(self, name), Mapping):
+            setattr(self, name, {field: check(name, one, *more) for field, one in option.items()})
+        else:
+            setattr(self, name, check(name, option, *more))
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -110,6 +110,11 @@ def for_field(option: object, name: str, default: object) -> Any:
     return option[name] if name else default
 
 
+def magnitude_limit(options: Options, name: str) -> float:
+    """A field's `max_magnitude`. What would overflow float32 is beyond it, whatever it says."""
+    return min(for_field(options.max_magnitude, name, MAX_MAGNITUDE), FLOAT32_MAX)
+
+
 def positive(label: str, value: object, most: float = math.inf) -> float:
     """The value as a float, or an error that names it by `label`."""
     expected = "a positive number" + (f" up to {most}" if most < math.inf else "")
@@ -125,12 +130,6 @@ def _number(label: str, value: object, expected: str, accepts: Callable[[float],
     if not isinstance(value, numbers.Real) or not accepts(float(value)):
         raise ValueError(f"{label} must be {expected}, not {value!r}.")
     return float(value)
-
-
-def _by_field(option: object, tidy: Callable[[object], object]) -> Any:
-    if isinstance(option, Mapping):
-        return {name: tidy(value) for name, value in option.items()}
-    return tidy(option)
 
 
 def _bounds(label: str, value: Any, words: tuple[str, ...]) -> Any:

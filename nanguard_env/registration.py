@@ -42,7 +42,8 @@ def register(env_id: str, *, id: str | None = None, **options: Any) -> str:
         additional_wrappers=(*(base.additional_wrappers or _built_in_wrappers(base)), own),
         vector_entry_point=None,  # `make_vec` would pick it, and it takes no wrappers
     )
-    if _names_fields_or_bounds(checked):
+    by_field = checked.pick("action_bounds", "observation_bounds", "max_magnitude", "fill")
+    if any(isinstance(value, dict | list) for value in by_field.values()):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             gym.make(spec).close()  # only the env can tell whether such options fit it
@@ -57,11 +58,6 @@ def guard_registered(env: gym.Env, base_id: str, module: str, options: dict[str,
     recipe.id = base_id  # replay finds this one registered, and not ours
     recipe.named_as(f"{module}:{base_id}")
     return guarded
-
-
-def _names_fields_or_bounds(options: Options) -> bool:
-    by_field = options.pick("action_bounds", "observation_bounds", "max_magnitude", "fill")
-    return any(isinstance(value, dict | list) for value in by_field.values())
 
 
 def _built_in_wrappers(base: EnvSpec) -> tuple[WrapperSpec, ...]:

@@ -9,18 +9,16 @@ from ..stack import has_workers, layers, local_sub_envs, sub_env_method, true_ac
 def batch_limits(batch: object, guard_each: str) -> Limits:
     """`guard_each` is how to guard each sub-env in the batch's library, which lifts them all."""
     has_mujoco = has_workers(batch) and sub_env_method(batch, "do_simulation")
-    is_deaf = has_mujoco and not stats_of_sub_envs(batch)
-    return Limits(
+    limits = Limits(
         restart="This cannot be bridged, and a guard around a whole batch cannot restart one "
         f"sub-env. Guard each sub-env instead: {guard_each}.",
         replay="a guard around a whole batch recorded it, and such a guard sees neither the seeds "
         "nor the generators of the sub-envs. For an incident that replays, guard each sub-env: "
         f"{guard_each}",
         alarm="When MuJoCo diverges it resets itself and returns finite values, and a guard around "
-        f"a whole batch cannot see that in a worker process. Guard each sub-env: {guard_each}."
-        if is_deaf
-        else None,
+        f"a whole batch cannot see that in a worker process. Guard each sub-env: {guard_each}.",
     )
+    return limits if has_mujoco and not stats_of_sub_envs(batch) else limits._replace(alarm=None)
 
 
 def true_single_action_space(batch: object, advertised: gym.Space) -> gym.Space:

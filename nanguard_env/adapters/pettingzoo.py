@@ -6,24 +6,23 @@ from typing import Any
 
 from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
-from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
+from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper as _TurnBasedToParallel
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from ..checks.transition import ABSENT
-from ..core.agents import AgentsGuard, ByAgent, Results
+from ..checks import ABSENT
+from ..core.agents import AgentsGuard, ByAgent
 from ..options import Options
 from ..stack import layers
-from ..values.arrays import number_or_nan
+from ..values import number_or_nan
 
 
 class _PettingZooAdapter:
     env: Any
 
-    def _set_up(self, options: Options) -> None:
-        turn_based = (
-            w for w in layers(self.env) if isinstance(w, turn_based_aec_to_parallel_wrapper)
-        )
-        self._turn_based = next((wrapper.aec_env for wrapper in turn_based), None)
+    def __init__(self, env: ParallelEnv | AECEnv, options: Options) -> None:
+        super().__init__(env)  # type: ignore[call-arg]
+        converters = (w for w in layers(self.env) if isinstance(w, _TurnBasedToParallel))
+        self._turn_based = next((converter.aec_env for converter in converters), None)
         self._is_cut = False
         agents = getattr(self.env, "possible_agents", ())
         self._guard = AgentsGuard(self.env, options, agents, self._own_spaces, self._acts_next)
@@ -36,10 +35,10 @@ class _PettingZooAdapter:
         return self._turn_based is None or self._turn_based.agent_selection == agent
 
     def observation_space(self, agent: Hashable) -> Space:
-        return self._guard.spaces(agent).observation
+        return self._guard.check_for(agent).observation_space
 
     def action_space(self, agent: Hashable) -> Space:
-        return self._guard.spaces(agent).action
+        return self._guard.check_for(agent).action_space
 
     def state(self) -> object:
         state, space = self.env.state(), getattr(self.env, "state_space", None)
@@ -57,10 +56,6 @@ class _PettingZooAdapter:
 
 class GuardParallelEnv(_PettingZooAdapter, BaseParallelWrapper):
     """Ends an episode by truncating every agent, and emptying `agents`."""
-
-    def __init__(self, env: ParallelEnv, options: Options) -> None:
-        BaseParallelWrapper.__init__(self, env)
-        self._set_up(options)
 
     @property
     def agents(self) -> list[Any]:
@@ -93,9 +88,11 @@ class GuardParallelEnv(_PettingZooAdapter, BaseParallelWrapper):
 class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
     """Keeps its own copy of the env's dicts, so that it can repair them and end an episode."""
 
+    truncations: ByAgent
+    _cumulative_rewards: ByAgent
+
     def __init__(self, env: AECEnv, options: Options) -> None:
-        BaseWrapper.__init__(self, env)
-        self._set_up(options)
+        super().__init__(env, options)
         self._observed: ByAgent = {}
         self._latest: ByAgent = {}
         self._repaired: set[Any] = set()
@@ -115,9 +112,8 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
             self._was_dead_step(action)
             return
         is_done = action is None and (self.terminations.get(agent) or self.truncations.get(agent))
-        results, cut = self._guard.step(
-            {agent: ABSENT if is_done else action}, self._step_env, self.agents
-        )
+        actions = {agent: ABSENT if is_done else action}
+        results, cut = self._guard.step(actions, self._step_env, self.agents)
         earlier = {**self._cumulative_rewards, agent: 0}
         self._observed = results.observations
         self._adopt(results.rewards, results.infos)
@@ -127,9 +123,8 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
             if reward is not self._latest.get(one) or self._is_bad(one, self._cumulative_rewards):
                 self._repaired.add(one)
             if one in self._repaired:
-                self._cumulative_rewards[one] = sum(
-                    map(number_or_nan, (earlier.get(one, 0), reward))
-                )
+                total = number_or_nan(earlier.get(one, 0)) + number_or_nan(reward)
+                self._cumulative_rewards[one] = total
         if cut:
             self._is_cut, self._skip_agent_selection = True, None
             self.truncations = {agent: not self.terminations[agent] for agent in self.agents}
@@ -142,7 +137,7 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
         observation = self.env.observe(agent)
         return None if observation is None else self._guard.observe(agent, observation)
 
-    def _step_env(self, actions: ByAgent) -> Results:
+    def _step_env(self, actions: ByAgent) -> tuple[ByAgent, ...]:
         env = self.env
         self._latest = {}
         (action,) = actions.values()
@@ -152,9 +147,7 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
         for agent in rewards:  # a fault that shows only in the sum, which is what `last` returns
             if agent not in self._repaired and self._is_bad(agent, sums):
                 rewards[agent] = sums[agent]
-        return Results(
-            self._next_observation(), rewards, env.terminations, env.truncations, env.infos
-        )
+        return self._next_observation(), rewards, env.terminations, env.truncations, env.infos
 
     def _own_sums(self) -> ByAgent:
         return dict(self.env._cumulative_rewards)  # noqa: SLF001 (it is part of the AEC API)

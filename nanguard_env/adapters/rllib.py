@@ -1,5 +1,3 @@
-"""The adapter for RLlib's MultiAgentEnv."""
-
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,7 +9,7 @@ from ..options import Options
 
 
 class GuardMultiAgentEnv(MultiAgentEnv):
-    """No gymnasium.Wrapper: RLlib reads spaces from `unwrapped`, and its env check steps that."""
+    """RLlib's adapter. It is no Wrapper, since RLlib reads spaces from `unwrapped` and steps it."""
 
     def __init__(self, env: MultiAgentEnv, options: Options) -> None:
         self.env, base = env, env.unwrapped
@@ -27,14 +25,12 @@ class GuardMultiAgentEnv(MultiAgentEnv):
             self._present(name)
 
     def get_observation_space(self, agent_id: Hashable) -> Space:
-        return self._guard.spaces(agent_id).observation
+        return self._guard.check_for(agent_id).observation_space
 
     def get_action_space(self, agent_id: Hashable) -> Space:
-        return self._guard.spaces(agent_id).action
+        return self._guard.check_for(agent_id).action_space
 
-    def reset(
-        self, *, seed: int | None = None, options: dict | None = None
-    ) -> tuple[ByAgent, ByAgent]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[ByAgent, ByAgent]:
         result = self._guard.reset(lambda s: self.env.reset(seed=s, options=options), seed, options)
         self._live = list(result[0])
         self._follow_agents()
@@ -43,11 +39,8 @@ class GuardMultiAgentEnv(MultiAgentEnv):
     def step(self, action_dict: ByAgent) -> tuple[ByAgent, ...]:
         results, cut = self._guard.step(action_dict, self.env.step, self._live)
         terminations, truncations = results.terminations, results.truncations
-        self._live = [
-            agent
-            for agent in dict.fromkeys([*self._live, *results.observations])
-            if not (terminations.get(agent) or truncations.get(agent))
-        ]
+        seen = dict.fromkeys([*self._live, *results.observations])
+        self._live = [one for one in seen if not (terminations.get(one) or truncations.get(one))]
         if cut:
             # RLlib wants a last observation for each agent, whether or not it was its turn.
             waiting = {agent: self._guard.fallback(agent) for agent in self._live}

@@ -1,5 +1,3 @@
-"""The adapter for a Stable-Baselines3 VecEnv."""
-
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -7,34 +5,28 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 
-from ..checks.masks import KEY, info_mask
-from ..checks.transition import ABSENT
+from ..checks import ABSENT, KEY, info_mask
 from ..core.batch import BatchGuard, BatchResult
 from ..options import Options
-from ..spaces.fields import Path, get, replace, walk
-from ..values.arrays import as_numbers
+from ..spaces import Path, get, replace, walk
+from ..values import as_numbers
 from .batches import batch_limits, true_single_action_space
 
 _FINAL = "terminal_observation"
 
 
 class GuardVecEnv(VecEnvWrapper):
-    """Tells the guard which rows have ended, and finds their last observations in the infos."""
+    """The adapter for an SB3 VecEnv, which keeps a row's last observation in its info."""
 
     def __init__(self, venv: VecEnv, options: Options) -> None:
-        limits = batch_limits(
-            venv, "make_vec_env(lambda: nanguard_env.guard(make_env()), n_envs=8)"
-        )
+        limits = batch_limits(venv, "make_vec_env(lambda: nanguard_env.guard(make_env()), 8)")
         actions = true_single_action_space(venv, venv.action_space)
         self._guard = BatchGuard(venv, options, limits, venv.observation_space, actions)
-        super().__init__(venv, self._guard.spaces.observation, self._guard.spaces.action)
+        super().__init__(venv, self._guard.check.observation_space, self._guard.check.action_space)
         self._casts = _LossyCasts(venv)
 
     def reset(self) -> Any:
-        try:
-            observations = self.venv.reset()
-        except Exception as error:
-            self._guard.crash(error)
+        observations = self._guard.call(self.venv.reset)
         self.reset_infos, rows = self.venv.reset_infos, list(range(self.num_envs))
         result = BatchResult(self._casts.undo(observations), rows, self._masks(self.reset_infos))
         self._guard.check_reset(result)
@@ -44,10 +36,7 @@ class GuardVecEnv(VecEnvWrapper):
         self.venv.step_async(self._guard.admit(actions))
 
     def step_wait(self) -> Any:
-        try:
-            observations, rewards, dones, infos = self.venv.step_wait()
-        except Exception as error:
-            self._guard.crash(error)
+        observations, rewards, dones, infos = self._guard.call(self.venv.step_wait)
         ended, current = np.asarray(dones).nonzero()[0].tolist(), infos
         result = BatchResult(self._casts.undo(observations), ended, ABSENT, rewards, dones, dones)
         if ended:
@@ -66,9 +55,7 @@ class GuardVecEnv(VecEnvWrapper):
             if final is not infos[row].get(_FINAL, ABSENT):
                 changes.setdefault(row, {})[_FINAL] = final
         if changes:
-            infos = [
-                info | changes[row] if row in changes else info for row, info in enumerate(infos)
-            ]
+            infos = [one | changes[at] if at in changes else one for at, one in enumerate(infos)]
         return result.observations, result.rewards, dones, infos
 
     def close(self) -> None:
@@ -76,7 +63,7 @@ class GuardVecEnv(VecEnvWrapper):
         super().close()
 
     def _masks(self, infos: Sequence[dict[str, Any]]) -> object:
-        has_masks = self._guard.checks_masks and any(KEY in info for info in infos)
+        has_masks = self._guard.check.masks.enabled and any(KEY in info for info in infos)
         return list(map(info_mask, infos)) if has_masks else ABSENT
 
 
@@ -94,7 +81,7 @@ class _LossyCasts:
             self._save = functools.partial(type(venv)._save_obs, venv)  # noqa: SLF001
             vars(venv)["_save_obs"] = self
 
-    def __call__(self, row: int, observation: object) -> None:
+    def __call__(self, row: int, observation: Any) -> None:
         for path in self._paths:
             leaf = as_numbers(get(observation, path))
             if leaf is not None and leaf.dtype.kind == "f" and not np.isfinite(leaf).all():

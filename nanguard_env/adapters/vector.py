@@ -1,5 +1,3 @@
-"""The adapter for a Gymnasium VectorEnv."""
-
 import copy
 from typing import Any
 
@@ -8,8 +6,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.vector import DictInfoToList
 
-from ..checks.masks import KEY, mask_row
-from ..checks.transition import ABSENT
+from ..checks import ABSENT, KEY, mask_row
 from ..core.batch import BatchGuard, BatchResult
 from ..options import Options
 from ..stack import layers
@@ -17,7 +14,7 @@ from .batches import batch_limits, true_single_action_space
 
 
 class GuardVectorEnv(gym.vector.VectorWrapper):
-    """Tells the guard which rows are fresh and which are final, in each autoreset mode."""
+    """The adapter for a Gymnasium VectorEnv, in each of its autoreset modes."""
 
     def __init__(self, env: gym.vector.VectorEnv, options: Options) -> None:
         super().__init__(env)
@@ -26,13 +23,13 @@ class GuardVectorEnv(gym.vector.VectorWrapper):
         limits = batch_limits(env, "gymnasium.make_vec(nanguard_env.register(env_id), 8)")
         actions = true_single_action_space(env, env.single_action_space)
         self._guard = BatchGuard(env, options, limits, env.single_observation_space, actions)
-        guarded = self._guard.spaces
-        if guarded.observation is not env.single_observation_space:
-            self.single_observation_space = guarded.observation
-            self.observation_space = batch_space(guarded.observation, env.num_envs)
-        if guarded.action is not env.single_action_space:
-            self.single_action_space = guarded.action
-            self.action_space = batch_space(guarded.action, env.num_envs)
+        guarded = self._guard.check
+        if guarded.observation_space is not env.single_observation_space:
+            self.single_observation_space = guarded.observation_space
+            self.observation_space = batch_space(guarded.observation_space, env.num_envs)
+        if guarded.action_space is not env.single_action_space:
+            self.single_action_space = guarded.action_space
+            self.action_space = batch_space(guarded.action_space, env.num_envs)
         # The attribute comes first: Gymnasium's vector envs share one metadata dict per env class.
         mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
         self._mode = getattr(mode, "value", mode) or "NextStep"
@@ -40,21 +37,15 @@ class GuardVectorEnv(gym.vector.VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
-        try:
-            observations, infos = self.env.reset(seed=seed, options=options)
-        except Exception as error:
-            self._guard.crash(error)
+        observations, infos = self._guard.call(self.env.reset, seed=seed, options=options)
         result = BatchResult(observations, np.flatnonzero(chosen).tolist(), _masks(infos))
         self._ended = [row for row in self._ended if not chosen[row]]
         self._guard.check_reset(result)
         return result.observations, infos
 
     def step(self, actions: object) -> Any:
-        env_actions = self._guard.admit(actions)
-        try:
-            observations, rewards, terminated, truncated, infos = self.env.step(env_actions)
-        except Exception as error:
-            self._guard.crash(error)
+        returned = self._guard.call(self.env.step, self._guard.admit(actions))
+        observations, rewards, terminated, truncated, infos = returned
         result = BatchResult(observations, [], _masks(infos), rewards, terminated, truncated)
         ended = np.logical_or(np.asarray(terminated), np.asarray(truncated)).nonzero()[0].tolist()
         finals = infos.get("final_obs")

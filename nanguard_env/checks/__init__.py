@@ -1,1 +1,7 @@
 """What a fault is, and finding one."""
+
+from .fault import Fault, Kind
+from .masks import KEY, flat_mask, info_mask, mask_row
+from .simulator import MujocoAlarm
+from .step import Inspection, StandaloneCheck, StepCheck
+from .transition import ABSENT, Transition

@@ -1,5 +1,3 @@
-"""What a fault is."""
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

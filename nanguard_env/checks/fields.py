@@ -1,46 +1,23 @@
 """One check for each field of a space, built once."""
 
 import copy
+import dataclasses
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..options import MAX_MAGNITUDE, Options, for_field
-from ..spaces.bounds import FLOAT32_MAX, healthy_range
-from ..spaces.fields import children, replace
-from ..values.arrays import as_numbers, describe, widen
-from ..values.packed import Packed, join, pack
+from ..options import Options, for_field, magnitude_limit
+from ..spaces import children, healthy_range, replace
+from ..values import Packed, as_numbers, describe, join, pack, widen
 from .fault import Fault
 from .numbers import NumbersCheck, filled, first_bad
+from .transition import ABSENT
 
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_MISSING = object()
-
-
-class FieldCheck(Protocol):
-    """Finds and repairs the faults of one field, and of those beneath it."""
-
-    name: str
-
-    def screen(self, value: object) -> Packed | None:
-        """A packed copy of a value that is surely healthy. None means: look carefully."""
-
-    def fill(self, value: object) -> object:
-        """The value with the option `fill` applied; itself, if that changes nothing."""
-
-    def faults(self, value: object) -> list[Fault]:
-        """The careful look."""
-
-    def bad_rows(self, batch: Any) -> np.ndarray | None:
-        """Which rows of a batch have a fault; None if the batch as a whole is malformed."""
-
-    def repair(self, value: object, last_good: Any) -> object:
-        """The value with each bad element taken from `last_good`, in the space's dtype."""
-
-    def blank(self) -> object:
-        """A value of the space, for when there is no good one to hold."""
+FieldCheck: TypeAlias = "NumbersCheck | _Group | _FreeForm"
+"""All three have the methods that NumbersCheck documents."""
 
 
 def field_check(space: Space, name: str, options: Options, lead: tuple[int, ...]) -> FieldCheck:
@@ -57,10 +34,8 @@ class _Group:
     def __init__(self, space: Space, name: str, options: Options, lead: tuple[int, ...]) -> None:
         self.name, self._lead = name, lead
         self._is_dict = isinstance(space, spaces.Dict)
-        self._children = [
-            (key, field_check(child, f"{name}.{key}", options, lead))
-            for key, child in children(space) or ()
-        ]
+        parts = children(space) or ()
+        self._children = [(k, field_check(v, f"{name}.{k}", options, lead)) for k, v in parts]
         self._screens = [(key, child.screen) for key, child in self._children]
         keys = [key for key, _ in self._children]
         self._form_tail = join(keys, [])[0][2:] if self._is_dict else ()
@@ -82,7 +57,7 @@ class _Group:
     def fill(self, value: object) -> object:
         for key, child in self._children:
             part = self._part(value, key)
-            if part is not _MISSING and (new := child.fill(part)) is not part:
+            if part is not ABSENT and (new := child.fill(part)) is not part:
                 value = replace(value, (key,), new)
         return value
 
@@ -95,14 +70,14 @@ class _Group:
         for key, child in self._children:
             part = self._part(value, key)
             missing = [Fault("malformed", child.name, detail="the key is missing")]
-            found += missing if part is _MISSING else child.faults(part)
+            found += missing if part is ABSENT else child.faults(part)
         return found
 
     def bad_rows(self, batch: object) -> np.ndarray | None:
         bad = np.zeros(self._lead, bool)
         for key, child in self._children:
             part = self._part(batch, key)
-            rows = None if part is _MISSING else child.bad_rows(part)
+            rows = None if part is ABSENT else child.bad_rows(part)
             if rows is None:
                 return None
             bad |= rows
@@ -112,7 +87,7 @@ class _Group:
         parts = []
         for key, child in self._children:
             part = self._part(value, key)
-            parts.append(last_good[key] if part is _MISSING else child.repair(part, last_good[key]))
+            parts.append(last_good[key] if part is ABSENT else child.repair(part, last_good[key]))
         return self._build(parts)
 
     def blank(self) -> object:
@@ -126,7 +101,7 @@ class _Group:
 
     def _part(self, value: Any, key: object) -> Any:
         present = self._fits(value) and (not self._is_dict or key in value)
-        return value[key] if present else _MISSING
+        return value[key] if present else ABSENT
 
     def _build(self, parts: list[Any]) -> Any:
         if self._is_dict:
@@ -140,13 +115,12 @@ class _FreeForm:
     def __init__(self, space: Space, name: str, options: Options, lead: tuple[int, ...]) -> None:
         self.name, self._space = name, space
         self._fill = for_field(options.fill or {}, name, None)
-        limit = min(for_field(options.max_magnitude, name, MAX_MAGNITUDE), FLOAT32_MAX)
-        self._limit = max(limit, _largest_real_bound(space))
+        self._limit = max(magnitude_limit(options, name), _largest_real_bound(space))
 
     def screen(self, value: object) -> Packed | None:
         return None if self.faults(value) else pack(value)
 
-    def fill(self, value: object) -> object:
+    def fill(self, value: object) -> Any:
         if not self._fill:
             return value
         if isinstance(value, Mapping):
@@ -181,10 +155,8 @@ class _FreeForm:
         array = as_numbers(value)
         if array is None or array.dtype.kind != "f":
             return []
-        return [
-            Fault(fault.kind, self.name, (*position, *(fault.index or ())), fault.detail)
-            for fault in first_bad(self.name, widen(array), -self._limit, self._limit)
-        ]
+        found = first_bad(self.name, widen(array), -self._limit, self._limit)
+        return [dataclasses.replace(f, index=(*position, *(f.index or ()))) for f in found]
 
 
 def _largest_real_bound(space: Space) -> float:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..spaces.fields import Path, children, get, leaves, replace, walk
-from ..values.arrays import as_numbers, describe, widen
+from ..spaces import Path, children, get, leaves, replace, walk
+from ..values import as_numbers, describe, widen
 from .fault import Fault
 from .numbers import first_bad
 from .transition import ABSENT, Transition
@@ -29,8 +29,6 @@ class MaskCheck:
 
     def faults(self, observation: object, info: object, asked: object) -> list[Fault]:
         """The first fault in the masks on offer. `asked` is what `action_masks()` returned."""
-        if not self.enabled:
-            return []
         if asked is not ABSENT and (found := self._rule.faults(asked, exact_size=True)):
             return found
         for _, path, rule in self.observed:
@@ -47,11 +45,8 @@ class MaskCheck:
 
     def is_spoilt_by(self, faults: list[Fault]) -> bool:
         """Whether any of these faults is in an observation's mask."""
-        return bool(faults) and any(
-            f"{name}.".startswith(f"{fault.field}.")
-            for name, _, _ in self.observed
-            for fault in faults
-        )
+        fields = tuple(f"{fault.field}." for fault in faults)
+        return any(f"{name}.".startswith(fields) for name, _, _ in self.observed)
 
     def lift(self, transition: Transition) -> Transition:
         """Let each bad mask allow everything. On a cut step, a trainer still takes its log."""

@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy import ndarray
 
-from ..options import FillValues, Options, for_field
-from ..spaces.bounds import FLOAT32_MAX, healthy_range
-from ..values.arrays import as_numbers, describe, number_or_nan, widen
-from ..values.packed import Form, Packed, pack
+from ..options import FLOAT32_MAX, FillValues, Options, for_field
+from ..spaces import healthy_range
+from ..values import Form, Packed, as_numbers, describe, number_or_nan, pack, widen
 from .fault import Fault, Kind
 
+Bound = np.ndarray | float
 _SMALL = 200  # elements up to which reading exponent bytes beats a dot product
 _FLOATS = [np.dtype(name) for name in ("f2", "f4", "f8")]
 _INTEGERS = [np.dtype(name) for name in ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
@@ -26,9 +26,7 @@ _pack_int = struct.Struct("<q").pack
 _vdot = inspect.unwrap(np.vdot)
 
 
-def first_bad(
-    name: str, array: np.ndarray, low: np.ndarray | float, high: np.ndarray | float
-) -> list[Fault]:
+def first_bad(name: str, array: np.ndarray, low: Bound, high: Bound) -> list[Fault]:
     """The gravest kind of fault in the array, at the first element that has it."""
     tests: dict[Kind, np.ndarray] = {"nan": np.isnan(array), "inf": np.isinf(array)}
     tests["magnitude"] = (array < low) | (array > high)
@@ -84,6 +82,7 @@ class NumbersCheck:
                 self._lanes[dtype] = ("array", dtype.str, self._shape), slice(0), bytes(256), 0
 
     def screen(self, value: Any) -> Packed | None:
+        """A packed copy of a value that is surely healthy. None means: look carefully."""
         if type(value) is ndarray:
             lane = self._lanes.get(value.dtype)
             if lane is not None and value.shape == self._shape:
@@ -101,6 +100,7 @@ class NumbersCheck:
         return pack(value) if float(_vdot(array, array)) < self._square_limit else None
 
     def fill(self, value: object) -> object:
+        """The value with the option `fill` applied; itself, if that changes nothing."""
         array = as_numbers(value) if self._fill else None
         if array is None:
             return value
@@ -108,6 +108,7 @@ class NumbersCheck:
         return value if result is array else result
 
     def faults(self, value: object) -> list[Fault]:
+        """The careful look."""
         array = self._shaped(value)
         if array is not None:
             return first_bad(self.name, array, self._low, self._high)
@@ -117,6 +118,7 @@ class NumbersCheck:
         return [Fault("malformed", self.name, detail=detail)]
 
     def bad_rows(self, batch: object) -> np.ndarray | None:
+        """Which rows of a batch have a fault; None if the batch as a whole is malformed."""
         array = self._shaped(batch)
         if array is None:
             raw = np.asarray(batch, dtype=object)  # such as rewards with one None among them
@@ -126,6 +128,7 @@ class NumbersCheck:
         return np.logical_not(self._healthy(array).reshape(len(array), -1).all(axis=1))
 
     def repair(self, value: object, last_good: object) -> object:
+        """The value with each bad element taken from `last_good`, in the space's dtype."""
         array, good = self._shaped(value), np.asarray(last_good).reshape(self._shape)
         if array is not None:
             healthy = self._healthy(array)
@@ -136,6 +139,7 @@ class NumbersCheck:
         return good[()] if isinstance(self._space, spaces.Discrete) else good
 
     def blank(self) -> object:
+        """A value of the space, for when there is no good one to hold."""
         space = self._space
         if isinstance(space, spaces.Box):
             return np.asarray(np.clip(np.zeros_like(space.low), space.low, space.high))

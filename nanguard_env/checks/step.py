@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..options import MAX_MAGNITUDE, Options, for_field
-from ..spaces.actions import ActionMap
-from ..spaces.bounds import FLOAT32_MAX
-from ..values.arrays import number_or_nan
-from ..values.packed import NONE, Packed, pack
+from ..options import Options, magnitude_limit
+from ..spaces.actions import ActionMap, action_map, unit_action_space
+from ..spaces.bounds import ObservationClip, finite_action_space, finite_observation_space
+from ..values import NONE, Packed, number_or_nan, pack
 from .fault import Fault
 from .fields import FieldCheck, field_check
 from .masks import MaskCheck
@@ -44,22 +43,16 @@ class StepCheck:
     """One agent's spaces and limits; with `lead`, those of a batch. It has no state."""
 
     def __init__(
-        self,
-        observation_space: Space,
-        action_space: Space,
-        to_env: ActionMap,
-        options: Options,
-        lead: tuple[int, ...] = (),
+        self, observed: Space, acted: Space, to_env: ActionMap, options: Options, *lead: int
     ) -> None:
-        self.observation = field_check(observation_space, "observation", options, lead)
-        self.action = field_check(action_space, "action", options, lead)
+        self.observation = field_check(observed, "observation", options, lead)
+        self.action = field_check(acted, "action", options, lead)
         self.reward = field_check(_REWARD_SPACE, "reward", options, lead)
-        self.masks = MaskCheck(observation_space, action_space, options.check_masks)
+        self.masks = MaskCheck(observed, acted, options.check_masks)
         self.to_env = to_env
-        keys = observation_space.spaces if isinstance(observation_space, spaces.Dict) else ()
+        keys = observed.spaces if isinstance(observed, spaces.Dict) else ()
         self.has_goals = "achieved_goal" in keys and "desired_goal" in keys
-        limit = min(for_field(options.max_magnitude, "reward", MAX_MAGNITUDE), FLOAT32_MAX)
-        self._max_reward = limit
+        self._max_reward = magnitude_limit(options, "reward")
 
     def screen_reward(self, reward: Any) -> float | None:
         """A reward that is surely healthy, as a float. None means: look carefully."""
@@ -94,7 +87,7 @@ class StepCheck:
             pay = None if found else number_or_nan(reward)
             faults += found
         must_choose = observation is not ABSENT and raw.acts_next and not raw.ended
-        if must_choose and not self.masks.is_spoilt_by(faults):
+        if must_choose and self.masks.enabled and not self.masks.is_spoilt_by(faults):
             faults += self.masks.faults(observation, raw.info, raw.mask)
         is_unfilled = observation is raw.observation and reward is raw.reward
         filled = raw if is_unfilled else raw._replace(observation=observation, reward=reward)
@@ -105,10 +98,22 @@ class StepCheck:
         return Inspection(self, raw, raw, _located(faults, raw))
 
 
+class StandaloneCheck(StepCheck):
+    """For an env that cannot take our action and observation wrappers: it has their maps too."""
+
+    def __init__(self, observed: Space, acted: Space, options: Options, *lead: int) -> None:
+        finite, self.invented_bounds = finite_action_space(acted, options)
+        self.declared_spaces = observed, acted
+        self.action_space = unit_action_space(finite) if options.normalize_actions else finite
+        self.observation_space = finite_observation_space(observed, options)
+        self.clip = ObservationClip(observed, self.observation_space, options.max_magnitude)
+        to_env = action_map(finite, options.normalize_actions, lead)
+        super().__init__(observed, self.action_space, to_env, options, *lead)
+
+
 def _located(faults: list[Fault], at: Transition) -> list[Fault]:
-    return [
-        dataclasses.replace(f, step=at.step, agent=at.agent, sub_env=at.sub_env) for f in faults
-    ]
+    where: dict[str, Any] = {"step": at.step, "agent": at.agent, "sub_env": at.sub_env}
+    return [dataclasses.replace(fault, **where) for fault in faults]
 
 
 def _inspect(field: FieldCheck, value: object) -> tuple[object, Packed, list[Fault]]:

@@ -1,16 +1,14 @@
-"""What one agent got from one call of the env."""
-
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from ..values.packed import NONE, Packed
+from ..values import NONE, Packed
 
 ABSENT: Any = object()
 """No value is due: the reward of a reset, or the observation of an agent whose turn it is not."""
 
 
 class Transition(NamedTuple):
-    """One agent's or sub-env's share of a step or reset. Repair makes another."""
+    """What one agent or sub-env got from one step or reset. Repair makes another."""
 
     step: int  # within the episode, where reset is 0
     observation: Any = ABSENT
@@ -28,10 +26,8 @@ class Transition(NamedTuple):
 
     @property
     def ended(self) -> bool:
-        """Whether the env ended the episode."""
         return bool(self.terminated or self.truncated)
 
     @property
     def owner(self) -> Hashable:
-        """Its agent or sub-env."""
         return self.agent if self.sub_env is None else self.sub_env

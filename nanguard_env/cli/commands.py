@@ -8,17 +8,15 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ..debug.check.run import run_check
+from ..debug.check.run import Budget, run_check
 from ..debug.envs.sources import source_for
 from ..debug.player import isolated
 from ..debug.replay.render import render
 from ..debug.replay.run import Replay, ReplayResult
 from ..debug.values import show as show_value
 from ..errors import NanGuardError
-from ..incidents.folder import read_folder
-from ..incidents.format import load
-from ..incidents.incident import Incident
-from ..spaces.fields import leaves
+from ..incidents import Incident, Step, load, read_folder
+from ..spaces import leaves
 from .output import Output, shortest
 
 Command = Callable[[Namespace, Output], tuple[int, Any]]
@@ -27,15 +25,14 @@ _SHOWN_STEPS = 8
 
 def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
     """`nanguard check`."""
-    budget = arguments.seed, arguments.max_steps, arguments.max_seconds
     with output.progress("Searching") as progress:
-        result = run_check(arguments.env, *budget, {"record_dir": arguments.record_dir}, progress)
+        budget = Budget(arguments.max_steps, arguments.max_seconds, progress)
+        options = {"record_dir": arguments.record_dir}
+        result = run_check(arguments.env, arguments.seed, budget, options)
     count = len(result.findings)
     found = {0: "no fault", 1: "found a fault"}.get(count, f"found {count} different faults")
-    output.prose(
-        f"{arguments.env}: {found} in {result.steps:,} steps and {result.episodes:,} episodes.",
-        "bold red" if count else "bold green",
-    )
+    effort = f"{result.steps:,} steps and {result.episodes:,} episodes"
+    output.prose(f"{arguments.env}: {found} in {effort}.", "bold red" if count else "bold green")
     for number, finding in enumerate(result.findings, 1):
         output.line()
         output.prose(f"With {finding.strategy}, {finding.fault}.", "bold", f"{number}. ")
@@ -85,32 +82,21 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
     for fault in incident.faults:
         output.prose(f"{incident.env_name}: {fault}", "bold red")
     episode = f"Episode {incident.episode}, " if incident.episode else ""
-    output.line(
-        f"{episode}{incident.time[:19].replace('T', ' ')} UTC. Response: {incident.response}."
-    )
+    time = incident.time[:19].replace("T", " ")
+    output.line(f"{episode}{time} UTC. Response: {incident.response}.")
     output.prose(", ".join(f"{k} {v}" for k, v in incident.versions.items()), "dim")
     output.line()
     transition = ("action", "env_action", "observation", "reward", "terminated", "truncated")
     if incident.history:
         columns = [values[-_SHOWN_STEPS:] for values in incident.history.values()]
-        output.table(
-            incident.history, ([f"{v:.6g}" for v in row] for row in zip(*columns, strict=True))
-        )
+        rows = ([f"{value:.6g}" for value in row] for row in zip(*columns, strict=True))
+        output.table(incident.history, rows)
     else:
         for root in transition:
             for name, value in leaves(getattr(incident, root), root):
                 output.prose(show_value(value), indent=f"{name} = ")
         output.line()
-        steps = incident.recent[-_SHOWN_STEPS:]
-        output.table(
-            ["step", "action", "observation", "reward"],
-            (
-                [s.step, *(_brief(v) for v in s[1:])]
-                if s.step
-                else [0, "(reset)", _brief(s[2]), ""]
-                for s in steps
-            ),
-        )
+        output.table(Step._fields, map(_step_row, incident.recent[-_SHOWN_STEPS:]))
         if incident.command().startswith("nanguard replay"):
             output.line(f"\nNext: {incident.command()}")
     details = (*transition, "faults", "recent", "history", "options", "versions")
@@ -160,6 +146,11 @@ def _summary(incident: Incident) -> dict[str, Any]:
     names = ("path", "time", "kind", "field", "index", "step", "episode", "agent", "sub_env")
     summary = {name: getattr(incident, name) for name in (*names, "response")}
     return {**summary, "env": incident.env_name}
+
+
+def _step_row(step: Step) -> list[object]:
+    action, seen, reward = map(_brief, step[1:])
+    return [step.step, action, seen, reward] if step.step else [0, "(reset)", seen, ""]
 
 
 def _brief(value: object) -> str:

@@ -1,5 +1,3 @@
-"""`nanguard demo`: a fault caught, recorded, and replayed in a new process."""
-
 import json
 import subprocess
 import sys
@@ -8,14 +6,13 @@ import warnings
 from argparse import Namespace
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from ..compose import guard, stats
 from ..debug.origin.result import Origin
 from ..debug.replay.run import ReplayResult
 from ..errors import NanGuardWarning
-from ..incidents.folder import read_folder
+from ..incidents import read_folder
 from .commands import print_replay
 from .demo_env import Docking
 from .output import Output
@@ -24,7 +21,7 @@ _EPISODES = 40
 
 
 def demo(arguments: Namespace, output: Output) -> tuple[int, Any]:
-    """Run the demo."""
+    """`nanguard demo`: a fault caught, recorded, and replayed in a new process."""
     output.prose("1. A robot wanders toward its charger, in an env that has a bug.", "bold")
     bad_steps, _ = _wander(Docking())
     output.prose(f"Without the guard, {bad_steps} observations hold NaN. One would kill a run.")
@@ -35,10 +32,8 @@ def demo(arguments: Namespace, output: Output) -> tuple[int, Any]:
     bad_steps, messages = _wander(env)
     output.prose(messages[0].partition("\n")[0], "yellow")
     counts = stats(env)
-    output.prose(
-        f"{counts['episodes']} episodes finished, with {counts['faults']} faults caught. "
-        f"{bad_steps} observations hold NaN."
-    )
+    finished = f"{counts['episodes']} episodes finished, with {counts['faults']} faults caught"
+    output.prose(f"{finished}. {bad_steps} observations hold NaN.")
 
     path = next(found.path for found in read_folder(folder) if not isinstance(found, str))
     output.line(f"\n3. In a new process: nanguard replay {path}", "bold")
@@ -50,7 +45,7 @@ def demo(arguments: Namespace, output: Output) -> tuple[int, Any]:
     return process.returncode, {"stats": counts, "incident": path, "replay": replayed}
 
 
-def _wander(env: gym.Env) -> tuple[int, list[str]]:
+def _wander(env: Any) -> tuple[int, list[str]]:
     """How many observations were not finite, and the guard's warnings."""
     rng, bad_steps = np.random.default_rng(0), 0
     with warnings.catch_warnings(record=True) as caught:
@@ -59,9 +54,7 @@ def _wander(env: gym.Env) -> tuple[int, list[str]]:
             env.reset(seed=None if episode else 0)
             ended = False
             while not ended:
-                push = np.clip(rng.normal(0.03, 0.6, 2), -1, 1) * getattr(
-                    env.action_space, "high", 1
-                )
+                push = np.clip(rng.normal(0.03, 0.6, 2), -1, 1) * env.action_space.high
                 observation, _, terminated, truncated, _ = env.step(push.astype(np.float32))
                 bad_steps += not np.isfinite(observation).all()
                 ended = terminated or truncated

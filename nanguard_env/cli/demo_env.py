@@ -1,5 +1,3 @@
-"""A small env with a bug of a common sort, for `nanguard demo`."""
-
 from typing import Any
 
 import gymnasium as gym

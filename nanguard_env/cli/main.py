@@ -28,14 +28,13 @@ def parser() -> argparse.ArgumentParser:
         "reproduce. 2: bad usage or unreadable input.",
     )
     root.add_argument("--version", action="version", version=__version__)
-    root.add_argument("--json", action="store_true", help="print JSON")
+    as_json: dict = {"action": "store_true", "help": "print JSON"}
+    root.add_argument("--json", **as_json)
     subparsers = root.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, run: commands.Command, summary: str) -> argparse.ArgumentParser:
         command = subparsers.add_parser(name, help=summary, description=summary)
-        command.add_argument(
-            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
-        )
+        command.add_argument("--json", **as_json, default=argparse.SUPPRESS)
         command.set_defaults(run=run)
         return command
 

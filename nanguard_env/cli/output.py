@@ -31,16 +31,9 @@ class Output:
         self._console.print(Text(printable(text), style))
 
     def prose(self, text: str, style: str = "", indent: str = "") -> None:
-        width = min(self._console.width, 100)
-        hanging = " " * len(indent)
-        for line in textwrap.wrap(
-            text,
-            width,
-            initial_indent=indent,
-            subsequent_indent=hanging,
-            break_long_words=False,
-            break_on_hyphens=False,
-        ):
+        wrapper = textwrap.TextWrapper(min(self._console.width, 100), indent, " " * len(indent))
+        wrapper.break_long_words = wrapper.break_on_hyphens = False
+        for line in wrapper.wrap(text):
             self.line(line, style)
 
     def table(self, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:

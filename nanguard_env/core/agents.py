@@ -1,28 +1,23 @@
 """The guard for several agents, in terms of dicts by agent."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium import Space, spaces
 
-from ..checks.simulator import MujocoAlarm
-from ..checks.step import Inspection, StepCheck
-from ..checks.transition import ABSENT, Transition
-from ..errors import warn
-from ..incidents.journal import AgentsJournal
+from ..checks import ABSENT, Inspection, MujocoAlarm, StandaloneCheck, Transition
+from ..incidents import AgentsJournal
 from ..options import Options
-from ..recovery import messages, rules
-from ..spaces.actions import unchanged
-from ..spaces.fields import require_known_fields
-from ..spaces.guarded import GuardedSpaces
+from ..recovery import rules
+from ..spaces import require_known_fields
 from ..stack import innermost
-from ..values.packed import NONE, Packed, join
+from ..values import NONE, Packed, join
 from .guard import Guard, Limits
 
 ByAgent = dict[Any, Any]
-STATE = "state()"
-"""The agent whose observation is the state that a central critic sees."""
+STATE = "state()"  # the agent whose observation is the state that a central critic sees
 _NOTHING = spaces.Tuple([])
 
 
@@ -34,12 +29,6 @@ class Results(NamedTuple):
     terminations: ByAgent
     truncations: ByAgent
     infos: ByAgent
-
-
-class _Agent(NamedTuple):
-    declared: tuple[Space, Space]
-    spaces: GuardedSpaces
-    check: StepCheck
 
 
 class AgentsGuard(Guard):
@@ -54,27 +43,33 @@ class AgentsGuard(Guard):
         acts_next: Callable[[Hashable], bool] | None = None,
     ) -> None:
         super().__init__(env, options, Limits())
-        self.declared_spaces, self._acts_next = declared_spaces, acts_next
-        self._agents: dict[Hashable, _Agent] = {}
+        self._declared_spaces, self._acts_next = declared_spaces, acts_next
+        self._checks: dict[Hashable, StandaloneCheck] = {}
         self._confirmed: set[Hashable] = set()  # whose spaces were read in this episode
         self._repaired: ByAgent = {}  # what was asked for since the last call, and was faulty
-        self._cut_is_due = self._warned_of_bounds = False
+        self._cut_is_due = False
         self._alarm: MujocoAlarm | None = None
-        self._no_agent = StepCheck(_NOTHING, _NOTHING, unchanged, options)
+        self._no_agent = self._new_check(_NOTHING, _NOTHING)
         if agents := list(agents):
             require_known_fields(options, *zip(*map(declared_spaces, agents), strict=True))
         for agent in agents:
-            self._agent(agent)
+            self.check_for(agent)
+        self._new_journal = functools.partial(AgentsJournal, env)
         self.record_to(options)
 
-    def spaces(self, agent: Hashable) -> GuardedSpaces:
-        """The spaces to present for an agent."""
-        return self._agent(agent).spaces
+    def check_for(self, agent: Hashable) -> StandaloneCheck:
+        """An agent's check, which has the spaces to present for it."""
+        if agent not in self._confirmed:  # an agent may have other spaces after a reset
+            declared = self._declared_spaces(agent)
+            if agent not in self._checks or declared != self._checks[agent].declared_spaces:
+                self._checks[agent] = self._new_check(*declared)
+            self._confirmed.add(agent)
+        return self._checks[agent]
 
     def fallback(self, agent: Hashable) -> object:
         """An observation for an agent that the env cannot be asked for."""
-        _, guarded, check = self._agent(agent)
-        return guarded.clip(rules.fallback(check, self._states[agent]))
+        check = self.check_for(agent)
+        return check.clip(rules.fallback(check, self._states[agent]))
 
     def reset(
         self, reset_env: Callable[[int | None], Any], seed: int | None, options: object
@@ -112,7 +107,7 @@ class AgentsGuard(Guard):
         try:
             results = results if inspections else Results(*step_env(env_actions))
         except Exception as error:
-            checks = {agent: self._agent(agent).check for agent in live} or {None: self._no_agent}
+            checks = {agent: self.check_for(agent) for agent in live} or {None: self._no_agent}
             for agent, check in checks.items():
                 whose = Transition(self._step, action=sent.get(agent, NONE), agent=agent)
                 inspections.append(self._crashed(check, whose, error))
@@ -124,89 +119,63 @@ class AgentsGuard(Guard):
 
     def state(self, space: Space, state: object) -> object:
         """Check the state that a central critic sees, as if it were one more agent's view."""
-        if STATE not in self._agents:
-            self._agents[STATE] = self._new_agent((space, _NOTHING))
+        if STATE not in self._checks:
+            self._checks[STATE] = self._new_check(space, _NOTHING)
         self._confirmed.add(STATE)
         return self.observe(STATE, state)
 
     def observe(self, agent: Hashable, observation: object) -> object:
         """Check what was asked for between steps. If that cuts the episode, the next step does."""
-        _, guarded, check = self._agent(agent)
+        check = self.check_for(agent)
         if agent in self._repaired:  # however often it is read, it is one fault
-            return guarded.clip(self._repaired[agent])
+            return check.clip(self._repaired[agent])
         found = check.inspect(Transition(self._step, observation, acts_next=False, agent=agent))
         if not found.faults and agent != STATE:  # only an agent's own turn ends its bad steps
-            return guarded.clip(found.filled.observation)
-        (transition,), response = self._conclude([found])
+            return check.clip(found.filled.observation)
+        (transition,), response = self._conclude([found], None)
         self._cut_is_due |= response == "cut"
         if response is not None:
             self._repaired[agent] = transition.observation
-        return guarded.clip(transition.observation)
-
-    def _agent(self, agent: Hashable) -> _Agent:
-        if agent not in self._confirmed:  # an agent may have other spaces after a reset
-            declared = self.declared_spaces(agent)
-            if agent not in self._agents or declared != self._agents[agent].declared:
-                self._agents[agent] = self._new_agent(declared)
-            self._confirmed.add(agent)
-        return self._agents[agent]
-
-    def _new_agent(self, declared: tuple[Space, Space]) -> _Agent:
-        guarded = GuardedSpaces(*declared, self.options)
-        if guarded.invented_bounds and not self._warned_of_bounds:
-            self._warned_of_bounds = True
-            warn(messages.INVENTED_BOUNDS.format(limits=guarded.invented_bounds))
-        check = StepCheck(declared[0], guarded.action, guarded.to_env, self.options)
-        return _Agent(declared, guarded, check)
+        return check.clip(transition.observation)
 
     def _admit(self, actions: ByAgent) -> tuple[ByAgent, dict[Hashable, Packed], list[Inspection]]:
         """The actions for the env, copies of the policy's, and an inspection of each bad one."""
         env_actions, sent, refused = dict.fromkeys(actions), dict.fromkeys(actions, NONE), []
         for agent, action in actions.items():
             if action is not ABSENT:
-                check = self._agent(agent).check
+                check = self.check_for(agent)
                 action, sent[agent], found = check.inspect_action(action, self._step, agent)
                 env_actions[agent] = None if found else check.to_env(action)
                 refused += found
         return env_actions, sent, refused
 
     def _inspect(self, results: Results, sent: dict[Hashable, Packed]) -> list[Inspection]:
-        observations, rewards, terminations, truncations, infos = results
+        observations, rewards, *ends, infos = results
         alarm = "" if self._alarm is None else self._alarm.read()
         inspections = []
         for agent in {**observations, **rewards}:
             try:
-                check = self._agent(agent).check
+                check = self.check_for(agent)
             except KeyError:  # an extra entry, such as a shared state, that has no space
                 continue
-            transition = Transition(
-                self._step,
-                observations.get(agent, ABSENT),
-                rewards.get(agent, ABSENT),
-                terminations.get(agent) or terminations.get("__all__", False),
-                truncations.get(agent) or truncations.get("__all__", False),
-                infos.get(agent, {}),
-                sent.get(agent, NONE),
-                alarm=alarm,
-                acts_next=self._acts_next is None or self._acts_next(agent),
-                agent=agent,
-            )
-            inspections.append(check.inspect(transition))
+            values = observations.get(agent, ABSENT), rewards.get(agent, ABSENT)
+            terminated, truncated = (one.get(agent) or one.get("__all__", False) for one in ends)
+            parts = *values, terminated, truncated, infos.get(agent, {}), sent.get(agent, NONE)
+            acts_next = self._acts_next is None or self._acts_next(agent)
+            raw = Transition(self._step, *parts, alarm=alarm, acts_next=acts_next, agent=agent)
+            inspections.append(check.inspect(raw))
         return inspections
 
     def _merge(self, results: Results, transitions: list[Transition]) -> Results:
         observations, rewards, infos = (dict(results[at]) for at in (0, 1, 4))
         for one in transitions:
-            if one.agent not in self._agents:
+            if one.agent not in self._checks:
                 continue
             if one.observation is not ABSENT:
-                observations[one.agent] = self.spaces(one.agent).clip(one.observation)
+                observations[one.agent] = self.check_for(one.agent).clip(one.observation)
             if one.reward is not ABSENT:
                 rewards[one.agent] = one.reward
             # RLlib refuses an info for an agent that has no observation.
             if "nanguard" in (one.info or ()) and (one.agent in observations or one.agent in infos):
                 infos[one.agent] = one.info
         return Results(observations, rewards, results.terminations, results.truncations, infos)
-
-    def _new_journal(self, max_mb: float) -> AgentsJournal:
-        return AgentsJournal(self.env, max_mb)

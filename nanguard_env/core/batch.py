@@ -2,29 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, NoReturn
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from ..checks.masks import KEY, mask_row
-from ..checks.simulator import MujocoAlarm
-from ..checks.step import Inspection, StepCheck
-from ..checks.transition import ABSENT, Transition
+from ..checks import ABSENT, KEY, Inspection, MujocoAlarm, StandaloneCheck, Transition, mask_row
 from ..errors import warn
-from ..incidents.batch_journal import BatchJournal
+from ..incidents import BatchJournal
 from ..options import CHECK_OPTIONS, Options
-from ..recovery import messages, rules
-from ..recovery.counts import Stats
-from ..recovery.state import AgentState, BatchReturns
-from ..spaces.actions import action_map
-from ..spaces.fields import require_known_fields
-from ..spaces.guarded import GuardedSpaces
-from ..spaces.rows import row_of, with_rewards, with_rows
+from ..recovery import AgentState, BatchReturns, Stats, messages, rules
+from ..spaces import require_known_fields, row_of, with_rewards, with_rows
 from ..stack import has_workers, local_sub_envs, sub_env_method
-from ..values.arrays import number_or_nan
-from ..values.packed import NONE, Packed, pack, unpack
+from ..values import NONE, Packed, number_or_nan, pack, unpack
 from .guard import Guard, Limits, stats_of_sub_envs
 
 
@@ -53,14 +45,9 @@ class BatchGuard(Guard):
         self._size = size = env.num_envs
         super().__init__(env, options, limits, size)
         self._space = observation
-        self.spaces = guarded = GuardedSpaces(observation, action, options)
-        if guarded.invented_bounds:
-            warn(messages.INVENTED_BOUNDS.format(limits=guarded.invented_bounds))
-        to_env = action_map(guarded.env_action, options.normalize_actions, (size,))
-        self._whole = StepCheck(observation, guarded.action, to_env, options, (size,))
-        self._row = StepCheck(observation, guarded.action, guarded.to_env, options)
-        self.checks_masks = self._row.masks.enabled
-        self._ask_masks = sub_env_method(env, "action_masks") if self.checks_masks else None
+        self.check = self._new_check(observation, action)
+        self._whole = StandaloneCheck(observation, action, options, size)
+        self._ask_masks = self.check.masks.enabled and sub_env_method(env, "action_masks")
         self._sub_envs = local_sub_envs(env)
         self._alarms: dict[int, MujocoAlarm] = {}
         self._sub_env_stats = stats_of_sub_envs(env) if self._sub_envs or has_workers(env) else []
@@ -72,6 +59,8 @@ class BatchGuard(Guard):
         self._born = np.zeros(size, int)  # the call in which each row's episode began
         self._returns = BatchReturns(size)
         self._sent, self._last_good = NONE, NONE
+        spaces = self.check.action_space, observation
+        self._new_journal = functools.partial(BatchJournal, spaces, str(limits.replay))
         self.record_to(options)
 
     def admit(self, actions: object) -> Any:
@@ -84,15 +73,19 @@ class BatchGuard(Guard):
             for row in self._bad_rows("action", actions)[:1]:
                 if self._journal is not None:
                     self._journal.add(sent, NONE, NONE)
-                action = row_of(self.spaces.action, actions, row)
-                self._conclude(self._row.inspect_action(action, self._step_of(row), None, row)[2])
+                action = row_of(self.check.action_space, actions, row)
+                *_, refused = self.check.inspect_action(action, self._step_of(row), None, row)
+                self._conclude(refused, None)
         self._sent = sent
         return self._whole.to_env(actions)
 
-    def crash(self, error: Exception) -> NoReturn:
-        """Record an exception of the batch, and raise it again."""
-        self._conclude([self._crashed(self._row, Transition(self._calls), error)])
-        raise error
+    def call(self, method: Callable[..., Any], *args: object, **kwargs: object) -> Any:
+        """Call the env's reset or step. An exception is recorded, and raised again."""
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            self._conclude([self._crashed(self.check, Transition(self._calls), error)], None)
+            raise
 
     def check_reset(self, result: BatchResult) -> None:
         """Check the rows that were reset. The others show again what was handed on for them."""
@@ -119,10 +112,10 @@ class BatchGuard(Guard):
         asked = list(self._ask_masks()) if self._ask_masks else ABSENT
         alarms = {row: text for row, alarm in self._alarms.items() if (text := alarm.read())}
         suspects = list(alarms)
-        if self.checks_masks:
-            suspects += self._row.masks.suspects(result.observations, result.info_masks, asked)
+        if self.check.masks.enabled:
+            suspects += self.check.masks.suspects(result.observations, result.info_masks, asked)
         for row, final in result.finals.items():
-            if final is not ABSENT and self._row.observation.screen(final) is None:
+            if final is not ABSENT and self.check.observation.screen(final) is None:
                 suspects.append(row)
         if journal := self._journal:
             journal.add(self._sent, seen or pack(result.observations), paid or pack(result.rewards))
@@ -138,10 +131,10 @@ class BatchGuard(Guard):
             self._born[row] = self._calls
             self._returns.begin_episode(row)
             self._states.pop(row, None)
-        if self.spaces.clip.plan:
-            result.observations = self.spaces.clip(result.observations)
+        if self.check.clip.plan:
+            result.observations = self.check.clip(result.observations)
             for row, final in result.finals.items():
-                result.finals[row] = final if final is ABSENT else self.spaces.clip(final)
+                result.finals[row] = final if final is ABSENT else self.check.clip(final)
 
     def _recover(
         self, result: BatchResult, suspects: list[int], asked: object, alarms: dict[int, str]
@@ -153,7 +146,9 @@ class BatchGuard(Guard):
             rows &= set(result.fresh)
         else:
             rows.update(self._bad_rows("reward", rewards))
-        found = list(map(self._row.inspect, self._transitions(result, sorted(rows), asked, alarms)))
+        found = list(
+            map(self.check.inspect, self._transitions(result, sorted(rows), asked, alarms))
+        )
         if rewards is not None:
             self._single_out(rows, found, rewards)
         seen: dict[int, object] = {}
@@ -162,7 +157,7 @@ class BatchGuard(Guard):
             row, is_first = inspection.raw.sub_env or 0, inspection.raw.step == 0
             if is_first:
                 self._states[row].begin_episode()
-            (one,), response = self._conclude([inspection])
+            (one,), response = self._conclude([inspection], None)
             (seen if is_first or row not in result.finals else result.finals)[row] = one.observation
             if one.reward is not inspection.raw.reward:
                 paid[row] = number_or_nan(one.reward)
@@ -190,23 +185,18 @@ class BatchGuard(Guard):
         """Each row's step or reset; or both, if it ended and was reset in the same call."""
         actions, fresh = unpack(self._sent) if rows else None, set(result.fresh)
         for row in rows:
-            in_info = mask_row(result.info_masks, row)
-            one = Transition(
-                0,
-                row_of(self._space, result.observations, row),
-                ABSENT if result.rewards is None else result.rewards[row],
-                info={} if in_info is ABSENT else {KEY: in_info},
-                mask=mask_row(asked, row),
-                alarm=alarms.get(row, ""),
-                sub_env=row,
-            )
+            seen = row_of(self._space, result.observations, row)
+            reward = ABSENT if result.rewards is None else result.rewards[row]
+            info = {KEY: mask_row(result.info_masks, row)}
+            one = Transition(0, seen, reward, info=info, mask=mask_row(asked, row), sub_env=row)
+            one = one._replace(alarm=alarms.get(row, ""))
             if row in result.finals or row not in fresh:
                 yield one._replace(
                     step=self._step_of(row),
                     observation=result.finals.get(row, one.observation),
                     terminated=result.terminated[row],
                     truncated=result.truncated[row],
-                    action=pack(row_of(self.spaces.action, actions, row)),
+                    action=pack(row_of(self.check.action_space, actions, row)),
                 )
                 one = one._replace(reward=ABSENT, alarm="")
             if row in fresh:
@@ -222,7 +212,7 @@ class BatchGuard(Guard):
         bad = field.bad_rows(batch)
         if bad is None:  # no row can be told from another, so none can be bridged
             self._states[None].bad_steps = rules.MAX_BRIDGED
-            self._conclude([self._row.blame(Transition(self._calls), field.faults(batch))])
+            self._conclude([self.check.blame(Transition(self._calls), field.faults(batch))], None)
         return [] if bad is None else np.flatnonzero(bad).tolist()
 
     def _step_of(self, row: int) -> int:
@@ -233,6 +223,3 @@ class BatchGuard(Guard):
             with contextlib.suppress(Exception):
                 self._sub_env_stats = stats_of_sub_envs(self.env)
         return self._sub_env_stats
-
-    def _new_journal(self, max_mb: float) -> BatchJournal:
-        return BatchJournal(self.spaces.action, self._space, max_mb, str(self.limits.replay))

@@ -1,26 +1,20 @@
 """What every kind of guard shares: the way of a fault from its inspection to its repair."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from ..checks.step import Inspection, StepCheck
-from ..checks.transition import ABSENT, Transition
+from ..checks import ABSENT, Inspection, StandaloneCheck, StepCheck, Transition
 from ..errors import NanGuardError, warn
-from ..incidents.batch_journal import BatchJournal
-from ..incidents.journal import Journal
-from ..incidents.recipe import Recipe
-from ..incidents.recorder import Recorder
+from ..incidents import Journal, Recipe, Recorder
 from ..options import Options
-from ..recovery import messages, rules
-from ..recovery.counts import Budget, Counts, Stats, total
-from ..recovery.event import FaultEvent, Listener
-from ..recovery.rules import Decision, Response
-from ..recovery.state import AgentState
+from ..recovery import AgentState, FaultEvent, Listener, Response, messages, rules
+from ..recovery.counts import Budget, Stats, count, total
 from ..stack import has_time_limit, is_env, layers, local_sub_envs, sub_env_method
-from ..values.packed import NONE, Packed, pack
+from ..values import NONE, Packed, pack
 from .listeners import WarnOnce, raise_if_decided
 
 _BELONG_ABOVE = {"Monitor", "NormalizeObservation", "NormalizeReward", "RecordEpisodeStatistics"}
@@ -46,12 +40,13 @@ class Guard:
         self.env, self.options, self.limits = env, options, limits
         self.action_layers: list[str] | None = None
         self.composed_with: Options | None = None
+        self._new_journal: Callable[[float], object] = functools.partial(Journal, env)
         self._journal: Any = None
         self._recipe: Recipe | None = None
         self._recorder: Recorder | None = None
         self._listeners: list[Listener] = [WarnOnce(), raise_if_decided]
-        self._retries_resets = True
-        self._counts = Counts()
+        self._retries_resets, self._warned_of_bounds = True, False
+        self._counts = total([])
         self._states: dict[Hashable, AgentState] = defaultdict(AgentState)  # by agent or sub-env
         self._budget = None if options.fault_budget is None else Budget(options.fault_budget, size)
         self._steps = self._episodes = 0  # less those of `_step`
@@ -66,12 +61,12 @@ class Guard:
     @property  # a cached_property would slow every other attribute
     def recipe(self) -> Recipe:
         """What incidents say about the env."""
-        self._recipe = self._recipe or Recipe(self.env)
+        self._recipe = self._recipe or Recipe(self.env, self.action_layers)
         return self._recipe
 
     def stats(self) -> Stats:
         """The counts. They take in the faults of any guard beneath, which this one never sees."""
-        counts = total([self._counts.as_stats(), *self._stats_beneath()])
+        counts = total([self._counts, *self._stats_beneath()])
         return counts | {"steps": self._steps + self._step, "episodes": self._episode}
 
     def note_composition(self, options: Options) -> None:
@@ -87,7 +82,7 @@ class Guard:
         """Write incidents to the folder that these options name, if they name one."""
         if options.record_dir is not None:
             journal = self.keep_journal(options.max_history_mb)
-            self._recorder = Recorder(options, self.recipe, journal, self.action_layers)
+            self._recorder = Recorder(options, self.recipe, journal)
 
     def listen(self, listener: Listener) -> None:
         """Tell the listener of each fault, once it is recorded, and before any warning or error."""
@@ -97,8 +92,12 @@ class Guard:
         """Leave all to this listener. Nothing then warns or raises, and no reset is tried again."""
         self._listeners, self._retries_resets = [listener], False
 
-    def _new_journal(self, max_mb: float) -> Journal | BatchJournal:
-        return Journal(self.env, max_mb)
+    def _new_check(self, observed: gym.Space, acted: gym.Space) -> StandaloneCheck:
+        check = StandaloneCheck(observed, acted, self.options)
+        if check.invented_bounds and not self._warned_of_bounds:
+            self._warned_of_bounds = True
+            warn(messages.INVENTED_BOUNDS.format(limits=check.invented_bounds))
+        return check
 
     def _stats_beneath(self) -> list[Stats]:
         return [inner.stats()] if (inner := find_guard(self.env)) else []
@@ -136,10 +135,7 @@ class Guard:
         return check.inspect(whose._replace(observation=None, reward=reward, error=error))
 
     def _conclude(
-        self,
-        inspections: list[Inspection],
-        sent: Packed | None = None,
-        resets_left: int | None = None,
+        self, inspections: list[Inspection], sent: Packed | None, resets_left: int | None = None
     ) -> tuple[list[Transition], Response | None]:
         """Decide on one call, tell the listeners, and repair it. Health has no response.
 
@@ -162,13 +158,13 @@ class Guard:
         event = FaultEvent([found for found, _ in faulty], self._within_budget(decision), episode)
         if self._recorder is not None:
             event = self._recorder.record(event)
-        self._counts.add(event)
+        count(self._counts, event)
         for listener in self._listeners:
             listener(event)
         repaired = [self._repair(one, event) if one.faults else one.filled for one in inspections]
         return repaired, event.decision.response
 
-    def _within_budget(self, decision: Decision) -> Decision:
+    def _within_budget(self, decision: rules.Decision) -> rules.Decision:
         budget = self._budget
         if budget is None or decision.response not in ("cut", "bridged"):
             return decision

@@ -1,9 +1,15 @@
 """The listeners that every guard starts with. They warn, and raise."""
 
+import contextlib
+import multiprocessing.util
+import os
+import traceback
+
 from ..errors import NanGuardError, warn
-from ..recovery import messages
-from ..recovery.event import FaultEvent
-from .relay import relay_if_uncaught
+from ..recovery import FaultEvent, messages
+
+_SB3_WORKER = "stable_baselines3.common.vec_env.subproc_vec_env"
+_latest: dict[int, NanGuardError] = {}  # by process, since a forked one inherits this
 
 
 class WarnOnce:
@@ -23,7 +29,28 @@ def raise_if_decided(event: FaultEvent) -> None:
     """Raises our own error, or passes the env's on."""
     if event.decision.is_fatal:
         error = NanGuardError(event.message(event.faults[0]))
-        relay_if_uncaught(error)
+        if multiprocessing.parent_process() is not None:  # only its exit shows if this ends it
+            if os.getpid() not in _latest:
+                multiprocessing.util.Finalize(None, _tell_parent, exitpriority=0)
+            _latest[os.getpid()] = error
         raise error from event.error
     if event.error is not None and event.decision.response == "raised":
         raise event.error
+
+
+def _tell_parent() -> None:
+    """If our error has ended a SubprocVecEnv worker, have its parent raise that, not EOFError."""
+    error = _latest[os.getpid()]
+    for frame, _ in traceback.walk_tb(error.__traceback__):  # those that it came up through
+        if frame.f_code.co_name == "_worker" and frame.f_globals.get("__name__") == _SB3_WORKER:
+            with contextlib.suppress(KeyError, OSError):
+                frame.f_locals["remote"].send(_RaisedOnArrival(str(error)))
+
+
+class _RaisedOnArrival(str):
+    def __reduce__(self) -> tuple[object, ...]:
+        return _raise, (str(self),)
+
+
+def _raise(message: str) -> None:
+    raise NanGuardError(message)

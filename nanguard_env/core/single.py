@@ -1,23 +1,19 @@
-"""The guard for one env with one agent."""
-
 from typing import Any
 
 import gymnasium as gym
 
-from ..checks.simulator import MujocoAlarm
-from ..checks.step import Inspection, StepCheck
-from ..checks.transition import ABSENT, Transition
+from ..checks import ABSENT, Inspection, MujocoAlarm, StepCheck, Transition
 from ..options import Options
-from ..spaces.actions import ActionMap, Rescale
+from ..spaces import ActionMap, Rescale
 from ..stack import mask_method
-from ..values.packed import Packed
+from ..values import Packed
 from .guard import Guard, Limits
 
 StepResult = tuple[Any, Any, Any, Any, Any]
 
 
 class EnvGuard(Guard):
-    """Takes actions of `space`, which `to_env` maps for the env as the named `layers` would."""
+    """The guard for one env. It maps actions of `space` with `to_env`, as the `layers` would."""
 
     env: gym.Env
 

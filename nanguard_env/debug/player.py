@@ -2,25 +2,24 @@
 
 import contextlib
 import functools
+import random
 import re
 import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ..checks.fault import Fault
+import numpy as np
+
+from ..checks import Fault
 from ..compose import compose
 from ..core.agents import STATE
 from ..core.guard import guard_of
-from ..incidents import generators
-from ..incidents.global_generators import GLOBALS, global_states_kept
-from ..incidents.recording import FAULTY, Call, Recording
+from ..incidents import FAULTY, GLOBALS, Call, Recording, generators
 from ..options import CHECK_OPTIONS, Options
-from ..recovery.event import FaultEvent
+from ..recovery import FaultEvent
 from ..stack import is_a
-from ..values.packed import Unstored, unpack
-from ..wrappers.check_finite import CheckFinite
-from ..wrappers.clamp_action import ClampAction
-from ..wrappers.normalize_action import NormalizeAction
+from ..values import Unstored, unpack
+from ..wrappers import CheckFinite, ClampAction, NormalizeAction
 from .envs.rebuild import CannotRebuild
 from .envs.sources import EnvSource
 
@@ -36,7 +35,6 @@ class Played(NamedTuple):
 
     @property
     def faults(self) -> list[Fault]:
-        """Those of this call."""
         return self.event.faults if self.event else []
 
 
@@ -95,7 +93,8 @@ class Player:
 
     def _make(self, guarded: Any, call: Call) -> bool:
         """Returns whether a step of the last episode drew from an untracked generator."""
-        reset, entropy, is_aec = None, [], is_a(self.env, "pettingzoo", "AECEnv")
+        entropy: list[int] = []
+        reset, is_aec = None, is_a(self.env, "pettingzoo", "AECEnv")
         for mark in call.marks:
             generators.restore(self.env, mark["generators"])
             reset = reset or mark["reset"]
@@ -125,7 +124,9 @@ def options_of(recording: Recording) -> Options:
 @contextlib.contextmanager
 def isolated() -> Iterator[None]:
     """Runs an env without moving the caller's generators, or repeating its warnings."""
-    with global_states_kept(), warnings.catch_warnings():
+    with contextlib.ExitStack() as stack, warnings.catch_warnings():
+        stack.callback(np.random.set_state, np.random.get_state(legacy=False))
+        stack.callback(random.setstate, random.getstate())
         warnings.simplefilter("ignore")
         yield
 

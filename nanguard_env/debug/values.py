@@ -18,10 +18,12 @@ _INERT = (
 
 
 def is_pandas(value: Any) -> bool:
+    """Whether it is a DataFrame or a Series."""
     return type(value).__module__.startswith("pandas") and hasattr(value, "iloc")
 
 
 def is_tensor(value: Any) -> bool:
+    """Whether it is a torch tensor."""
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
@@ -79,6 +81,7 @@ def is_transparent(value: Any, depth: int = 0) -> bool:
 
 
 def show(value: Any, digits: int = 6) -> str:
+    """A value on one short line."""
     if is_pandas(value := table_behind(value)) or is_tensor(value):
         value = as_floats(value)
     if isinstance(value, np.ndarray | np.generic):

@@ -11,15 +11,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from ..checks.fault import Fault
+from ..checks import Fault
 from ..errors import NanGuardError, warn
 from ..options import Directory
 from . import format
 from .incident import Incident
 
 MAX_FILES = 1000
-SHARED_QUOTA = 3
-"""How many times one guard's quota all the guards of a run may use up between them."""
+SHARED_QUOTA = 3  # how many times one guard's quota all the guards of a run may use up between them
 _PARTIAL = ".partial"
 
 

@@ -10,27 +10,17 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..checks.fault import Fault
+from ..checks import Fault
 from ..errors import NanGuardError, printable
-from ..spaces.fields import leaves
-from ..values.arrays import as_numbers
-from ..values.packed import pack, unpack
-from ..values.series import Series
+from ..spaces import leaves
+from ..values import Series, as_numbers, pack, unpack
 from .incident import Incident, Step, replay_data
 from .recording import DIGEST, Recording
 
 FORMAT, VERSION = "nanguard_env incident", 1
 MAX_FILE_BYTES, MAX_HEADER_BYTES = 512_000_000, 32_000_000
-_PLAIN = {
-    "response": str,
-    "env_name": str,
-    "time": str,
-    "versions": dict,
-    "episode": int,
-    "terminated": bool,
-    "truncated": bool,
-    "options": dict,
-}
+_PLAIN = {"response": str, "env_name": str, "time": str, "versions": dict, "episode": int}
+_PLAIN |= {"terminated": bool, "truncated": bool, "options": dict}
 _TRANSITION = ("action", "env_action", "observation", "reward")
 
 
@@ -115,9 +105,9 @@ def _read(path: Path) -> Incident:
         values = unpack(series["values"][0])
         recording: Recording | str = str(header["replay"].get("impossible"))
         if "impossible" not in header["replay"]:
-            calls, digests = (series["actions"], series["marks"]), array("digests")
+            actions, marks, digests = series["actions"], series["marks"], array("digests")
             guard = {"options": header["options"], "action_layers": values["recipe"]["layers"]}
-            recording = Recording(*calls, digests, **header["replay"], **guard)
+            recording = Recording(actions, marks, digests, **header["replay"], **guard)
             _require(digests.dtype == DIGEST and 0 < len(digests) <= len(recording), "digests")
 
     for name, kind in _PLAIN.items():

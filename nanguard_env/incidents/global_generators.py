@@ -4,14 +4,13 @@ Asking one for its state takes 10 to 40 µs, and reading the same from its memor
 is read from memory, and becomes a state only when an incident is written.
 """
 
-import contextlib
 import ctypes
 import itertools
 import pickle
 import random
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -89,19 +88,6 @@ def state_of(name: str, key: bytes, position: bytes | None, spare: Any) -> objec
     return pickle.loads(key) if position is None else GLOBALS[name].state(key, position, spare)
 
 
-@contextlib.contextmanager
-def global_states_kept() -> Iterator[None]:
-    """Puts the global generators back as they were."""
-    states: dict[Any, object] = {
-        one: state_of(name, *one.snapshot()) for name, one in GLOBALS.items()
-    }
-    try:
-        yield
-    finally:
-        for generator, state in states.items():
-            generator.set_state(state)
-
-
 class GlobalDraws:
     """Learns which global generators one env draws from, and says which snapshots replay needs."""
 
@@ -136,12 +122,14 @@ class GlobalDraws:
 
     def after_call(self) -> None:
         """Note where the env itself has left them, which replay needs no snapshot to reach."""
+        earlier, self._latest = self._latest, {}
         # That saves nothing while others draw before every step, so then we rarely look.
         if self._probation or self._contested_steps < 8 or self._contested_steps % 32 == 0:
-            earlier, self._latest = self._latest, {n: GLOBALS[n].snapshot() for n in self.watched}
-            if self._probation:
-                drawn = {name for name in GLOBALS if self._latest[name] != earlier.get(name)}
-                self._drawn |= drawn
-                self._drawn_in_step |= set() if self._in_reset else drawn
-                self._probation, self._in_reset = self._probation - 1, False
-                self.watched = self.watched if self._probation else sorted(self._drawn_in_step)
+            for name in self.watched:
+                self._latest[name] = GLOBALS[name].snapshot()
+        if self._probation:
+            drawn = {name for name in GLOBALS if self._latest[name] != earlier.get(name)}
+            self._drawn |= drawn
+            self._drawn_in_step |= set() if self._in_reset else drawn
+            self._probation, self._in_reset = self._probation - 1, False
+            self.watched = self.watched if self._probation else sorted(self._drawn_in_step)

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..checks.fault import Fault, Kind
-from ..recovery.rules import Response
+from ..checks import Fault, Kind
+from ..recovery import Response
 from .recording import Recording
 
 LearnerResponse = Literal["skipped", "warned", "raised"]

@@ -10,16 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..checks.step import Inspection
-from ..checks.transition import ABSENT, Transition
-from ..values.packed import NONE, Packed, join, pack, plain_key, size, unpack
-from ..values.series import Series
+from ..checks import ABSENT, Inspection, Transition
+from ..values import NONE, Packed, Series, join, pack, plain_key, size, unpack
 from .generators import OwnGenerators
 from .global_generators import GlobalDraws, Snapshot, state_of
 from .recording import DIGEST, FAULTY, Recording
 
 LEAD_UP_STEPS = 64
-
 LeadUp = list[tuple[Any, Any, Any]]
 """One agent's latest actions, observations and rewards, the faulty ones last."""
 
@@ -51,20 +48,17 @@ class Journal:
 
     def __init__(self, env: object, max_mb: float) -> None:
         self._own, self._draws = OwnGenerators(env), GlobalDraws()
-        self.watching = True
-        """Whether `before_step` must be called."""
+        self.watching = True  # whether `before_step` must be called
         self._max_bytes = max_mb * 1e6
         self._past: deque[_Episode] = deque()
         self._episode: _Episode | None = None
-        self._digests: list[bytes] = []
-        self._digest_bytes = self._bytes = 0
+        self._digests = bytearray()  # of the calls of this episode that are no longer whole
         self._entries: list[Any] = []
-        self._capacity = self._chores_at = 0
+        self._bytes = self._capacity = self._chores_at = 0
         self._from_birth = True
         self._gap = "the guard never saw the env's reset"
 
     def before_reset(self, seed: int | None, options: object) -> None:
-        """Begin an episode."""
         self._mark_newborn()
         self._keep_actions(self._entries)
         ended = self._episode
@@ -72,9 +66,7 @@ class Journal:
             self._past.append(ended)
         elif self._entries:
             self._from_birth = False
-        self._bytes -= self._digest_bytes
-        self._entries, self._digests, self._digest_bytes = [], [], 0
-        self._episode = _Episode()
+        self._entries, self._digests, self._episode = [], bytearray(), _Episode()
         self._mark((seed, pack(options, exact=True)), self._own.before_reset(), _EPISODE_BYTES)
         self._keep_snapshots(self._draws.before_reset(ended.calls if ended else _CONTEXT_STEPS))
 
@@ -92,9 +84,8 @@ class Journal:
     def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
         """The same, for a call that has had the careful look."""
         (one,) = inspections
-        self.add(
-            action, one.observation, one.logged_reward, FAULTY if one.faults else one.raw.ended
-        )
+        ended = FAULTY if one.faults else one.raw.ended
+        self.add(action, one.observation, one.logged_reward, ended)
 
     def latest_digest(self) -> np.void:
         """What the latest call returned, in the form of a recording."""
@@ -118,7 +109,7 @@ class Journal:
             earlier_calls += episode.calls
         episodes.reverse()
         actions, marks = Series.of(self._actions(episodes)), Series.of(_marks(episodes))
-        digests = np.frombuffer(b"".join(self._digests) + _digests(self._entries).tobytes(), DIGEST)
+        digests = np.frombuffer(self._digests + _digests(self._entries).tobytes(), DIGEST)
         tracked = self._draws.watched
         return Recording(actions, marks, digests, self._from_birth, tracked, options, layers)
 
@@ -143,10 +134,7 @@ class Journal:
             kept = (min(LEAD_UP_STEPS, calls - 1 - calls // 3) + 1) * _WIDTH
             old, self._entries = entries[:-kept], entries[-kept:]
             if old and self._episode is not None:
-                self._digests.append(_digests(old).tobytes())
-                cost = len(self._digests[-1]) + _ITEM_BYTES
-                self._digest_bytes += cost
-                self._bytes += cost
+                self._digests += _digests(old).tobytes()
                 self._keep_actions(old)
         self._chores_at = 0 if self.watching else self._capacity
 
@@ -176,11 +164,10 @@ class Journal:
     def _spend(self, episode: _Episode, cost: int) -> None:
         episode.bytes += cost
         self._bytes += cost
-        while self._bytes > self._max_bytes * 0.75:
+        while self._bytes + len(self._digests) > self._max_bytes * 0.75:
             self._from_birth = False
             if not self._past:
-                self._episode, self._digests = None, []
-                self._bytes = self._digest_bytes = 0
+                self._episode, self._digests, self._bytes = None, bytearray(), 0
                 self._gap = (
                     f"the episode outgrew max_history_mb={self._max_bytes / 1e6:g}; "
                     "raise that, or give the env a time limit"
@@ -193,7 +180,6 @@ class AgentsJournal(Journal):
     """Its actions are dicts by agent, and its observations dicts of (observation, reward)."""
 
     def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
-        """Note one call, from the inspection of each agent's part in it."""
         parts: dict[object, Packed] = {}
         for one in sorted(inspections, key=lambda one: str(one.raw.agent)):  # it may go by a set
             form, data = NONE if one.raw.reward is ABSENT else pack(one.logged_reward)
@@ -203,11 +189,8 @@ class AgentsJournal(Journal):
         self.add(action, join(parts, list(parts.values())), 0.0, ended)
 
     def lead_up(self, whose: Transition) -> LeadUp:
-        """The latest calls, as that transition's agent saw them."""
         agent, calls = plain_key(whose.agent), super().lead_up(whose)
-        return [
-            ((sent or {}).get(agent), *seen.get(agent, (None, None))) for sent, seen, _ in calls
-        ]
+        return [((a or {}).get(agent), *seen.get(agent, (None, None))) for a, seen, _ in calls]
 
 
 def _rows(flat: list[Any], width: int) -> Iterator[Any]:

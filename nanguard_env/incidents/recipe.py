@@ -9,19 +9,12 @@ import gymnasium as gym
 import numpy as np
 
 from ..stack import innermost, layers
-from ..values.packed import Unstored, is_whole, pack, unpack
+from ..values import Unstored, is_whole, pack, unpack
 
 _MAX_ARGUMENT_BYTES = 1_000_000
 # These change no value, and some would write files or open windows in a replay.
-_ONLOOKERS = {
-    "HumanRendering",
-    "Monitor",
-    "OrderEnforcing",
-    "PassiveEnvChecker",
-    "RecordEpisodeStatistics",
-    "RecordVideo",
-    "RenderCollection",
-}
+_ONLOOKERS = {"HumanRendering", "Monitor", "OrderEnforcing", "PassiveEnvChecker"}
+_ONLOOKERS |= {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection"}
 
 
 def significant_wrappers(env: object) -> list[Any]:
@@ -32,7 +25,8 @@ def significant_wrappers(env: object) -> list[Any]:
 class Recipe:
     """The id or class of an env, its arguments, and its wrappers with theirs."""
 
-    def __init__(self, env: object) -> None:
+    def __init__(self, env: object, action_layers: list[str] | None = None) -> None:
+        self.layers = action_layers  # our own, between the env and its CheckFinite, if it has one
         base = innermost(env)
         spec = getattr(base, "spec", None)
         spec = spec if isinstance(spec, gym.envs.registration.EnvSpec) else None
@@ -41,8 +35,7 @@ class Recipe:
             {"entry_point": entry_point_of(type(wrapper)), "kwargs": _saved_arguments(wrapper)}
             for wrapper in significant_wrappers(env)
         ]
-        self.modules: list[str] = []
-        """To import first, because they register the id."""
+        self.modules: list[str] = []  # to import first, because they register the id
         self.kwargs: dict[str, Any] | None
         self.id = spec.id if spec else None
         self.args = [_copy_if_small(value) for value in getattr(base, "_ezpickle_args", ())]
@@ -74,10 +67,7 @@ class Recipe:
     @property
     def needs_env_flag(self) -> bool:
         """Whether replay needs the user's help to build the env."""
-        parts: list[Any] = [
-            {"entry_point": self.entry_point, "kwargs": self.kwargs},
-            *self.wrappers,
-        ]
+        parts: list[Any] = [vars(self), *self.wrappers]
         return self._named_as is not None or any(
             part["kwargs"] is None
             or not is_whole(pack(part["kwargs"])[0])
@@ -86,9 +76,8 @@ class Recipe:
         )
 
     def as_dict(self) -> dict[str, Any]:
-        """The recipe, as a file holds it."""
         names = ("id", "entry_point", "modules", "args", "kwargs", "wrappers", "env_flag")
-        return {name: getattr(self, name) for name in (*names, "needs_env_flag")}
+        return {name: getattr(self, name) for name in (*names, "needs_env_flag", "layers")}
 
 
 def is_importable(entry_point: str) -> bool:

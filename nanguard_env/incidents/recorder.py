@@ -5,13 +5,11 @@ import platform
 import sys
 from typing import Any
 
-from ..checks.fault import Fault
-from ..checks.step import Inspection
-from ..checks.transition import ABSENT
+from ..checks import ABSENT, Fault, Inspection
 from ..errors import warn
 from ..options import Options
-from ..recovery.event import FaultEvent
-from ..values.packed import unpack
+from ..recovery import FaultEvent
+from ..values import unpack
 from ..version import __version__
 from .batch_journal import BatchJournal
 from .folder import Folder
@@ -23,17 +21,11 @@ _LIBRARIES = ("numpy", "gymnasium", "mujoco", "pettingzoo", "torch", "stable_bas
 
 
 class Recorder:
-    """Writes one guard's incidents. `layers` names the action wrappers beneath a CheckFinite."""
+    """Writes one guard's incidents."""
 
-    def __init__(
-        self,
-        options: Options,
-        recipe: Recipe,
-        journal: Journal | BatchJournal,
-        layers: list[str] | None,
-    ) -> None:
+    def __init__(self, options: Options, recipe: Recipe, journal: Journal | BatchJournal) -> None:
         self._folder = Folder(str(options.record_dir), options.max_incidents, options.max_disk_mb)
-        self._options, self._recipe, self._journal, self._layers = options, recipe, journal, layers
+        self._options, self._recipe, self._journal = options, recipe, journal
         self._latest: dict[tuple[str, str], str] = {}
 
     def record(self, event: FaultEvent) -> FaultEvent:
@@ -85,8 +77,8 @@ class Recorder:
             truncated=bool(raw.truncated),
             recent=[Step(at, *step) for at, step in enumerate(steps, raw.step - len(steps) + 1)],
             options=options,
-            _recipe={**self._recipe.as_dict(), "layers": self._layers},
-            _recording=self._journal.recording(options, self._layers),
+            _recipe=self._recipe.as_dict(),
+            _recording=self._journal.recording(options, self._recipe.layers),
         )
 
 
@@ -94,7 +86,5 @@ def circumstances() -> dict[str, Any]:
     """The `time` and `versions` of an incident made now."""
     loaded = [name for name in _LIBRARIES if name in sys.modules]
     versions = {name: str(getattr(sys.modules[name], "__version__", "?")) for name in loaded}
-    return {
-        "time": datetime.datetime.now(datetime.timezone.utc).isoformat(),
-        "versions": {"nanguard_env": __version__, "python": platform.python_version(), **versions},
-    }
+    versions = {"nanguard_env": __version__, "python": platform.python_version(), **versions}
+    return {"time": datetime.datetime.now(datetime.timezone.utc).isoformat(), "versions": versions}

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..values.packed import Packed, is_whole, unpack
-from ..values.series import Series
+from ..values import Packed, Series, is_whole, unpack
 
 DIGEST = np.dtype([("checksum", "<u4"), ("reward", "<f8"), ("ended", "u1")])
-FAULTY = 2
-"""In a digest, in place of whether the step ended the episode."""
+FAULTY = 2  # in a digest, in place of whether the step ended the episode
 
 
 class Call(NamedTuple):
@@ -56,7 +54,6 @@ class Recording:
 
     @functools.cached_property
     def marks_by_call(self) -> dict[int, list[dict[str, Any]]]:
-        """The marks, unpacked."""
         marks: dict[int, list[dict[str, Any]]] = {}
         for mark in map(unpack, self.marks):
             marks.setdefault(mark["call"], []).append(mark)

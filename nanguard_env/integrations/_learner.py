@@ -14,16 +14,13 @@ from torch._utils import _flatten_dense_tensors
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from ..checks.fault import Fault, Kind
+from ..checks import Fault, Kind
 from ..compose import stats
 from ..errors import NanGuardError, printable, warn
-from ..incidents.folder import Folder
-from ..incidents.incident import Incident, LearnerResponse
-from ..incidents.recorder import circumstances
+from ..incidents import Folder, Incident, LearnerResponse, circumstances
 from ..options import Directory, Options, finite, positive
 
-MAX_NORM = 1e18
-"""Adam keeps the square of a gradient in float32, which overflows from 1.8e19."""
+MAX_NORM = 1e18  # Adam keeps the square of a gradient in float32, which overflows from 1.8e19
 LOG_STD_ALARM = 5.0
 """A standard deviation of 150, for actions of size 1. The variance overflows near 44."""
 _HISTORY, _SKIP_WINDOW = 500, 100
@@ -51,11 +48,10 @@ class LearnerGuard:
     def __init__(
         self,
         name: str,
-        *,
+        env_stats: Callable[[], dict[str, Any] | None],
         max_skips: int,
         max_log_std: float | None,
         record_dir: Directory | None,
-        env_stats: Callable[[], dict[str, Any] | None],
         suspects: str = "the entropy coefficient or the learning rate",
         built_in_cap: float = math.inf,
         tell: Callable[[str, str | None, bool], None] | None = None,
@@ -65,10 +61,8 @@ class LearnerGuard:
         self._max_skips = math.ceil(positive("max_skips", max_skips))
         self.cap = None if max_log_std is None else finite("max_log_std", max_log_std)
         self._alarm = min(LOG_STD_ALARM, 0.75 * built_in_cap, self.cap or math.inf)
-        options = Options(record_dir=record_dir)
-        self._folder = None
-        if record_dir is not None:
-            self._folder = Folder(record_dir, options.max_incidents, options.max_disk_mb)
+        quotas = Options.max_incidents, Options.max_disk_mb
+        self._folder = None if record_dir is None else Folder(record_dir, *quotas)
         self.hooks: list[RemovableHandle] = []
         self.names: dict[Tensor, str] = {}
         self.log_std_parameters: list[Tensor] = []
@@ -82,14 +76,12 @@ class LearnerGuard:
         self._tell = tell or _warn_or_raise
 
     def stats(self) -> dict[str, Any]:
-        """Counts of "updates" and "skipped" ones; the latest "grad_norm" and largest "log_std"."""
         figures: dict[str, Any] = {"updates": self._updates, "skipped": self._skipped}
         norm = self._history[-1][1] if self._history else math.nan
         latest = {"grad_norm": norm, "log_std": self._log_std}
         return figures | {name: value for name, value in latest.items() if math.isfinite(value)}
 
     def remove(self) -> None:
-        """Take the hooks off again."""
         while self.hooks:
             self.hooks.pop().remove()
 
@@ -185,20 +177,17 @@ class LearnerGuard:
         state = {"nan": "NaN", "inf": "infinite", "magnitude": "too large for the optimizer"}[kind]
         others = f", and {len(bad) - 1} more of the {len(gradients)} are bad too" if bad[1:] else ""
         fault = Fault(kind, f"gradient.{name}", detail=f"the gradient of {name} is {state}{others}")
-        if streak >= self._max_skips or len(self._recent_skips) > max(
-            _SKIP_WINDOW / 2, self._max_skips
-        ):
-            self._announce(
-                fault,
-                f"{len(self._recent_skips)} recent updates were skipped, and skipping never "
-                "recovers, so the run stops here, before any such gradient reaches the weights. "
-                f"If the env is clean, lower {self._suspects}.",
-                "raised",
+        recent = len(self._recent_skips)
+        if streak >= self._max_skips or recent > max(_SKIP_WINDOW / 2, self._max_skips):
+            consequence = (
+                f"{recent} recent updates were skipped, and skipping never recovers, so the run "
+                "stops here, before any such gradient reaches the weights. If the env is clean, "
+                f"lower {self._suspects}."
             )
+            self._announce(fault, consequence, "raised")
         elif kind not in self._announced:
-            self._announce(
-                fault, "The update was skipped, and more like it are counted.", "skipped"
-            )
+            consequence = "The update was skipped, and more like it are counted."
+            self._announce(fault, consequence, "skipped")
         return True
 
     def _announce(self, fault: Fault, consequence: str, response: LearnerResponse) -> None:
@@ -207,9 +196,8 @@ class LearnerGuard:
         fault = Fault(fault.kind, fault.field, detail=detail, step=self._updates)
         path, pointer = None, ""
         if self._folder is not None and self._folder.admits(fault, response == "raised"):
-            rows = [*self._history] + [(self._updates + 1, math.nan, self._log_std)] * (
-                response == "warned"
-            )
+            coming = [(self._updates + 1, math.nan, self._log_std)] if response == "warned" else []
+            rows = [*self._history, *coming]
             history = dict(zip(("update", "grad_norm", "log_std"), np.array(rows).T, strict=True))
             if np.isnan(history["log_std"]).all():
                 del history["log_std"]

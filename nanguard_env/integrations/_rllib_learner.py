@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from gymnasium import spaces
@@ -14,17 +13,19 @@ from ray.rllib.policy import Policy
 
 from ._learner import LearnerGuard, share_at_bounds
 
-MakeGuard = Callable[[AlgorithmConfig, float], LearnerGuard]
-"""From RLlib's config and its own cap on log_std."""
+
+class Host(Protocol):
+    """The run that a watch reports to."""
+
+    def make_guard(self, config: AlgorithmConfig, built_in_cap: float) -> LearnerGuard: ...
+    def after_update(self) -> None: ...
 
 
 class Watch:
     """A learner's guard, and the actions of its latest batch."""
 
-    def __init__(
-        self, guard: LearnerGuard, config: AlgorithmConfig, after_update: Callable[[], None]
-    ) -> None:
-        self.guard, self._after_update = guard, after_update
+    def __init__(self, host: Host, config: AlgorithmConfig, built_in_cap: float) -> None:
+        self.guard, self._host = host.make_guard(config, built_in_cap), host
         self._normalized = config["normalize_actions"]
         self._actions: list[tuple[Any, spaces.Box]] = []
 
@@ -42,12 +43,9 @@ class Watch:
 class LearnerWatch(Watch):
     """For a Learner, which asks `admits` before it clips the gradients."""
 
-    def __init__(
-        self, learner: Learner, make_guard: MakeGuard, after_update: Callable[[], None]
-    ) -> None:
-        config = learner.config
-        cap = config.model_config.get("log_std_clip_param") or 20.0
-        super().__init__(make_guard(config, cap), config, after_update)
+    def __init__(self, learner: Learner, host: Host) -> None:
+        cap = learner.config.model_config.get("log_std_clip_param") or 20.0
+        super().__init__(host, learner.config, cap)
         self._learner = learner
 
     def saw_forward_pass(self, outputs: dict, batch: dict) -> None:
@@ -72,17 +70,15 @@ class LearnerWatch(Watch):
                 for name, parameter in module.named_parameters():
                     self.guard.names[parameter] = f"{module_id}.{name}"
         admitted = self.guard.admits(list(known), list(known.values()))
-        self._after_update()
+        self._host.after_update()
         return admitted
 
 
 class PolicyWatch(Watch):
     """For a Policy, whose optimizers get hooks."""
 
-    def __init__(
-        self, policy: Policy, make_guard: MakeGuard, after_update: Callable[[], None]
-    ) -> None:
-        super().__init__(make_guard(policy.config, math.inf), policy.config, after_update)
+    def __init__(self, policy: Policy, host: Host) -> None:
+        super().__init__(host, policy.config, math.inf)
         self._policy, cap = policy, self.guard.cap
         distribution = policy.dist_class  # RLlib's catalog gives a partial
         self._is_gaussian = getattr(distribution, "func", distribution) is TorchDiagGaussian
@@ -92,7 +88,7 @@ class PolicyWatch(Watch):
         for optimizer in policy._optimizers:  # noqa: SLF001
             optimizer.register_step_pre_hook(self._read_log_std)
             self.guard.attach(optimizer, policy.model.named_parameters())
-            optimizer.register_step_post_hook(lambda *_: after_update())
+            optimizer.register_step_post_hook(lambda *_: host.after_update())
 
     def saw_batch(self, batch: dict) -> None:
         if isinstance(self._policy.action_space, spaces.Box):

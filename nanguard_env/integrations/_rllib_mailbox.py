@@ -9,12 +9,7 @@ import time
 from typing import Any
 
 import ray
-from ray.experimental.internal_kv import (
-    _internal_kv_del,
-    _internal_kv_get,
-    _internal_kv_list,
-    _internal_kv_put,
-)
+from ray.experimental import internal_kv
 
 _LOCAL: dict[bytes, bytes] = {}  # for a run that never starts Ray
 
@@ -32,14 +27,9 @@ class Mailbox:
         """Replace this process's figures on a board."""
         self._put(f"{board}/{self._sender}", figures)
 
-    def receive(self) -> list[dict[str, Any]]:
-        return self._read("letter", remove=True)
-
-    def read(self, board: str) -> list[dict[str, Any]]:
-        return self._read(board, remove=False)
-
-    def clear(self, board: str) -> None:
-        self._read(board, remove=True)
+    def take(self, board: str = "letter") -> list[dict[str, Any]]:
+        """Read a board, or the letters, and leave nothing there."""
+        return self.read(board, remove=True)
 
     def _key(self, name: str) -> bytes:
         # Tune's trials share a config, and so a token, but each has its own placement group.
@@ -48,18 +38,18 @@ class Mailbox:
 
     def _put(self, name: str, value: object) -> None:
         if ray.is_initialized():
-            _internal_kv_put(self._key(name), pickle.dumps(value))
+            internal_kv._internal_kv_put(self._key(name), pickle.dumps(value))
         else:
             _LOCAL[self._key(name)] = pickle.dumps(value)
 
-    def _read(self, board: str, remove: bool) -> list[dict[str, Any]]:
+    def read(self, board: str, remove: bool = False) -> list[dict[str, Any]]:
         prefix = self._key(f"{board}/")
         if not ray.is_initialized():
             keys = sorted(key for key in _LOCAL if key.startswith(prefix))
             return [pickle.loads(_LOCAL.pop(key) if remove else _LOCAL[key]) for key in keys]
         values = []
-        for key in sorted(_internal_kv_list(prefix)):
-            values.append(_internal_kv_get(key))
+        for key in sorted(internal_kv._internal_kv_list(prefix)):
+            values.append(internal_kv._internal_kv_get(key))
             if remove:
-                _internal_kv_del(key)
+                internal_kv._internal_kv_del(key)
         return [pickle.loads(value) for value in values if value is not None]

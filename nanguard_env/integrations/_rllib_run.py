@@ -15,9 +15,8 @@ from ray.rllib.policy import Policy
 from ..compose import guard
 from ..core.guard import Guard, find_guard, guard_of
 from ..errors import NanGuardError, warn
-from ..incidents.folder import Folder
-from ..recovery.counts import total
-from ..recovery.event import FaultEvent
+from ..incidents import Folder
+from ..recovery import FaultEvent, total
 from ._learner import LearnerGuard
 from ._rllib_learner import LearnerWatch, PolicyWatch, Watch
 from ._rllib_mailbox import Mailbox
@@ -79,9 +78,8 @@ class Run:
         self._post_env_counts()
         if fatal or path:
             news = f"On an env runner, {fault}. Incident: {path}"
-            self._send(
-                event.message(fault) if fatal else news, path, fatal, (fault.kind, fault.field)
-            )
+            message = event.message(fault) if fatal else news
+            self._send(message, path, fatal, (fault.kind, fault.field))
         if fatal and self._runner is not None and not self._is_driver:
             # A failed runner sleeps a minute before it exits, and the driver waits for it.
             config = self._runner.config.copy(copy_frozen=False)
@@ -93,18 +91,18 @@ class Run:
     # The learner's part. It never raises: that would only kill, or hang, IMPALA's learner thread.
 
     def watch_learner(self, learner: Learner) -> LearnerWatch:
-        watch = self._watches[learner] = LearnerWatch(learner, self._make_guard, self._after_update)
+        watch = self._watches[learner] = LearnerWatch(learner, self)
         return watch
 
     def on_create_policy(self, *, policy: Policy, **_: object) -> None:
         if getattr(policy, "_optimizers", None):
-            self._watches[policy] = PolicyWatch(policy, self._make_guard, self._after_update)
+            self._watches[policy] = PolicyWatch(policy, self)
 
     def on_learn_on_batch(self, *, policy: Policy, train_batch: dict, **_: object) -> None:
         if isinstance(watch := self._watches.get(policy), PolicyWatch):
             watch.saw_batch(train_batch)
 
-    def _make_guard(self, config: AlgorithmConfig, built_in_cap: float) -> LearnerGuard:
+    def make_guard(self, config: AlgorithmConfig, built_in_cap: float) -> LearnerGuard:
         names = ("entropy_coeff", "lr", "actor_lr", "critic_lr")
         suspects = [f"{name} (now {config.get(name)})" for name in names if config.get(name)]
         return LearnerGuard(
@@ -126,16 +124,14 @@ class Run:
             self._send(message, path, fatal, None)
         self._learner_gave_up |= fatal
 
-    def _after_update(self) -> None:
+    def after_update(self) -> None:
         if self._is_due("learners"):
             self._post_learner_figures()
 
     def _post_learner_figures(self) -> None:
         self._mailbox.post("learners", _combined([w.figures() for w in self._watches.values()]))
 
-    def _send(
-        self, message: str, path: str | None, fatal: bool, topic: tuple[str, str] | None
-    ) -> None:
+    def _send(self, message: str, path: str | None, fatal: bool, topic: tuple | None) -> None:
         data = Path(path).read_bytes() if path else None
         self._mailbox.send(message=message, path=path, data=data, fatal=fatal, topic=topic)
         self._due["letters"] = 0
@@ -149,7 +145,7 @@ class Run:
         self._watches = {k: one for k, one in self._watches.items() if one not in self._earlier}
         self._earlier = [*self._guards, *self._watches.values()]
         for board in ("envs", "learners", "letter"):
-            self._mailbox.clear(board)
+            self._mailbox.take(board)
 
         # No callback runs when a training step fails, and RLlib's error has lost our message.
         training_step = algorithm.training_step
@@ -183,7 +179,7 @@ class Run:
         return Folder(self._settings["driver_dir"] or "nanguard_incidents", *limits)
 
     def _read_letters(self) -> None:
-        letters = self._mailbox.receive()
+        letters = self._mailbox.take()
         for letter in letters:
             if letter["path"]:
                 name = PureWindowsPath(letter["path"]).name  # which knows both separators

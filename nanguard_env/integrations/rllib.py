@@ -98,9 +98,8 @@ def _portable_run(settings: dict[str, Any]) -> Callable[[], Any]:
         try:
             module = importlib.import_module("nanguard_env.integrations._rllib_run")
         except ModuleNotFoundError:
-            warnings.warn(
-                "nanguard_env is not installed here, so nothing is guarded.", stacklevel=1
-            )
+            message = "nanguard_env is not installed here, so nothing is guarded."
+            warnings.warn(message, stacklevel=1)
             return None
         return module.Run.of(settings)
 

@@ -35,12 +35,8 @@ class NanGuardCallback(BaseCallback):
         record_dir: Directory | None = "nanguard_incidents",
     ) -> None:
         super().__init__()
-        self._settings: dict[str, Any] = {
-            "max_skips": max_skips,
-            "max_log_std": max_log_std,
-            "record_dir": record_dir,
-        }
-        self._guard = LearnerGuard("", env_stats=dict, **self._settings)  # checks the settings
+        self._settings = max_skips, max_log_std, record_dir
+        self._guard = LearnerGuard("", dict, *self._settings)  # checks the settings
         self._actions: deque[Any] = deque(maxlen=_RECENT_ACTIONS)
         self._figures: dict[str, Any] = {}
         self._refresh_at = 0
@@ -55,17 +51,17 @@ class NanGuardCallback(BaseCallback):
         self._guard.remove()
         self._guard = LearnerGuard(
             type(model).__name__,
-            env_stats=lambda: stats_or_none(self.training_env),
+            lambda: stats_or_none(self.training_env),
+            *self._settings,
             suspects=f"{entropy}learning_rate (now {rate:g})",
             built_in_cap=LOG_STD_MAX if self._has_log_std_head else float("inf"),
-            **self._settings,
         )
         named = [*model.policy.named_parameters()]
         if getattr(model, "log_ent_coef", None) is not None:
             named.append(("log_ent_coef", model.log_ent_coef))
         for optimizer in _optimizers(model):
             self._guard.attach(optimizer, named)
-        if self._has_log_std_head and (cap := self._settings["max_log_std"]) is not None:
+        if self._has_log_std_head and (cap := self._guard.cap) is not None:
             hold = model.actor.log_std.register_forward_hook(lambda *call: call[2].clamp(max=cap))
             self._guard.hooks.append(hold)
         self._has_box_actions = isinstance(model.action_space, spaces.Box)
@@ -92,9 +88,7 @@ class NanGuardCallback(BaseCallback):
         self._refresh_at = self.n_calls + _REFRESH_CALLS
         model: Any = self.model
         counts = stats_or_none(self.training_env) or {}
-        figures: dict[str, float] = {
-            name: value for name, value in counts.items() if isinstance(value, int)
-        }
+        figures: dict[str, float] = {k: v for k, v in counts.items() if isinstance(v, int)}
         figures |= {f"kind/{kind}": count for kind, count in counts.get("by_kind", {}).items()}
         figures |= {f"field/{name}": count for name, count in counts.get("by_field", {}).items()}
         if self._actions:
@@ -103,10 +97,8 @@ class NanGuardCallback(BaseCallback):
             bounds = (-1.0, 1.0) if squashed else (space.low, space.high)
             figures["actions_at_bound"] = share_at_bounds(self._actions, *bounds)
         self._figures = figures
-        latest = (
-            model.actor.action_dist.__dict__.get("distribution") if self._has_log_std_head else None
-        )
-        if latest is not None:  # the batch's mean: single states reach SAC's low cap in health
+        latest = self._has_log_std_head and vars(model.actor.action_dist).get("distribution")
+        if latest:  # the batch's mean: single states reach SAC's low cap in health
             self._guard.saw_log_std(latest.scale.detach().log().mean(dim=0))
 
     def _record(self) -> None:

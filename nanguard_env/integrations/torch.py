@@ -45,13 +45,8 @@ def guard_optimizer(
     0
     """
     named = list(model.named_parameters()) if model is not None else []
-    watch = LearnerGuard(
-        type(model or optimizer).__name__,
-        max_skips=max_skips,
-        max_log_std=max_log_std,
-        record_dir=record_dir,
-        env_stats=lambda: stats_or_none(env),
-    )
+    name, env_stats = type(model or optimizer).__name__, lambda: stats_or_none(env)
+    watch = LearnerGuard(name, env_stats, max_skips, max_log_std, record_dir)
     watch.attach(optimizer, named)
     if max_log_std is not None and not watch.log_std_parameters:
         raise ValueError("max_log_std needs a model with a parameter named like 'log_std'.")

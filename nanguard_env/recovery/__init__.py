@@ -1,1 +1,6 @@
 """What is done about a fault: the state that it needs, the rules, counts and messages."""
+
+from .counts import Stats, total
+from .event import FaultEvent, Listener
+from .rules import Response
+from .state import AgentState, BatchReturns

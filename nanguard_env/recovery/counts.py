@@ -9,37 +9,27 @@ from .event import FaultEvent
 EPISODE_WINDOW, MIN_EPISODES = 100, 20
 STEP_WINDOW, MIN_STEPS = 1000, 500
 _TOTALS = ("steps", "episodes", "faults", "bridged", "cut", "retried", "raised", "incidents")
-_TABLES = ("by_kind", "by_field")
 
 Stats = dict[str, Any]
 
 
-class Counts:
-    """The faults that one guard has seen."""
-
-    def __init__(self) -> None:
-        self._totals: Counter[str] = Counter()
-        self._by_kind: Counter[str] = Counter()
-        self._by_field: Counter[str] = Counter()
-
-    def add(self, event: FaultEvent) -> None:
-        """Count one faulty call."""
-        recorded = int(event.path is not None)
-        self._totals.update({"faults": 1, event.decision.response: 1, "incidents": recorded})
-        self._by_kind.update(fault.kind for fault in event.faults)
-        self._by_field.update(fault.field for fault in event.faults)
-
-    def as_stats(self) -> Stats:
-        """The counts, as a plain dict in which steps and episodes are 0."""
-        totals = {name: self._totals[name] for name in _TOTALS}
-        return {**totals, "by_kind": dict(self._by_kind), "by_field": dict(self._by_field)}
+def count(stats: Stats, event: FaultEvent) -> None:
+    """Add one faulty call to the stats."""
+    stats["faults"] += 1
+    stats[event.decision.response] += 1
+    stats["incidents"] += event.path is not None
+    for fault in event.faults:
+        for table, key in ((stats["by_kind"], fault.kind), (stats["by_field"], fault.field)):
+            table[key] = table.get(key, 0) + 1
 
 
 def total(stats: Iterable[Stats]) -> Stats:
-    """The sum of several guards' stats."""
+    """The sum of any number of guards' stats."""
     stats = list(stats)
-    tables = {key: dict(sum((Counter(one[key]) for one in stats), Counter())) for key in _TABLES}
-    return {key: sum(one[key] for one in stats) for key in _TOTALS} | tables
+    summed: Stats = {key: sum(one[key] for one in stats) for key in _TOTALS}
+    for key in ("by_kind", "by_field"):
+        summed[key] = dict(sum((Counter(one[key]) for one in stats), Counter()))
+    return summed
 
 
 class Budget:

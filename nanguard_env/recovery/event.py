@@ -1,16 +1,13 @@
-"""What a guard tells its listeners."""
-
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from ..checks.fault import Fault
-from ..checks.step import Inspection
+from ..checks import Fault, Inspection
 from . import messages
 from .rules import Decision
 
 
 class FaultEvent(NamedTuple):
-    """One faulty call of the env, and what the guard has decided."""
+    """What listeners are told: one faulty call of the env, and what the guard has decided."""
 
     inspections: list[Inspection]  # only those with faults
     decision: Decision
@@ -20,7 +17,6 @@ class FaultEvent(NamedTuple):
 
     @property
     def faults(self) -> list[Fault]:
-        """Every fault of the call."""
         return [fault for found in self.inspections for fault in found.faults]
 
     @property

@@ -2,7 +2,7 @@
 
 import re
 
-from ..checks.fault import Fault
+from ..checks import Fault
 from ..errors import printable
 
 BRIDGED = "The guard repaired the step, and the episode goes on as the env says."

@@ -2,11 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from ..checks.masks import KEY
-from ..checks.step import Inspection, StepCheck
-from ..checks.transition import ABSENT, Transition
+from ..checks import ABSENT, KEY, Inspection, StepCheck, Transition
 from ..options import Options
-from ..values.packed import unpack
+from ..values import unpack
 from . import messages
 from .state import AgentState
 
@@ -15,6 +13,7 @@ RESET_ATTEMPTS = 8
 ENDLESS_STEPS = 50_000
 
 Response = Literal["bridged", "cut", "retried", "raised"]
+Faulty = list[tuple[Inspection, AgentState]]
 
 
 class Decision(NamedTuple):
@@ -31,10 +30,7 @@ def stop(reason: str) -> Decision:
 
 
 def decide(
-    faulty: list[tuple[Inspection, AgentState]],
-    options: Options,
-    cannot_restart: str | None,
-    resets_left: int | None,
+    faulty: Faulty, options: Options, cannot_restart: str | None, resets_left: int | None
 ) -> Decision:
     """Decide on the faults of one call. `resets_left` is None unless it was a reset to retry."""
     fault, error = faulty[0][0].faults[0], faulty[0][0].raw.error

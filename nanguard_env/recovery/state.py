@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..values.packed import Packed
+from ..values import Packed
 
 
 class AgentState:
@@ -45,7 +45,6 @@ class BatchReturns:
         return float(self._worst_rewards.min()), float(self._worst_returns.min())
 
     def begin_episode(self, row: int) -> None:
-        """Start this row's return again."""
         self._returns[row] = 0
 
     def accept(self, rewards: object) -> None:

@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 from numpy import add, multiply, ndarray
 
 from ..errors import NanGuardError
-from ..values.packed import Packed
+from ..values import Packed
 from .fields import Path, get, map_boxes, replace, walk
 
 ActionMap = Callable[[Any], Any]
@@ -87,7 +87,7 @@ class _Clip:
 class _ScaleAndShift:
     def __init__(self, half: np.ndarray, middle: np.ndarray, dtype: np.dtype | None) -> None:
         scratch = np.empty((2, *half.shape), np.result_type(half, _FLOAT32))
-        self._arrays = half, middle, dtype, *scratch
+        self._arrays: Any = half, middle, dtype, *scratch
 
     def apply(self, action: np.ndarray) -> np.ndarray:
         # NumPy is much quicker in one dtype, and when it writes to an array that is no input.
@@ -115,10 +115,10 @@ class Rescale:
     def __call__(self, action: Any) -> np.ndarray:
         return self.convert(action if self.screen(action) else self._to_unit(action))
 
-    def screen(self, action: object) -> Packed | None:
+    def screen(self, value: object) -> Packed | None:
         """A packed copy of an action that is surely ready for `convert`, and so is healthy."""
-        if type(action) is ndarray and action.dtype == _FLOAT32 and action.shape == self._small:
-            data = action.tobytes()
+        if type(value) is ndarray and value.dtype == _FLOAT32 and value.shape == self._small:
+            data = value.tobytes()
             bits = _from_bytes(data, _BYTE_ORDER)
             if not ((bits & self._magnitudes) + self._carry) & self._signs:
                 return self._form, data

@@ -5,24 +5,22 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..options import MAX_MAGNITUDE, ActionBounds, Bounds, Magnitude, ObservationBounds, for_field
+from ..options import FLOAT32_MAX, MAX_MAGNITUDE, Bounds, Magnitude, Options, for_field
 from .fields import boxes, get, map_boxes, replace
 
-FLOAT32_MAX = float(np.finfo(np.float32).max)
+Sides = tuple[np.ndarray, np.ndarray]
 _NEARLY_INFINITE = 1e37  # takes in finfo(float32).max / 2 and / 10, which people also write
 
 
-def real_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+def real_bounds(box: spaces.Box) -> Sides:
     """The bounds as float64, with infinity for each that only stands in for it."""
     low, high = box.low.astype(np.float64), box.high.astype(np.float64)
     if box.low.dtype.kind == "f":
         extreme = min(_NEARLY_INFINITE, float(np.finfo(box.low.dtype).max))
     else:  # the extremes of a narrow integer are real: 255 in an image
         extreme = np.iinfo(box.low.dtype).max / 2 if box.low.itemsize >= 4 else np.inf
-    return (
-        np.where(box.bounded_below & (low > -extreme), low, -np.inf),
-        np.where(box.bounded_above & (high < extreme), high, np.inf),
-    )
+    low = np.where(box.bounded_below & (low > -extreme), low, -np.inf)
+    return low, np.where(box.bounded_above & (high < extreme), high, np.inf)
 
 
 def is_unbounded(box: spaces.Box) -> bool:
@@ -30,27 +28,23 @@ def is_unbounded(box: spaces.Box) -> bool:
     return not np.isfinite(real_bounds(box)).all()
 
 
-def healthy_range(
-    box: spaces.Box, max_magnitude: Magnitude, name: str
-) -> tuple[np.ndarray, np.ndarray]:
+def healthy_range(box: spaces.Box, max_magnitude: Magnitude, name: str) -> Sides:
     """The range outside which a value is a fault: the limit, widened by real bounds."""
     limit = for_field(max_magnitude, name, MAX_MAGNITUDE)
     ceiling = min(FLOAT32_MAX, _dtype_range(box)[1]) if box.low.dtype.kind == "f" else FLOAT32_MAX
     declared = np.nan_to_num(real_bounds(box), posinf=0.0, neginf=0.0)
-    return (
-        np.clip(declared.min(axis=0), -ceiling, -min(limit, ceiling)),
-        np.clip(declared.max(axis=0), min(limit, ceiling), ceiling),
-    )
+    limit = min(limit, ceiling)
+    return declared.min(axis=0).clip(-ceiling, -limit), declared.max(axis=0).clip(limit, ceiling)
 
 
-def finite_action_space(space: Space, action_bounds: ActionBounds) -> tuple[Space, str]:
+def finite_action_space(space: Space, options: Options) -> tuple[Space, str]:
     """The space with finite bounds, and a description of any that were chosen automatically."""
     chosen = []
 
     def clamp(name: str, box: spaces.Box) -> spaces.Box:
         if not is_unbounded(box):
             return box
-        wanted = for_field(action_bounds, name, "auto")
+        wanted = for_field(options.action_bounds, name, "auto")
         if wanted != "auto":
             return _with_bounds(box, wanted, f"action_bounds for {name}")
         low, high = real_bounds(box)
@@ -62,17 +56,15 @@ def finite_action_space(space: Space, action_bounds: ActionBounds) -> tuple[Spac
     return map_boxes(space, "action", clamp), "; ".join(chosen)
 
 
-def finite_observation_space(
-    space: Space, observation_bounds: ObservationBounds, max_magnitude: Magnitude
-) -> Space:
+def finite_observation_space(space: Space, options: Options) -> Space:
     """The space with finite bounds for its floats."""
 
     def clamp(name: str, box: spaces.Box) -> spaces.Box:
-        wanted = for_field(observation_bounds, name, "auto")
+        wanted = for_field(options.observation_bounds, name, "auto")
         if wanted == "keep" or box.low.dtype.kind != "f" or not is_unbounded(box):
             return box
         if wanted == "auto":
-            wanted = healthy_range(box, max_magnitude, name)
+            wanted = healthy_range(box, options.max_magnitude, name)
         return _with_bounds(box, wanted, f"observation_bounds for {name}")
 
     return map_boxes(space, "observation", clamp)
@@ -135,9 +127,8 @@ def _with_bounds(box: spaces.Box, wanted: Bounds, label: str) -> spaces.Box:
 def _dtype_range(box: spaces.Box) -> tuple[float, float]:
     if box.low.dtype.kind == "f":
         return float(np.finfo(box.low.dtype).min), float(np.finfo(box.low.dtype).max)
-    return float(np.iinfo(box.low.dtype).min), np.nextafter(
-        float(np.iinfo(box.low.dtype).max) + 1, 0
-    )
+    limits = np.iinfo(box.low.dtype)
+    return float(limits.min), np.nextafter(float(limits.max) + 1, 0)
 
 
 def _brief(side: np.ndarray) -> str:

@@ -85,7 +85,7 @@ def require_known_fields(
     observed = [field.name for space in observations for field in walk(space, "observation")]
     acted = [field.name for space in actions for field in walk(space, "action")]
     known = {"observation_bounds": observed, "action_bounds": acted}
-    known |= dict.fromkeys(["max_magnitude", "fill"], [*observed, *acted, "reward"])
+    known["max_magnitude"] = known["fill"] = [*observed, *acted, "reward"]
     for label, option in options.pick(*known).items():
         for name in option if isinstance(option, Mapping) else ():
             if name not in known[label]:

@@ -29,12 +29,8 @@ class Unstored(str):
 
 
 _EXACT = {bool, int, float, str, list, tuple, dict, OrderedDict, np.ndarray, Unstored}
-_TEXTS: dict[str, Any] = {
-    "text": str,
-    "path": Path,
-    "bigint": lambda text: int(text, 16),
-    "unstored": Unstored,
-}
+_TEXTS: dict[str, Any] = {"text": str, "path": Path, "unstored": Unstored}
+_TEXTS["bigint"] = lambda text: int(text, 16)
 
 
 def pack(value: object, exact: bool = False, depth: int = 0) -> Packed:

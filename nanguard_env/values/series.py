@@ -1,5 +1,3 @@
-"""Many packed values, packed into two arrays and a table of forms."""
-
 import array
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +7,7 @@ from .packed import Form, Packed, size
 
 
 class Series:
-    """A list of packed values, in the shape that it has in a file."""
+    """A list of packed values as a file holds it: two arrays, and a table of forms."""
 
     def __init__(self, forms: list[Form], index: np.ndarray, data: np.ndarray) -> None:
         self.forms, self.index, self.data = forms, index, data
@@ -20,7 +18,6 @@ class Series:
 
     @classmethod
     def of(cls, values: Iterable[Packed]) -> "Series":
-        """The series of these values."""
         numbers: dict[Form, int] = {}
         index, data = array.array("I"), bytearray()
         for form, raw in values:

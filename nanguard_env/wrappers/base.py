@@ -6,7 +6,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from ..core.single import EnvGuard
-from ..spaces.actions import ActionMap
+from ..spaces import ActionMap
 from ..stack import layers
 
 
@@ -57,11 +57,6 @@ class ActionLayer(GuardLayer, gym.ActionWrapper):
     def action(self, action: object) -> Any:
         """The action that the env receives for this one."""
         return self._to_env(action)
-
-
-def action_map_of(layer: ActionLayer) -> ActionMap:
-    """The layer's map itself, which is no promise to users."""
-    return layer._to_env  # noqa: SLF001
 
 
 def our_wrappers(env: object) -> dict[type, dict[str, Any]]:

@@ -2,21 +2,12 @@ from typing import Any
 
 import gymnasium as gym
 
+from .. import options as opt
 from ..core.single import EnvGuard, StepResult
-from ..options import (
-    CHECK_OPTIONS,
-    MAX_MAGNITUDE,
-    Exceptions,
-    FaultReward,
-    Fill,
-    Magnitude,
-    OnFault,
-    Options,
-)
-from ..recovery.counts import Stats
-from ..spaces.actions import ActionMap, unchanged
-from ..spaces.fields import require_known_fields
-from .base import GuardLayer, action_map_of
+from ..options import CHECK_OPTIONS, MAX_MAGNITUDE, Options
+from ..recovery import Stats
+from ..spaces import ActionMap, require_known_fields, unchanged
+from .base import GuardLayer
 from .clamp_action import ClampAction
 from .normalize_action import NormalizeAction
 
@@ -37,12 +28,12 @@ class CheckFinite(GuardLayer):
         self,
         env: gym.Env,
         *,
-        on_fault: OnFault = "recover",
-        max_magnitude: Magnitude = MAX_MAGNITUDE,
-        fill: Fill = None,
-        fault_reward: FaultReward = "auto",
+        on_fault: opt.OnFault = "recover",
+        max_magnitude: opt.Magnitude = MAX_MAGNITUDE,
+        fill: opt.Fill = None,
+        fault_reward: opt.FaultReward = "auto",
         fault_budget: float | None = 0.5,
-        recover_from: Exceptions = (),
+        recover_from: opt.Exceptions = (),
         check_masks: bool = True,
     ) -> None:
         given = locals()
@@ -53,7 +44,7 @@ class CheckFinite(GuardLayer):
         beneath: Any = env
         maps: dict[str, ActionMap] = {}
         while type(beneath) in (NormalizeAction, ClampAction):
-            maps[type(beneath).__name__], beneath = action_map_of(beneath), beneath.env
+            maps[type(beneath).__name__], beneath = beneath._to_env, beneath.env  # noqa: SLF001
         # Rescaling clips too, so it leaves nothing to do for a clamp on either side of it.
         to_env = maps.get("NormalizeAction") or maps.get("ClampAction", unchanged)
         self._guard = EnvGuard(beneath, options, env.action_space, to_env, list(maps))

@@ -3,9 +3,8 @@ import gymnasium as gym
 from ..errors import warn
 from ..options import ActionBounds, Options
 from ..recovery import messages
-from ..spaces.actions import action_map
+from ..spaces import action_map, require_known_fields
 from ..spaces.bounds import finite_action_space
-from ..spaces.fields import require_known_fields
 from ..stack import true_action_space
 from .base import ActionLayer
 
@@ -24,7 +23,7 @@ class ClampAction(ActionLayer):
         super().__init__(env, options.pick("action_bounds"))
         declared = true_action_space(env)
         require_known_fields(options, [], [declared])
-        space, chosen = finite_action_space(declared, options.action_bounds)
+        space, chosen = finite_action_space(declared, options)
         if chosen:
             warn(messages.INVENTED_BOUNDS.format(limits=chosen))
         self.action_space, self._to_env = space, action_map(space, normalize=False)

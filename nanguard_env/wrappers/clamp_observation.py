@@ -4,8 +4,8 @@ import gymnasium as gym
 
 from ..core.guard import guard_of
 from ..options import MAX_MAGNITUDE, Magnitude, ObservationBounds, Options
+from ..spaces import require_known_fields
 from ..spaces.bounds import ObservationClip, finite_observation_space
-from ..spaces.fields import require_known_fields
 from .base import GuardLayer
 from .check_finite import CheckFinite
 from .record_incidents import RecordIncidents
@@ -30,13 +30,10 @@ class ClampObservation(GuardLayer, gym.ObservationWrapper):
         options = Options(observation_bounds=observation_bounds, max_magnitude=max_magnitude)
         require_known_fields(options, [env.observation_space], [env.action_space])
         super().__init__(env, options.pick("observation_bounds", "max_magnitude"))
-        declared = env.observation_space
-        self.observation_space = finite_observation_space(
-            declared, options.observation_bounds, options.max_magnitude
-        )
+        self.observation_space = finite_observation_space(env.observation_space, options)
         check = env.env if isinstance(env, RecordIncidents) else env
         checked = guard_of(check).options.max_magnitude if isinstance(check, CheckFinite) else None
-        self._clip = ObservationClip(declared, self.observation_space, checked)
+        self._clip = ObservationClip(env.observation_space, self.observation_space, checked)
         if not self._clip.plan:
             self._pass_steps_to(env, ClampObservation)
 

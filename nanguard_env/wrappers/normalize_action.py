@@ -1,8 +1,6 @@
 import gymnasium as gym
 
-from ..spaces.actions import action_map, unit_action_space
-from ..spaces.bounds import is_unbounded
-from ..spaces.fields import boxes
+from ..spaces import action_map, boxes, is_unbounded, unit_action_space
 from ..stack import true_action_space
 from .base import ActionLayer
 

@@ -1,26 +1,15 @@
 """One calling convention, for `check`, over guarded single, parallel and turn-based envs."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 from gymnasium import Space
 
-from ...checks.masks import info_mask
-from ...checks.transition import ABSENT
+from ...checks import Transition, info_mask
 from ...core.agents import AgentsGuard, ByAgent
 from ...core.guard import guard_of
 from ...stack import is_a, mask_method, true_action_space
-
-
-class View(NamedTuple):
-    """What one agent has just seen."""
-
-    agent: Any
-    observation: Any
-    reward: Any
-    mask: Any
-    acts: bool
 
 
 class EnvDriver:
@@ -35,20 +24,19 @@ class EnvDriver:
         """The env's own observation and action spaces, and the guard's action space."""
         return *self._spaces, self._guarded.action_space
 
-    def reset(self, seed: int | None) -> list[View]:
-        """What each agent sees first."""
+    def reset(self, seed: int | None) -> list[Transition]:
         observation, info = self._guarded.reset(seed=seed)
         return [self._view(observation, None, info, False)]
 
-    def step(self, actions: ByAgent) -> tuple[list[View], bool]:
-        """The views, and whether the episode is over."""
+    def step(self, actions: ByAgent) -> tuple[list[Transition], bool]:
+        """What each agent sees next, with the mask to obey, and whether the episode is over."""
         observation, reward, terminated, truncated, info = self._guarded.step(actions[None])
         ended = bool(terminated or truncated)
         return [self._view(observation, reward, info, ended)], ended
 
-    def _view(self, observation: object, reward: object, info: dict, ended: bool) -> View:
+    def _view(self, observation: object, reward: object, info: dict, ended: bool) -> Transition:
         ask = None if ended or "nanguard" in (info or ()) else self._ask_mask
-        return View(None, observation, reward, ask() if ask else _mask(info), True)
+        return Transition(0, observation, reward, mask=ask() if ask else info_mask(info))
 
 
 class _ParallelDriver:
@@ -62,49 +50,45 @@ class _ParallelDriver:
         return list(getattr(self._guarded, "possible_agents", ()))
 
     def spaces(self, agent: Hashable) -> tuple[Space, Space, Space]:
-        return *self._guard.declared_spaces(agent), self._guard.spaces(agent).action
+        check = self._guard.check_for(agent)
+        return *check.declared_spaces, check.action_space
 
-    def reset(self, seed: int | None) -> list[View]:
+    def reset(self, seed: int | None) -> list[Transition]:
         observations, infos = self._guarded.reset(seed=seed)
         return self._views(observations, {}, {}, {}, infos)
 
-    def step(self, actions: ByAgent) -> tuple[list[View], bool]:
+    def step(self, actions: ByAgent) -> tuple[list[Transition], bool]:
         results = self._guarded.step(actions)
         all_ended = any(flags.get("__all__") for flags in results[2:4])
-        return self._views(*results), all_ended or not (
-            "__all__" in results[2] or self._guarded.agents
-        )
+        is_empty = "__all__" not in results[2] and not self._guarded.agents
+        return self._views(*results), all_ended or is_empty
 
-    def _views(self, observations: ByAgent, rewards: ByAgent, *rest: ByAgent) -> list[View]:
+    def _views(self, observations: ByAgent, rewards: ByAgent, *rest: ByAgent) -> list[Transition]:
         terminations, truncations, infos = rest
-        known = self.agents or observations
-        done = {
-            agent for agent in observations if terminations.get(agent) or truncations.get(agent)
-        }
-        return [
-            View(agent, observation, rewards.get(agent), _mask(infos.get(agent)), agent not in done)
-            for agent, observation in observations.items()
-            if agent in known
-        ]
+        views = []
+        for agent, seen in observations.items():
+            acts = not (terminations.get(agent) or truncations.get(agent))
+            views.append(_view(agent, seen, rewards.get(agent), infos.get(agent), acts))
+        return [view for view in views if view.agent in (self.agents or observations)]
 
 
 class _TurnDriver(_ParallelDriver):
     """For PettingZoo's AECEnv."""
 
-    def reset(self, seed: int | None) -> list[View]:
+    def reset(self, seed: int | None) -> list[Transition]:
         self._guarded.reset(seed=seed)
         return self._next_view()
 
-    def step(self, actions: ByAgent) -> tuple[list[View], bool]:
+    def step(self, actions: ByAgent) -> tuple[list[Transition], bool]:
         self._guarded.step(next(iter(actions.values()), None))
         return self._next_view(), not self._guarded.agents
 
-    def _next_view(self) -> list[View]:
+    def _next_view(self) -> list[Transition]:
         if not self._guarded.agents:
             return []
         observation, reward, terminated, truncated, info = self._guarded.last()
         agent = self._guarded.agent_selection
-        return [View(agent, observation, reward, _mask(info), not (terminated or truncated))]
+        return [_view(agent, observation, reward, info, not (terminated or truncated))]
 
 
 def driver_for(env: gym.Env, guarded: gym.Env) -> EnvDriver | _ParallelDriver:
@@ -114,5 +98,5 @@ def driver_for(env: gym.Env, guarded: gym.Env) -> EnvDriver | _ParallelDriver:
     return (_TurnDriver if is_a(env, "pettingzoo", "AECEnv") else _ParallelDriver)(guard, guarded)
 
 
-def _mask(info: object) -> object:
-    return None if (mask := info_mask(info)) is ABSENT else mask
+def _view(agent: Hashable, seen: object, reward: object, info: object, acts: bool) -> Transition:
+    return Transition(0, seen, reward, mask=info_mask(info), acts_next=acts, agent=agent)

@@ -1,37 +1,26 @@
-"""The ways in which `check` plays an env."""
-
 import copy
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from ...checks.masks import KEY, flat_mask
-from ...spaces.fields import children
+from ...checks import ABSENT, KEY, flat_mask
+from ...spaces import children
 
-STRATEGIES = (
-    "random actions",
-    "corners",
-    "zeros",
-    "lowest action held",
-    "highest action held",
-    "one corner held",
-    "one action held",
-    "fast alternation",
-    "many resets",
-)
+_HOLDING = ("lowest action held", "highest action held", "one corner held", "one action held")
+STRATEGIES = ("random actions", "corners", "zeros", *_HOLDING, "fast alternation", "many resets")
 
 
 class Policy:
-    """Plays one episode with one strategy, and never against a mask."""
+    """Plays one episode of `check` with one strategy, and never against a mask."""
 
     def __init__(self, strategy: str, rng: np.random.Generator) -> None:
         self._strategy, self._rng = strategy, rng
         self._held: dict[Any, np.ndarray] = {}
 
-    def act(self, space: Space, observation: Any, mask: Any, key: tuple[Any, ...] = ()) -> Any:
+    def act(self, space: Space, observation: object, mask: object, key: tuple) -> Any:
         """`key` tells agents and fields apart. A mask in the observation is found there."""
-        if mask is None and isinstance(observation, dict):
+        if (mask is None or mask is ABSENT) and isinstance(observation, dict):
             mask = observation.get(KEY)
         parts = children(space)
         if parts is not None:
@@ -52,7 +41,7 @@ class Policy:
         space.seed(int(self._rng.integers(2**31)))
         return space.sample()
 
-    def _levels(self, shape: tuple[int, ...], key: tuple[Any, ...]) -> np.ndarray:
+    def _levels(self, shape: tuple[int, ...], key: tuple) -> np.ndarray:
         """From 0 for the lowest action to 1 for the highest."""
         strategy = self._strategy
         if key in self._held:
@@ -64,11 +53,11 @@ class Policy:
             levels = np.asarray(levels.round())
         elif strategy in ("zeros", "lowest action held", "highest action held"):
             levels = np.full(shape, float(strategy == "highest action held"))
-        if strategy.endswith("held") or strategy == "fast alternation":
+        if strategy in _HOLDING or strategy == "fast alternation":
             self._held[key] = levels
         return levels
 
-    def _in_box(self, box: spaces.Box, key: tuple[Any, ...]) -> np.ndarray:
+    def _in_box(self, box: spaces.Box, key: tuple) -> np.ndarray:
         levels = self._levels(box.shape, key)
         action = box.low * (1 - levels) + box.high * levels
         if self._strategy == "zeros":
@@ -76,22 +65,18 @@ class Policy:
         action = action if box.low.dtype.kind == "f" else np.rint(action)
         return np.asarray(np.minimum(np.maximum(action, box.low), box.high), box.dtype)
 
-    def _choices(self, sizes: np.ndarray, mask: Any, key: tuple[Any, ...]) -> np.ndarray:
+    def _choices(self, sizes: np.ndarray, mask: object, key: tuple) -> np.ndarray:
         levels = self._levels(sizes.shape, key)
-        flags = None if mask is None else flat_mask(mask)
+        flags = flat_mask(mask)
         if flags is None or flags.size != sizes.sum():
             return np.minimum(levels * sizes, sizes - 1).astype(np.int64)
         legal = [np.flatnonzero(part) for part in np.split(flags, np.cumsum(sizes)[:-1])]
-        return np.array(
-            [
-                options[min(int(level * len(options)), len(options) - 1)] if len(options) else 0
-                for level, options in zip(levels, legal, strict=True)
-            ]
-        )
+        counts = np.array([len(one) for one in legal])
+        picks = np.minimum(levels * counts, counts - 1).astype(np.int64)
+        return np.array([one[at] if len(one) else 0 for one, at in zip(legal, picks, strict=True)])
 
 
-def _part(value: Any, key: Any) -> Any:
+def _part(value: object, key: Any) -> object:
     if isinstance(value, dict):
         return value.get(key)
-    fits = isinstance(value, tuple | list) and isinstance(key, int) and key < len(value)
-    return value[key] if fits else None
+    return dict(enumerate(value)).get(key) if isinstance(value, tuple | list) else None

@@ -5,9 +5,8 @@ import dataclasses
 import numpy as np
 from gymnasium import Space, spaces
 
-from ...spaces.bounds import real_bounds
-from ...spaces.fields import boxes, get
-from .drivers import View
+from ...checks import Transition
+from ...spaces import boxes, get, real_bounds
 
 HUGE_ACTION = 1e3
 LARGE_OBSERVATION, LARGE_REWARD = 1e4, 1e3  # where SAC starts to learn worse, with no error
@@ -20,16 +19,17 @@ class Range:
 
     low: float = np.inf
     high: float = -np.inf
-    outside: int = 0
-    """The steps on which it was outside its declared space."""
+    outside: int = 0  # the steps on which it was outside its declared space
 
 
 class Ranges:
+    """Collects the range of each field."""
+
     def __init__(self) -> None:
         self.by_field: dict[str, Range] = {}
         self._buffers: dict[object, list[tuple[str, tuple, spaces.Box, list]]] = {}
 
-    def add(self, view: View, observation_space: Space) -> None:
+    def add(self, view: Transition, observation_space: Space) -> None:
         if view.agent not in self._buffers:
             fields = boxes(observation_space, "observation")
             self._buffers[view.agent] = [(*field, []) for field in fields]
@@ -63,35 +63,29 @@ class Ranges:
 
 
 def review_actions(space: Space) -> list[str]:
+    """Notes on what is awkward in an action space."""
     notes = []
     for name, _, box in boxes(space, "action"):
         low, high = real_bounds(box)
         bounded = np.isfinite(low) & np.isfinite(high)
         low, high = low[bounded], high[bounded]
-        if not bounded.all():
-            notes.append(
-                f"{name} is unbounded. SB3 refuses that and RLlib diverges on it. The guard uses "
-                "±1 unless action_bounds says what the env needs."
-            )
-        if (np.maximum(-low, high) >= HUGE_ACTION).any():
-            notes.append(
-                f"{name} has huge bounds (up to {np.maximum(-low, high).max():g}). The guard maps "
-                "[-1, 1] onto them, so narrow them if the useful actions are much smaller."
-            )
-        if ((low != -high) & (low != high)).any():
-            notes.append(
-                f"{name} is lopsided: its bounds are not centred on 0, where a new policy starts. "
-                "The guard centres it."
-            )
-        if (low == high).any():
-            notes.append(
-                f"{name} has zero width (low == high) in {int((low == high).sum())} of its "
-                "elements. SAC and RescaleAction divide by that width; the guard does not."
-            )
+        largest, flat = np.maximum(-low, high).max(initial=0), int((low == high).sum())
+        findings = {
+            "is unbounded. SB3 refuses that and RLlib diverges on it. The guard uses ±1 unless "
+            "action_bounds says what the env needs.": not bounded.all(),
+            f"has huge bounds (up to {largest:g}). The guard maps [-1, 1] onto them, so narrow "
+            "them if the useful actions are much smaller.": largest >= HUGE_ACTION,
+            "is lopsided: its bounds are not centred on 0, where a new policy starts. The guard "
+            "centres it.": ((low != -high) & (low != high)).any(),
+            f"has zero width (low == high) in {flat} of its elements. SAC and RescaleAction divide "
+            "by that width; the guard does not.": flat,
+        }
+        notes += [f"{name} {finding}" for finding, holds in findings.items() if holds]
     return notes
 
 
 def review_ranges(ranges: dict[str, Range]) -> list[str]:
+    """Notes on values that left their space, or are too large to learn from."""
     notes = []
     for name, seen in ranges.items():
         if seen.outside:

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...incidents.format import load
-from ...incidents.recording import Recording
-from ...options import Directory, Options, positive
-from ...spaces.bounds import is_unbounded
-from ...spaces.fields import boxes
+from ...incidents import Recording, load
+from ...options import Directory, Options
+from ...spaces import boxes, is_unbounded
 from ...stack import has_time_limit
 from ..envs.sources import EnvSource, source_for
 from ..player import Player, isolated
-from ..replay.run import Progress, Replay
+from ..replay.run import Replay
 from .drivers import EnvDriver
 from .review import Range, review_actions, review_ranges
 from .search import Budget, Finding, Search
@@ -54,21 +52,13 @@ def check(
     >>> check("CartPole-v1", max_steps=500).ok
     True
     """
-    return run_check(env, seed, max_steps, max_seconds, {**options, "record_dir": record_dir})
-
-
-def run_check(
-    target: object,
-    seed: int,
-    max_steps: int,
-    max_seconds: float,
-    given: dict[str, Any],
-    progress: Progress | None = None,
-) -> CheckResult:
-    """`check`, with a way to show progress. `given` holds the options for the guard."""
-    budget = Budget(
-        positive("max_steps", max_steps), positive("max_seconds", max_seconds), progress
+    return run_check(
+        env, seed, Budget(max_steps, max_seconds), {**options, "record_dir": record_dir}
     )
+
+
+def run_check(target: object, seed: int, budget: Budget, given: dict[str, Any]) -> CheckResult:
+    """`check`, with a budget that may show progress. `given` holds the options for the guard."""
     keeps_files = Options.from_keywords(given).record_dir is not None
     with isolated(), contextlib.ExitStack() as stack:
         source = source_for(target, seed)
@@ -93,13 +83,13 @@ def run_check(
             finding.incident = finding.incident if keeps_files else None
 
     ranges = search.ranges.finish()
-    actions = [search.driver.spaces(agent)[1] for agent in search.driver.agents]
+    actions = (search.driver.spaces(agent)[1] for agent in search.driver.agents)
     notes = list(dict.fromkeys(note for space in actions for note in review_actions(space)))
-    endless = search.longest_unfinished > search.longest_finished and not has_time_limit(env)
-    if endless:
+    unfinished = search.longest_unfinished
+    if endless := unfinished > search.longest_finished and not has_time_limit(env):
         notes.append(
-            f"There seems to be no time limit: an episode was still running after "
-            f"{search.longest_unfinished:,} steps. Until one ends, trainers report a NaN mean return."
+            f"There seems to be no time limit: an episode was still running after {unfinished:,} "
+            "steps. Until one ends, trainers report a NaN mean return."
         )
     notes += review_ranges(ranges)
     if not deterministic:
@@ -108,14 +98,9 @@ def run_check(
             "replay. Draw all randomness from a NumPy Generator that the env keeps, such as "
             "self.np_random, and do not read the clock."
         )
-    unbounded = any(is_unbounded(box) for space in actions for *_, box in boxes(space, "action"))
-    call = _recommend(
-        given, search, ranges, endless and type(search.driver) is EnvDriver, unbounded
-    )
-    stats = search.guard.stats()
-    return CheckResult(
-        search.findings, notes, ranges, deterministic, stats["steps"], stats["episodes"], call
-    )
+    call = _recommend(given, search, ranges, endless and type(search.driver) is EnvDriver)
+    steps, episodes = (search.guard.stats()[name] for name in ("steps", "episodes"))
+    return CheckResult(search.findings, notes, ranges, deterministic, steps, episodes, call)
 
 
 def _replays(source: EnvSource, recording: Recording) -> bool:
@@ -123,13 +108,11 @@ def _replays(source: EnvSource, recording: Recording) -> bool:
         return all(played.matches for played in player.play(recording[:]))
 
 
-def _recommend(
-    given: dict[str, Any], search: Search, ranges: dict[str, Range], endless: bool, unbounded: bool
-) -> str:
+def _recommend(given: dict, search: Search, ranges: dict[str, Range], endless: bool) -> str:
     defaults, chosen = Options().pick(), Options.from_keywords(given).pick()
     options = {k: v for k, v in chosen.items() if v != defaults[k] and k != "record_dir"}
-    if unbounded:
-        options.setdefault("action_bounds", "auto")
+    if bounds := _bounds_in_use(search):
+        options.setdefault("action_bounds", bounds)
     for finding in search.findings:
         fault, origin = finding.fault, finding.origin
         # An infinity that the env writes on purpose means something, such as "nothing in range".
@@ -140,8 +123,6 @@ def _recommend(
             fill["neginf" if negative else "posinf"] = value
     if search.errors:
         options.update(Options(recover_from=search.errors).pick("recover_from"))
-    if options.get("action_bounds") == "auto":
-        options["action_bounds"] = _bounds_in_use(search)
     subject = "gym.wrappers.TimeLimit(env, 1000)" if endless else "env"
     return f"ng.guard({', '.join([subject, *(f'{k}={v!r}' for k, v in options.items())])})"
 
@@ -153,10 +134,6 @@ def _bounds_in_use(search: Search) -> Any:
         declared, guarded = (boxes(space, "action") for space in search.driver.spaces(agent)[1:])
         for (name, _, own), (*_, box) in zip(declared, guarded, strict=True):
             if is_unbounded(own):
-                sides = (
-                    np.unique(side) if np.ptp(side) == 0 else side for side in (box.low, box.high)
-                )
-                bounds[name] = tuple(
-                    side.item() if side.size == 1 else side.tolist() for side in sides
-                )
+                sides = box.low, box.high
+                bounds[name] = tuple((v if np.ptp(v) else v.flat[0]).tolist() for v in sides)
     return bounds.get("action", bounds)

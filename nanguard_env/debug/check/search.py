@@ -7,13 +7,12 @@ import time
 import gymnasium as gym
 import numpy as np
 
-from ...checks.fault import Fault
+from ...checks import Fault
 from ...compose import compose
 from ...core.guard import guard_of
-from ...incidents.recorder import Recorder
-from ...incidents.recording import Recording
-from ...options import Options
-from ...recovery.event import FaultEvent
+from ...incidents import Recorder, Recording
+from ...options import Options, positive
+from ...recovery import FaultEvent
 from ..origin.result import Origin
 from ..replay.run import Progress
 from .drivers import driver_for
@@ -30,17 +29,16 @@ class Finding:
 
     fault: Fault
     strategy: str
-    incident: str | None
-    """The path of its incident file."""
+    incident: str | None  # the path of its incident file
     origin: Origin | None = None
 
 
 class Budget:
     """The steps and seconds that a search may take."""
 
-    def __init__(self, steps: float, seconds: float, progress: Progress | None) -> None:
-        self._steps, self._seconds, self._progress = steps, seconds, progress
-        self._spent, self._began = 0, 0.0
+    def __init__(self, steps: float, seconds: float, progress: Progress | None = None) -> None:
+        self._steps, self._seconds = positive("max_steps", steps), positive("max_seconds", seconds)
+        self._progress, self._spent, self._began = progress, 0, 0.0
 
     def spend(self) -> bool:
         """Take one call of the env, if there is one left."""
@@ -65,8 +63,7 @@ class Search:
         self.guard, self.driver = guard_of(guarded), driver_for(env, guarded)
         self.guard.listen_alone(self._hear)
         self._options, self._journal = options, self.guard.keep_journal(options.max_history_mb)
-        layers = self.guard.action_layers
-        self._recorder = Recorder(options, self.guard.recipe, self._journal, layers)
+        self._recorder = Recorder(options, self.guard.recipe, self._journal)
         self.findings: list[Finding] = []
         self.errors: list[type[Exception]] = []
         self.ranges = Ranges()
@@ -119,13 +116,10 @@ class Search:
                 return True
             if step == cap or not self._budget.spend():
                 break
-            actions = {
-                view.agent: policy.act(
-                    driver.spaces(view.agent)[2], view.observation, view.mask, (view.agent,)
-                )
-                for view in views
-                if view.acts
-            }
+            actions = {}
+            for view in (view for view in views if view.acts_next):
+                space = driver.spaces(view.agent)[2]
+                actions[view.agent] = policy.act(space, view.observation, view.mask, (view.agent,))
             views, ended = driver.step(actions)
         if step >= _FIRST_EPISODE_CAP:
             self.longest_unfinished = max(self.longest_unfinished, step)

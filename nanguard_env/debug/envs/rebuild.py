@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-from ...incidents.recipe import Recipe, entry_point_of, is_importable, significant_wrappers
+from ...incidents import Recipe, entry_point_of, is_importable, significant_wrappers
 from ...stack import env_types
-from ...values.packed import is_whole, pack
+from ...values import is_whole, pack
 from ..values import show
 
 
@@ -36,8 +36,8 @@ def rebuild(recipe: dict[str, Any]) -> Any:
     return env
 
 
-def lacks(env: object, recipe: dict[str, Any], has_defaults: bool) -> list[str]:
-    """What the recorded env had, and this one is known not to."""
+def lacks(env: object, recipe: dict[str, Any], has_defaults: bool) -> str:
+    """Says what the recorded env had and this one is known not to, if there is any such thing."""
 
     def names(wrappers: list[Any]) -> list[str]:
         return [wrapper["entry_point"].rpartition(":")[2] for wrapper in wrappers]
@@ -54,7 +54,7 @@ def lacks(env: object, recipe: dict[str, Any], has_defaults: bool) -> list[str]:
         ]
     if has_defaults and pack(recipe["args"]) not in map(pack, (own.args, [], [{}])):
         missing.append(f"the arguments {show(recipe['args'])}")
-    return missing
+    return f"this env lacks {', '.join(missing)} of the recorded one" if missing else ""
 
 
 def _rebuild_base(recipe: dict[str, Any]) -> Any:

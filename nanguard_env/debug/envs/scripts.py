@@ -1,5 +1,3 @@
-"""Importing a user's script for its env, without letting it train."""
-
 import contextlib
 import importlib.util
 import inspect
@@ -53,9 +51,8 @@ def _stop_at_training(frame: FrameType, event: str, argument: object) -> None:
         began = str(frame.f_globals.get("__name__")).startswith(_TRAINERS)
     elif name == "step" and is_env(frame.f_locals.get("self")):
         callers = (caller.frame for caller in inspect.stack(0))  # an env may step as it is built
-        began = not any(
-            f.f_code.co_name == "__init__" and is_env(f.f_locals.get("self")) for f in callers
-        )
+        building = (f.f_locals.get("self") for f in callers if f.f_code.co_name == "__init__")
+        began = not any(map(is_env, building))
     else:  # a guard's reset could write an incident
         began = name == "reset" and isinstance(frame.f_locals.get("self"), Guard)
     if began:

@@ -1,6 +1,5 @@
 """Sources of fresh envs: an incident's recipe, or what the user gives or names."""
 
-import abc
 import contextlib
 import copy
 import functools
@@ -17,37 +16,42 @@ import numpy as np
 from ...core.guard import find_guard
 from ...errors import NanGuardError
 from ...stack import is_batch, is_env
-from .rebuild import rebuild
 from .scripts import run_script
 
 ENV_FORMS = "an id, module:id, module:callable or script.py:callable"
 
 
-class EnvSource(abc.ABC):
+class EnvSource:
     """Makes unguarded envs. With a `seed`, each starts from the same global generator states."""
 
-    uses_defaults = False  # it is a class or an id, which say nothing of arguments or wrappers
     is_fresh_each_time = True
-    arguments: tuple[object, ...] = ()
 
-    def __init__(self, seed: int | None = None) -> None:
-        self._seed = seed
+    def __init__(self, make: Callable[..., object], seed: int | None = None) -> None:
+        self._make, self._seed = make, seed
+        # A class or an id says nothing of arguments or wrappers.
+        self.uses_defaults = isinstance(make, type) or getattr(make, "func", None) is gym.make
         self.guard_options: dict[str, Any] = {}  # of the guard that was taken off, if any
+        parameters = inspect.signature(make).parameters.values()
+        required = [one.name for one in parameters if one.default is one.empty]
+        # RLlib's idiom is one required argument, which may be empty.
+        self.arguments: list[object] = [{}] if required in (["config"], ["env_config"]) else []
 
     def make(self) -> Any:
-        """A fresh env."""
         if self._seed is not None:
             np.random.seed(self._seed % 2**32)
             random.seed(self._seed)
-        return self._make()
+        env = self._make(*copy.deepcopy(self.arguments))
+        if callable(env) and not is_env(env):  # SB3's idiom: make_env returns a thunk
+            env = env()
+        if not is_env(env):
+            name = getattr(self._make, "__name__", self._make)
+            raise NanGuardError(f"{name} returned {env!r:.80}, not an env.")
+        return self._unguarded(env)
 
     def release(self, env: gym.Env) -> None:
         """Close an env that this made."""
         with contextlib.suppress(Exception):
             env.close()
-
-    @abc.abstractmethod
-    def _make(self) -> object: ...
 
     def _unguarded(self, env: object) -> object:
         if is_batch(env):
@@ -58,40 +62,11 @@ class EnvSource(abc.ABC):
         return guard.env
 
 
-class FromRecipe(EnvSource):
-    """Builds the env that an incident describes."""
-
-    def __init__(self, recipe: dict[str, Any]) -> None:
-        super().__init__()
-        self._recipe = recipe
-
-    def _make(self) -> object:
-        return self._unguarded(rebuild(self._recipe))
-
-
-class _FromCallable(EnvSource):
-    def __init__(self, make: Callable[..., object], seed: int | None, is_id: bool = False) -> None:
-        super().__init__(seed)
-        self._call, self.uses_defaults = make, is_id or isinstance(make, type)
-        parameters = [] if is_id else inspect.signature(make).parameters.values()
-        if [p.name for p in parameters if p.default is p.empty] in (["config"], ["env_config"]):
-            self.arguments = ({},)  # RLlib's idiom: one required argument, which may be empty
-
-    def _make(self) -> object:
-        env = self._call(*copy.deepcopy(self.arguments))
-        if callable(env) and not is_env(env):  # SB3's idiom: make_env returns a thunk
-            env = env()
-        if not is_env(env):
-            name = getattr(self._call, "__name__", self._call)
-            raise NanGuardError(f"{name} returned {env!r:.80}, not an env.")
-        return self._unguarded(env)
-
-
 class _FromInstance(EnvSource):
     """Gives the caller's env, which stays open, and then copies of it as it was at the start."""
 
     def __init__(self, env: object, seed: int | None) -> None:
-        super().__init__(seed)
+        super().__init__(self._next, seed)
         self._original, self._is_used = self._unguarded(env), False
         try:
             self._unused = copy.deepcopy(self._original)
@@ -102,7 +77,7 @@ class _FromInstance(EnvSource):
         if env is not self._original:
             super().release(env)
 
-    def _make(self) -> object:
+    def _next(self) -> object:
         copies, self._is_used = self._is_used and self.is_fresh_each_time, True
         return copy.deepcopy(self._unused) if copies else self._original
 
@@ -114,7 +89,7 @@ def source_for(env: object, seed: int | None = None) -> EnvSource:
     if is_env(env):
         return _FromInstance(env, seed)
     if callable(env):
-        return _FromCallable(env, seed)
+        return EnvSource(env, seed)
     raise NanGuardError(f"Expected an env, a function that makes one, or {ENV_FORMS}.")
 
 
@@ -128,7 +103,7 @@ def _named(target: str, seed: int | None) -> EnvSource:
         if place:
             module = run_script(script) if is_script else importlib.import_module(place)
             if callable(getattr(module, name, None)):
-                return _FromCallable(getattr(module, name), seed)
+                return EnvSource(getattr(module, name), seed)
         gym.spec(name)
     except (ImportError, gym.error.Error) as error:
         missing = place and not isinstance(error, ImportError)
@@ -137,4 +112,4 @@ def _named(target: str, seed: int | None) -> EnvSource:
         raise NanGuardError(
             f"Cannot find the env {target!r}: {why.rstrip('.')}. An env is {ENV_FORMS}."
         ) from None
-    return _FromCallable(functools.partial(gym.make, name), seed, is_id=True)
+    return EnvSource(functools.partial(gym.make, name), seed)

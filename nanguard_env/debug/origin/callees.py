@@ -16,7 +16,7 @@ _ELEMENTWISE = {
 _LOADERS = ("read_", "load", "genfromtxt", "fromfile")
 
 
-def is_math(thing: Any) -> bool:
+def is_math(thing: object) -> bool:
     """Whether it is a module that only computes, or a function of one."""
     owner = getattr(thing, "__self__", None)
     if isinstance(thing, types.ModuleType):
@@ -31,21 +31,23 @@ def is_math(thing: Any) -> bool:
     return str(module).partition(".")[0] in _MATH and not has_weights
 
 
-def is_loader(callee: Any) -> bool:
+def is_loader(callee: object) -> bool:
+    """Whether it reads data from a file."""
     return str(getattr(callee, "__name__", "")).startswith(_LOADERS)
 
 
-def state_of(callee: Any) -> list[Any]:
+def state_of(callee: object) -> list[Any]:
     """What a SciPy object, such as an interpolator, computes from besides its arguments."""
     owner = getattr(callee, "__self__", callee)
     return list(vars(owner).values()) if is_scipy_object(owner) else []
 
 
 def is_scipy_object(value: Any) -> bool:
+    """Whether it is an instance of one of SciPy's classes."""
     return type(value).__module__.startswith("scipy") and hasattr(value, "__dict__")
 
 
-def how(site: Site, callee: Any, arguments: list[Any]) -> str:
+def how(site: Site, callee: object, arguments: list[Any]) -> str:
     """How the operation moves elements, in the terms of `provenance.inherited`."""
     name = str(getattr(callee, "__name__", ""))
     is_ufunc = isinstance(callee, np.ufunc) and callee.signature is None

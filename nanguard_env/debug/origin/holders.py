@@ -19,13 +19,13 @@ _MAX_OBJECTS = 2000
 
 @dataclasses.dataclass(frozen=True)
 class Holder:
-    name: str
-    root: int | str
-    """A layer of the env, counted from the inside, or the name of a module."""
-    steps: tuple[tuple[bool, Any], ...] = ()
-    """From the root: (is it an attribute, its name or key)."""
+    """The way from an env, or a module, to one value that it keeps."""
 
-    def read(self, env: Any) -> Any:
+    name: str
+    root: int | str  # a layer of the env, counted from the inside, or the name of a module
+    steps: tuple[tuple[bool, Any], ...] = ()  # from the root: (is it an attribute, its name or key)
+
+    def read(self, env: object) -> Any:
         value: Any = sys.modules.get(self.root) if isinstance(self.root, str) else None
         try:
             value = value or list(layers(env))[-1 - int(self.root)]
@@ -43,12 +43,12 @@ class Holder:
             return f"{name}.iloc{list(index)}{column}"
         return f"{name}{list(index)}" if index else name
 
-    def then(self, is_attribute: bool, key: Any) -> "Holder":
+    def then(self, is_attribute: bool, key: object) -> "Holder":
         name = f"{self.name}.{key}".lstrip(".") if is_attribute else f"{self.name}[{key!r}]"
         return Holder(name, self.root, (*self.steps, (is_attribute, key)))
 
 
-def holders(env: Any, user_code: UserCode) -> Iterator[tuple[Holder, Any]]:
+def holders(env: object, user_code: UserCode) -> Iterator[tuple[Holder, Any]]:
     """Each holder of a number, an array or a list of them, nearest to the env first."""
     stack = list(layers(env))[::-1]
     queue = [(Holder(type(w).__name__ if at else "self", at), w) for at, w in enumerate(stack)]

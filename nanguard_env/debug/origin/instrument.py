@@ -13,34 +13,29 @@ import functools
 import gc
 import linecache
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, Literal
 
 from ...stack import layers
 
+SiteKind = Literal["arithmetic", "matmul", "call", "index", "attribute", "constant", "store"]
 _HOOKS = "<the tracer>"  # a constant that is swapped for the tracer after compiling
 _PACKAGE = str(Path(__file__).parents[2])
 _LIBRARIES = (_PACKAGE + os.sep, sysconfig.get_path("stdlib") + os.sep, "<frozen")
-_IN_PLACE = {
-    ast.Add: "iadd",
-    ast.Sub: "isub",
-    ast.Mult: "imul",
-    ast.Div: "itruediv",
-    ast.FloorDiv: "ifloordiv",
-    ast.Mod: "imod",
-    ast.Pow: "ipow",
-    ast.MatMult: "imatmul",
-}
+_IN_PLACE = {ast.Add: "iadd", ast.Sub: "isub", ast.Mult: "imul", ast.Div: "itruediv"}
+_IN_PLACE |= {ast.FloorDiv: "ifloordiv", ast.Mod: "imod", ast.Pow: "ipow", ast.MatMult: "imatmul"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    kind: str
-    """One of "arithmetic", "matmul", "call", "index", "attribute", "constant" and "store"."""
+    """One operation in the user's source."""
+
+    kind: SiteKind
     file: str
     line: int
     text: str
@@ -53,7 +48,7 @@ class Site:
 class UserCode:
     """Tells the user's files from libraries'. An env's own package counts as the user's."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: object) -> None:
         self._files: set[str] = set()
         self._packages: set[str] = set()
         for kind in {kind for layer in layers(env) for kind in type(layer).__mro__}:
@@ -67,17 +62,17 @@ class UserCode:
     def __contains__(self, file: str) -> bool:
         if file in self._files or file.startswith(tuple(p + os.sep for p in self._packages)):
             return True
-        return not (
-            file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file
-        )
+        return not (file.startswith(_LIBRARIES) or re.search("(site|dist)-packages", file))
 
 
 class Instrumenter:
-    def __init__(self, hooks: Any, user_code: UserCode, limit: float) -> None:
+    """Compiles a reporting twin of each of the user's functions, and swaps it in."""
+
+    def __init__(self, hooks: object, user_code: UserCode, limit: float) -> None:
         """Literals beyond `limit` are reported, too."""
         self.sites: list[Site] = []
         self._hooks, self._limit = hooks, limit
-        self._compiled: dict[str, dict[tuple[str, int], list[CodeType]]] = {}
+        self._compiled = functools.cache(self._compile)
         self._is_users = functools.cache(user_code.__contains__)
 
     @contextlib.contextmanager
@@ -94,32 +89,24 @@ class Instrumenter:
                 function.__code__ = code
 
     def _twin(self, code: CodeType) -> CodeType | None:
-        file = code.co_filename
-        if file not in self._compiled:
-            self._compiled[file] = {}
-            for twin in self._compile(file):
-                self._compiled[file].setdefault((twin.co_name, twin.co_firstlineno), []).append(
-                    twin
-                )
-        twins = [
-            twin
-            for twin in self._compiled[file].get((code.co_name, code.co_firstlineno), ())
-            if _signature(twin) == _signature(code)
-        ]
+        twins = self._compiled(code.co_filename).get(_identity(code), [])
         return twins[0] if len(twins) == 1 else None
 
-    def _compile(self, file: str) -> Iterable[CodeType]:
+    def _compile(self, file: str) -> dict[object, list[CodeType]]:
+        twins: dict[object, list[CodeType]] = {}
         linecache.checkcache(file)
         try:
             tree = ast.parse("".join(linecache.getlines(file)))
             tree = _Rewriter(file, self.sites, self._limit).visit(tree)
             code = compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
         except (SyntaxError, ValueError, RecursionError):
-            return []
-        return _nested(self._bind(code))
+            return twins
+        for twin in _nested(self._bind(code)):
+            twins.setdefault(_identity(twin), []).append(twin)
+        return twins
 
     def _bind(self, code: CodeType) -> CodeType:
-        def bound(constant: Any) -> Any:
+        def bound(constant: object) -> object:
             if isinstance(constant, CodeType):
                 return self._bind(constant)
             return self._hooks if isinstance(constant, str) and constant == _HOOKS else constant
@@ -127,8 +114,9 @@ class Instrumenter:
         return code.replace(co_consts=tuple(map(bound, code.co_consts)))
 
 
-def _signature(code: CodeType) -> tuple[Any, ...]:
-    return code.co_freevars, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+def _identity(code: CodeType) -> object:
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return code.co_name, code.co_firstlineno, code.co_freevars, parameters
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -151,16 +139,13 @@ class _Rewriter(ast.NodeTransformer):
         self._aliases: dict[str, str] = {}
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        site = self._site("matmul" if isinstance(node.op, ast.MatMult) else "arithmetic", node)
-        node.left, node.right = self._operand(site, node.left), self._operand(site, node.right)
-        return self._reported(site, node)
+        kind: SiteKind = "matmul" if isinstance(node.op, ast.MatMult) else "arithmetic"
+        return self._operation(kind, node, "left", "right")
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if not isinstance(node.op, ast.USub | ast.UAdd):
             return self.generic_visit(node)
-        site = self._site("arithmetic", node)
-        node.operand = self._operand(site, node.operand)
-        return self._reported(site, node)
+        return self._operation("arithmetic", node, "operand")
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         site = self._site("call", node)
@@ -182,18 +167,10 @@ class _Rewriter(ast.NodeTransformer):
         return self._reported(site, node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        if not isinstance(node.ctx, ast.Load):
-            return self.generic_visit(node)
-        site = self._site("index", node)
-        node.value, node.slice = self._operand(site, node.value), self._operand(site, node.slice)
-        return self._reported(site, node)
+        return self._operation("index", node, "value", "slice")
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if not isinstance(node.ctx, ast.Load):
-            return self.generic_visit(node)
-        site = self._site("attribute", node)
-        node.value = self._operand(site, node.value)
-        return self._reported(site, node)
+        return self._operation("attribute", node, "value")
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if isinstance(node.ctx, ast.Load) and node.id in ("nan", "inf"):
@@ -225,12 +202,8 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Assign(self, node: ast.Assign) -> Any:
-        targets = [
-            target
-            for whole in node.targets
-            for target in getattr(whole, "elts", [whole])
-            if isinstance(target, ast.Subscript)
-        ]
+        parts = (part for whole in node.targets for part in getattr(whole, "elts", [whole]))
+        targets = [part for part in parts if isinstance(part, ast.Subscript)]
         if not targets:
             self.generic_visit(node)
             if all(isinstance(whole, ast.Tuple | ast.List) for whole in node.targets):
@@ -269,10 +242,9 @@ class _Rewriter(ast.NodeTransformer):
         return [*statements, keep, *(stored if isinstance(stored, list) else [stored])]
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        by_identity = any(
-            isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn) for op in node.ops
-        )
-        return node if by_identity else self.generic_visit(node)  # `x is np.nan` must stay true
+        if any(isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn) for op in node.ops):
+            return node  # `x is np.nan` must stay true
+        return self.generic_visit(node)
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
         pattern, node.pattern = node.pattern, ast.MatchAs()
@@ -295,7 +267,15 @@ class _Rewriter(ast.NodeTransformer):
             text = text.replace(name, meaning)
         return text
 
-    def _site(self, kind: str, node: Any) -> int:
+    def _operation(self, kind: SiteKind, node: ast.expr, *operands: str) -> ast.AST:
+        if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+            return self.generic_visit(node)
+        site = self._site(kind, node)
+        for name in operands:
+            setattr(node, name, self._operand(site, getattr(node, name)))
+        return self._reported(site, node)
+
+    def _site(self, kind: SiteKind, node: ast.expr | ast.stmt) -> int:
         self._sites.append(Site(kind, self._file, node.lineno, self._text(node)))
         return len(self._sites) - 1
 

@@ -3,18 +3,21 @@
 import dataclasses
 import functools
 import sys
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..values import as_floats, is_tensor
 from .holders import Holder
 from .instrument import Site
+from .result import OriginKind
 
 NAN, INF, HUGE = 1, 2, 3
 
 
 class Moment(NamedTuple):
+    """One operation of one call."""
+
     call: int
     operation: int
     site: Site
@@ -24,18 +27,15 @@ class Moment(NamedTuple):
 class Source:
     """Where one or more bad elements came from."""
 
-    kind: str
-    """An Origin's kind; or "held" before we look further back, or "benign" if it is routine."""
+    kind: OriginKind | Literal["held", "benign"]  # not yet followed further back, or routine
     made: Moment | None = None
     inputs: dict[str, str] = dataclasses.field(default_factory=dict)
     value: float = np.nan
-    parent: "Source | None" = None
-    """For a NaN made from an infinity: the source of that."""
+    parent: "Source | None" = None  # for a NaN made from an infinity: the source of that
     why: str = ""
     holder: Holder | None = None
     index: tuple[int, ...] | None = None
-    element: str = ""
-    """The holder and index, as people would write them."""
+    element: str = ""  # the holder and index, as people would write them
     held_at: int = 0
     read: Moment | None = None
 
@@ -57,6 +57,9 @@ class Traced(NamedTuple):
     badness: np.ndarray
     sources: Any
     """None if no element is bad; or an array, with None where nobody saw one being made."""
+
+    def every_source(self) -> np.ndarray:
+        return filled_with(None, self.values.shape) if self.sources is None else self.sources
 
     def flattened(self) -> "Traced":
         sources = None if self.sources is None else self.sources.ravel()
@@ -109,10 +112,12 @@ class Labels:
 
 
 def filled_with(source: Source | None, shape: tuple[int, ...]) -> np.ndarray:
+    """An array of sources that are all the same."""
     return np.full(shape, source, dtype=object)
 
 
 def lacking(badness: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """The elements that are bad, and have no source yet."""
     return np.asarray((badness > 0) & (sources == filled_with(None, ())))
 
 

@@ -21,12 +21,11 @@ from typing import Any
 
 import numpy as np
 
-from ...checks.fault import Fault
-from ...incidents.recording import Call, Recording
-from ...options import MAX_MAGNITUDE, for_field
-from ...recovery.event import FaultEvent
-from ...spaces.bounds import FLOAT32_MAX
-from ...spaces.fields import leaves
+from ...checks import Fault
+from ...incidents import Call, Recording
+from ...options import magnitude_limit
+from ...recovery import FaultEvent
+from ...spaces import leaves
 from ..envs.sources import EnvSource
 from ..player import Player, options_of, same_fault
 from ..values import numbers_in
@@ -52,14 +51,12 @@ _NOT_A_NUMBER = {
 
 
 class Locator:
-    """Traces a fault that comes again when the recording is played from `first_call`."""
+    """Traces a fault that comes again when the recording is played from the call `start`."""
 
-    def __init__(
-        self, envs: EnvSource, recording: Recording, first_call: int, fault: Fault
-    ) -> None:
+    def __init__(self, envs: EnvSource, recording: Recording, start: int, fault: Fault) -> None:
         self._player = functools.partial(Player, envs, recording, fault.agent)
         self._recording, self._fault = recording, fault
-        self._calls = range(first_call, len(recording))
+        self._calls = range(start, len(recording))
         self._traced: set[int] = {self._calls[-1]}
         self._watched: set[Holder] = set()
         self._tables: set[Holder] = set()
@@ -72,17 +69,14 @@ class Locator:
         """The origin, which is unknown unless the trace has shown it."""
         fault = self._fault
         if fault.side == "policy":
-            return Origin(
-                "policy", "The policy sent it, and the env never got it.", step=fault.step
-            )
+            why = "The policy sent it, and the env never got it."
+            return Origin("policy", why, step=fault.step)
         if fault.kind in _NOT_A_NUMBER and "complex" not in fault.detail:
             return _unknown(_NOT_A_NUMBER[fault.kind], fault.step)
-        limit = for_field(options_of(self._recording).max_magnitude, fault.field, MAX_MAGNITUDE)
+        limit = magnitude_limit(options_of(self._recording), fault.field)
         with self._player() as player:
             self._user_code = UserCode(player.env)
-        self._tracer = Tracer(
-            self._user_code, min(limit, FLOAT32_MAX) if fault.kind == "magnitude" else None
-        )
+        self._tracer = Tracer(self._user_code, limit if fault.kind == "magnitude" else None)
         try:
             source = self._follow()
         except Exception as error:  # the verdict of the replay stands all the same
@@ -219,9 +213,8 @@ class Locator:
                     source = source or Source("held", held_at=call)
                     if source.holder is None:
                         element = holder.element(number, at, index)
-                        source = dataclasses.replace(
-                            source, holder=holder, index=(*at, *index), element=element
-                        )
+                        place: Any = {"holder": holder, "index": (*at, *index), "element": element}
+                        source = dataclasses.replace(source, **place)
                     sources[index] = source
                 labels.put(number, sources)
 
@@ -234,13 +227,7 @@ class Locator:
         if not traced:
             return UNSEEN
         badness = np.concatenate([one.badness.ravel() for one in traced])
-        sources = np.concatenate(
-            [
-                filled_with(None, one.values.shape) if one.sources is None else one.sources
-                for one in traced
-            ],
-            axis=None,
-        )
+        sources = np.concatenate([one.every_source() for one in traced], axis=None)
         at = _flat_index(fault, inside, badness)
         return (sources[at] if at is not None else None) or UNSEEN
 

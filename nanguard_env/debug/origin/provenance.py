@@ -9,9 +9,8 @@ from ..values import is_pandas, is_tensor, table_behind
 from .labels import BENIGN, NAN, UNSEEN, Source, Traced, filled_with, lacking
 
 _REDUCTIONS = {"sum", "fsum", "mean", "average", "std", "var", "prod", "dot", "norm", "hypot"}
-_EITHER = Source(
-    "unknown", why="It came out of a function that passes over NaN, and that was given some."
-)
+_SKIPPED = "It came out of a function that passes over NaN, and that was given some."
+_EITHER = Source("unknown", why=_SKIPPED)
 
 
 def inherited(result: Traced, inputs: list[Traced], how: str, kind: int) -> np.ndarray:
@@ -73,15 +72,15 @@ def stand_in(container: Any, before: Any, sources: np.ndarray) -> tuple[Any, Any
 
 
 def plain_key(key: Any) -> Any:
+    """An index, with NumPy arrays in place of tensors."""
     if isinstance(key, tuple):
         return tuple(map(plain_key, key))
     return key.cpu().numpy() if is_tensor(key) else key
 
 
 def _own(one: Traced, kind: int) -> np.ndarray:
-    if one.sources is None:
-        return filled_with(None, one.values.shape)
-    sources = np.where(lacking(one.badness, one.sources), filled_with(UNSEEN, ()), one.sources)
+    sources = one.every_source()
+    sources = np.where(lacking(one.badness, sources), filled_with(UNSEEN, ()), sources)
     return np.where(one.badness == kind, sources, filled_with(None, ()))
 
 

@@ -1,5 +1,3 @@
-"""Where a bad value was first made."""
-
 import dataclasses
 from typing import Literal
 

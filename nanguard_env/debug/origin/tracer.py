@@ -1,5 +1,3 @@
-"""Receives each operation of the user's instrumented code, and labels the bad values it makes."""
-
 import contextlib
 import dataclasses
 import inspect
@@ -16,6 +14,7 @@ from ..values import is_number, is_pandas, is_tensor, is_transparent, numbers_in
 from . import callees, provenance
 from .instrument import Instrumenter, Site, UserCode
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
+from .result import OriginKind
 
 _SMALL = 10_000
 _WRITTEN = Source("unknown")
@@ -37,6 +36,8 @@ class _Operation:
 
 
 class Tracer:
+    """Receives each operation of the user's instrumented code, and labels the bad values."""
+
     def __init__(self, user_code: UserCode, limit: float | None) -> None:
         """With a `limit` it follows finite values beyond that; without, NaN and infinity."""
         self.labels = Labels(limit)
@@ -169,8 +170,8 @@ class Tracer:
         after, (before,) = self.labels.of(table_behind(container.value)), container.numbers
         if after.sources is None:
             return None
-        old = filled_with(None, before.values.shape) if before.sources is None else before.sources
-        table, keyed = provenance.stand_in(container.value, container.snapshot, old.copy())
+        old = before.every_source().copy()
+        table, keyed = provenance.stand_in(container.value, container.snapshot, old)
         keyed[provenance.plain_key(key)] = _WRITTEN
         sources = np.array(table, dtype=object)
         if sources.shape != after.values.shape:
@@ -204,11 +205,8 @@ class Tracer:
 
     def _label(self, operation: _Operation, number: Any) -> None:
         result, site = self.labels.of(number), self._sites[operation.site]
-        overwritten = (
-            _is_mutable(number)
-            and any(number is one.value for one in operation.operands)
-            and not self._is_users(operation.callee)
-        )
+        is_operand = any(number is one.value for one in operation.operands)
+        overwritten = _is_mutable(number) and is_operand and not self._is_users(operation.callee)
         if result.sources is None:
             if overwritten:
                 self.labels.put(number, None)
@@ -261,17 +259,15 @@ class Tracer:
         inputs = [one.value for one in operation.operands if not one.is_target]
         if operation.callee is not None and operation.operands:
             owner = getattr(operation.callee, "__self__", None)
-            only_holds = (
-                site.text.startswith(f"{operation.operands[0].text}.") and inputs[0] is not owner
-            )
+            is_method = site.text.startswith(f"{operation.operands[0].text}.")
+            only_holds = is_method and inputs[0] is not owner
             if callees.is_scipy_object(inputs[0]) or (only_holds and not is_number(inputs[0])):
                 inputs = inputs[1:]  # the `self` of `self.function(x)` is no input
-        computes = site.kind not in ("index", "attribute") and (
-            operation.callee is None or callees.is_math(operation.callee)
-        )
-        if computes and all(map(is_transparent, inputs)):
+        is_math = operation.callee is None or callees.is_math(operation.callee)
+        if is_math and site.kind not in ("index", "attribute") and all(map(is_transparent, inputs)):
             spelled = operation.callee is float and isinstance(inputs[0], str)  # float("inf")
-            kind = "constant" if spelled and operation.operands[0].text[0] == "'" else "operation"
+            is_literal = spelled and operation.operands[0].text[0] == "'"
+            kind: OriginKind = "constant" if is_literal else "operation"
             return Source(kind, self._moment(site), _shown(operation), value)
         why = (
             f"It was first seen coming out of `{site.text}` at {site.file}:{site.line}, "
@@ -294,7 +290,7 @@ class Tracer:
     def _maybe_break(self) -> None:
         if self.breakpoint and self.breakpoint[0][:2] == (self._call, self._count):
             self._thread = None
-            self.breakpoint[1](sys._getframe(2))
+            self.breakpoint[1](sys._getframe(2))  # noqa: SLF001
 
 
 def _picked(operation: _Operation, result: Traced) -> np.ndarray | None:
@@ -308,9 +304,7 @@ def _picked(operation: _Operation, result: Traced) -> np.ndarray | None:
 
 
 def _is_mutable(value: Any) -> bool:
-    return is_number(value) and (
-        isinstance(value, np.ndarray) or is_pandas(value) or is_tensor(value)
-    )
+    return is_number(value) and not isinstance(value, float | int | complex | np.generic)
 
 
 def _shown(operation: _Operation) -> dict[str, str]:

@@ -1,5 +1,3 @@
-"""A GIF of the last steps before a fault."""
-
 import gymnasium as gym
 import numpy as np
 
@@ -11,7 +9,7 @@ FRAMES = 100
 
 
 def render(replay: Replay, path: str) -> int:
-    """Write the GIF of a replay that has run. Returns the number of frames."""
+    """Write a GIF of the last steps of a replay that has run. Returns the number of frames."""
     from PIL import Image
 
     recording, frames = replay.recording, []
@@ -35,7 +33,7 @@ def render(replay: Replay, path: str) -> int:
 
 def _frame(env: gym.Env, is_faulty: bool) -> list[np.ndarray]:
     try:
-        frame = env.render()
+        frame: object = env.render()
     except Exception:
         if is_faulty:  # few renderers can draw at NaN
             return []

@@ -2,18 +2,15 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Callable
+from os import PathLike
 from typing import Literal
 
-from ...checks.fault import Fault
+from ...checks import Fault
 from ...errors import NanGuardError
-from ...incidents.format import load
-from ...incidents.incident import Incident, replay_data
-from ...incidents.recorder import circumstances
-from ...incidents.recording import Recording
-from ..envs.rebuild import CannotRebuild, lacks
-from ..envs.sources import EnvSource, FromRecipe, source_for
+from ...incidents import Incident, Recording, circumstances, load, replay_data
+from ..envs.rebuild import CannotRebuild, lacks, rebuild
+from ..envs.sources import EnvSource, source_for
 from ..origin.locate import Locator
 from ..origin.result import Origin
 from ..player import Player, isolated, options_of, same_fault
@@ -41,7 +38,7 @@ class ReplayResult:
 
 
 def replay(
-    path: str | os.PathLike[str] | Incident, env: object = None, *, locate: bool = True
+    path: str | PathLike[str] | Incident, env: object = None, *, locate: bool = True
 ) -> ReplayResult:
     """Run an incident again. `env` is an env, a factory or a name; by default the file says.
 
@@ -61,12 +58,11 @@ class Replay:
         self._incident, self._progress = incident, progress
         self._recipe, self._recorded = replay_data(incident)
         self._from_file = source is None
-        self.source = source or FromRecipe(self._recipe)
+        self.source = source or EnvSource(lambda: rebuild(self._recipe))
         self.recording: Recording
-        self.first_call = 0
-        """Where the attempt that decided the outcome began."""
+        self.first_call = 0  # where the attempt that decided the outcome began
         self.locator: Locator | None = None
-        self._lacks: list[str] = []
+        self._lacks = ""
 
     def run(self, locate: bool) -> ReplayResult:
         """Replay it, and with `locate` trace the fault if it comes again."""
@@ -95,7 +91,7 @@ class Replay:
             result.origin = self.locator.locate()
         has_defaults = self._from_file or self.source.uses_defaults
         if self._lacks:
-            result.message += f" But this env lacks {', '.join(self._lacks)} of the recorded one."
+            result.message += f" But {self._lacks}."
         elif has_defaults and not result.reproduced and recipe.get("kwargs") is None:
             result.message += (
                 " But this env has default arguments, and the file does not have those of the "
@@ -112,10 +108,7 @@ class Replay:
                 "default ones do not give the fault"
             )
         if self._lacks and self.source.uses_defaults:  # in a function, the change may be the fix
-            lacking = ", ".join(self._lacks)
-            raise CannotRebuild(
-                f"this env lacks {lacking} of the recorded one, and does not give the fault"
-            )
+            raise CannotRebuild(f"{self._lacks}, and does not give the fault")
 
     def _best_attempt(self) -> ReplayResult:
         """The episode alone is quickest. State that outlives reset needs the ones before it."""
@@ -184,14 +177,11 @@ class Replay:
         message = (
             f"Differed from the recording at step {mismatch}. {after} The env has changed, or it "
             f"depends on something that is not recorded, such as the clock or a file{lost}."
-            f"{self._other_versions()}"
         )
+        then, now = self._incident.versions, circumstances()["versions"]
+        if changed := [f"{k} {v}" for k, v in then.items() if now.get(k, v) != v]:
+            message += f" It was recorded with other versions: {', '.join(changed)}."
         return ReplayResult("differed", message, fault, mismatch)
-
-    def _other_versions(self) -> str:
-        now = circumstances()["versions"]
-        changed = [f"{k} {v}" for k, v in self._incident.versions.items() if now.get(k, v) != v]
-        return f" It was recorded with other versions: {', '.join(changed)}." if changed else ""
 
 
 def _impossible(reason: str) -> ReplayResult:

@@ -1,7 +1,6 @@
-"""One self-contained HTML page about a folder of incidents. It runs no env code."""
-
 import base64
 import io
+import itertools
 from collections import Counter
 from importlib import resources
 from pathlib import Path
@@ -12,13 +11,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...checks.fault import Fault
+from ...checks import Fault
 from ...errors import printable
-from ...incidents.folder import read_folder
-from ...incidents.incident import Incident
+from ...incidents import Incident, read_folder
 from ...options import Directory
-from ...spaces.fields import leaves
-from ...values.arrays import as_numbers, number_or_nan
+from ...spaces import leaves
+from ...values import as_numbers, number_or_nan
 
 MAX_PLOTTED = 200
 _MAX_LINES = 8
@@ -28,7 +26,7 @@ Lines = dict[str, np.ndarray]
 
 
 def write_report(directory: Directory, out: Directory) -> tuple[int, int]:
-    """Returns how many incidents the page has, and how many files could not be read."""
+    """Write one HTML page, with no env code run. Counts the incidents, and unreadable files."""
     cards: list[dict[str, Any]] = []
     unreadable = []
     for found in read_folder(directory):
@@ -42,17 +40,12 @@ def write_report(directory: Directory, out: Directory) -> tuple[int, int]:
     cards.sort(key=lambda card: card["time"])
     counts = Counter((card["fault"].kind, card["fault"].field) for card in cards)
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, finalize=_printable)
-    page = environment.from_string(template).render(
-        directory=directory, cards=cards, counts=counts.most_common(), unreadable=unreadable
-    )
+    environment = jinja2.Environment(autoescape=True, finalize=lambda v: printable(str(v)))
+    tables = {"cards": cards, "counts": counts.most_common(), "unreadable": unreadable}
+    page = environment.from_string(template).render(directory=directory, **tables)
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     Path(out).write_text(page, encoding="utf-8")
     return len(cards), len(unreadable)
-
-
-def _printable(value: object) -> str:
-    return printable(str(value))
 
 
 def _panels(incident: Incident) -> tuple[str, np.ndarray, dict[str, Lines]]:
@@ -83,9 +76,7 @@ def _lines(values: list[Any], root: str, wanted: Fault) -> Lines:
             array = as_numbers(leaf)
             if array is None:
                 continue
-            indices: list[Any] = [
-                np.unravel_index(i, array.shape) for i in range(min(array.size, _MAX_LINES))
-            ]
+            indices: list[Any] = list(itertools.islice(np.ndindex(array.shape), _MAX_LINES))
             if wanted.field == name and wanted.index and len(wanted.index) == array.ndim:
                 indices += [wanted.index] if np.less(wanted.index, array.shape).all() else []
             for index in indices:
@@ -110,9 +101,8 @@ def _plot(incident: Incident) -> str | None:
             axes.set_yscale("symlog")
             axes.yaxis.get_major_locator().set_params(numticks=6)
         axes.axvline(x[-1], color=_RED, linestyle="--", linewidth=1.2)
-        axes.annotate(
-            "fault", (x[-1], 1.02), xycoords=("data", "axes fraction"), ha="right", color=_RED
-        )
+        top = {"xycoords": ("data", "axes fraction"), "ha": "right", "color": _RED}
+        axes.annotate("fault", (x[-1], 1.02), **top)
         axes.set_title(printable(title)[:40], loc="left", fontsize=10, pad=12, parse_math=False)
         axes.set_xlabel(label, fontsize=9)
         axes.set_xlim(x[0] - 0.5, x[-1] + max(0.5, (x[-1] - x[0]) / 30))
