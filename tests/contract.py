@@ -3,16 +3,25 @@
 In each, one member (sub-env 1, or agent "b") follows a script, and `step` returns what it saw.
 """
 
+import contextlib
 import pickle
 import warnings
 
+import mujoco
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 import nanguard_env as ng
+from nanguard_env.core.guard import guard_of
 
-from .helpers import INF, NAN, ZERO, bad, files, incidents
+from .helpers import FREE, INF, NAN, ZERO, bad, files, incidents
+
+BALL = "<mujoco><worldbody><body><freejoint/><geom size='1'/></body></worldbody></mujoco>"
+
+
+def second_row(batch):
+    return {key: rows[1] for key, rows in batch.items()} if isinstance(batch, dict) else batch[1]
 
 
 class Contract:
@@ -29,6 +38,19 @@ class Contract:
     def step(self, env, action):
         """The member's observation, reward, whether its episode ended, and the guard's note."""
         raise NotImplementedError
+
+    def simulator_owner(self, env):
+        """The object that would hold the env's MjData."""
+        return self.member(env)
+
+    def paying_in(self, env, dtype):
+        """The env, with its rewards in that dtype if the library would have cast them."""
+        return env
+
+    def ends_or_is_refused(self):
+        """Where one episode cannot be cut, the run stops, and is told the way out."""
+        refusal = pytest.raises(ng.NanGuardError, match=r"cannot restart.*Guard each sub-env")
+        return contextlib.nullcontext() if self.can_cut else refusal
 
     def guard(self, env, **options):
         return ng.guard(env, **options)
@@ -160,9 +182,100 @@ class Contract:
             self.play({1: bad()}, 1, on_fault="raise")
         assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
+    def test_the_adapter_declares_what_it_cannot_do(self):
+        limits = guard_of(self.guard(self.make())).limits
+        assert [limit is None for limit in limits] == [self.can_cut, self.can_cut, True]
+
+    def test_the_worst_reward_may_come_with_the_empty_mask_of_a_last_step(self):
+        lost = {"reward": -100.0, "info": {"action_mask": np.int8([0, 0])}}
+        self.play({1: lost}, 1, {"action_space": Discrete(2), "length": 1}, 0)
+        self.member(self.bare).script = {1: {"reward": NAN}}
+        self.env.reset()
+        assert self.step(self.env, 0)[1] == -100
+        assert ng.stats(self.env)["by_kind"] == {"nan": 1}
+
+    @pytest.mark.parametrize(
+        ("dtype", "penalty"), [("?", -10), ("i8", -0.5), ("u1", -10), ("f2", -1e5), ("f4", -2)]
+    )
+    def test_the_penalty_is_paid_in_any_reward_dtype(self, dtype, penalty):
+        script = {t: {"reward": np.dtype(dtype).type(0)} for t in (1, 2)}
+        script[2].update(bad())
+        env = self.guard(self.paying_in(self.make(script), dtype), fault_reward=penalty)
+        env.reset()
+        assert [float(self.step(env, ZERO)[1]) for _ in range(2)] == [0, penalty]
+
+    def test_mujocos_alarm_ends_the_episode(self):
+        model, bare = mujoco.MjModel.from_xml_string(BALL), self.make()
+        data = self.simulator_owner(bare).data = mujoco.MjData(model)
+        env = self.guard(bare)
+        env.reset()
+        assert self.step(env, ZERO)[3] is None
+        data.qvel[:] = 1e30
+        mujoco.mj_step(model, data)
+        assert np.isfinite(data.qvel).all()  # it has reset itself
+        with self.ends_or_is_refused():
+            assert self.step(env, ZERO)[2]
+        assert (ng.stats(env)["faults"], incidents()[0].kind) == (1, "simulator")
+
+    @pytest.mark.parametrize(("mask", "kind"), [([0, 0], "empty_mask"), ([1, NAN], "nan")])
+    def test_a_bad_mask_in_the_observation_ends_the_episode(self, mask, kind):
+        good = {"action_mask": np.float32([1, 0]), "seen": np.ones(3, np.float32)}
+        space = Dict(action_mask=Box(0, 1, (2,)), seen=FREE)
+        settings = {"observation_space": space, "action_space": Discrete(2), "good": good}
+        script = {2: {"observation": {**good, "action_mask": np.float32(mask)}}}
+        with self.ends_or_is_refused():
+            observation, _, ended, _ = self.play(script, 2, settings, 0)[-1]
+            assert (ended, observation["action_mask"].sum() >= 1) == (True, True)
+        assert ng.stats(self.env)["by_kind"] == {kind: 1}
+
+    def test_a_guard_over_a_guard_is_that_guard_or_is_refused(self):
+        env = self.guard(self.make({1: {"reward": NAN}}), fault_reward=-3)
+        with pytest.raises(ValueError, match="guarded already"):
+            self.guard(env, fault_reward=-3, max_incidents=1)
+        env = self.guard(env, fault_reward=-3)
+        env.reset()
+        assert self.step(env, ZERO)[1] == -3
+        assert (ng.stats(env)["faults"], len(files())) == (1, 1)
+
+
+class OneAgentContract(Contract):
+    """For envs and batches whose members are Gymnasium envs."""
+
+    def over_guards(self, script, **options):
+        """A guard over an env whose members have guards of their own."""
+        raise NotImplementedError
+
+    @pytest.mark.parametrize("mask", [np.ones(3, bool), np.ones(5, bool), [1] * 8, None], ids=str)
+    def test_action_masks_of_the_wrong_size_end_the_episode(self, mask):
+        bare = self.make(action_space=Discrete(4))
+        for one in getattr(bare, "envs", [bare]):
+            one.action_masks = lambda one=one: mask if one.t else np.ones(4, bool)
+        env = self.guard(bare)
+        env.reset()
+        with self.ends_or_is_refused():
+            assert self.step(env, 0)[2]
+        assert ng.stats(env)["by_kind"] == {"malformed": 1}
+
+    def test_a_faulty_steps_own_reward_is_never_the_worst_healthy_one(self):
+        seen = self.play({1: {**bad(), "reward": -50.0}, 3: {"reward": NAN}}, 3)
+        assert seen[0][1] == -50
+        assert -0.31 < seen[2][1] <= np.float32(-0.2)
+
+    def test_a_guard_over_guarded_members_counts_their_faults_and_each_step_once(self):
+        env = self.over_guards({2: bad(), 4: {"reward": 1e6}}, max_magnitude=1e5)
+        env.reset()
+        for _ in range(5):
+            self.step(env, ZERO)
+        stats = ng.stats(env)
+        assert (stats["faults"], stats["by_kind"]) == (2, {"nan": 1, "magnitude": 1})
+        assert stats["steps"] == 5 * getattr(env, "num_envs", 1)
+
 
 class ByAgentContract(Contract):
     who = ("b", None)
+
+    def simulator_owner(self, env):
+        return env
 
     def member(self, env):
         return env.members["b"]

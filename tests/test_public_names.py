@@ -48,3 +48,11 @@ def describe_command():
 def test_the_public_names_and_signatures_are_pinned():
     pinned = Path(__file__).with_name("public_names.txt").read_text()
     assert describe(ng) + describe_command() == pinned
+
+
+def test_every_public_name_and_member_has_a_docstring():
+    publics = [getattr(ng, name) for name in ng.__all__ if name != "__version__"]
+    members = [one for public in publics for name, one in vars(public).items() if name[0] != "_"]
+    documented = [one for one in members if inspect.isfunction(one) or isinstance(one, property)]
+    assert [one for one in publics + documented if not one.__doc__] == []
+    assert not [one for one in publics if one.__doc__.startswith(f"{one.__name__}(")]  # dataclass's

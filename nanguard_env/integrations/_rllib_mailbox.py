@@ -45,7 +45,7 @@ class Mailbox:
     def read(self, board: str, remove: bool = False) -> list[dict[str, Any]]:
         prefix = self._key(f"{board}/")
         if not ray.is_initialized():
-            keys = sorted(key for key in _LOCAL if key.startswith(prefix))
+            keys = [key for key in sorted(_LOCAL) if key.startswith(prefix)]  # threads add to it
             return [pickle.loads(_LOCAL.pop(key) if remove else _LOCAL[key]) for key in keys]
         values = []
         for key in sorted(internal_kv._internal_kv_list(prefix)):

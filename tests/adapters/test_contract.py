@@ -3,13 +3,16 @@ import numpy as np
 
 import nanguard_env as ng
 
-from ..contract import ByAgentContract, Contract
+from ..contract import ByAgentContract, OneAgentContract, second_row
 from ..helpers import Scripted
 from ..multi_agent_envs import Pair, TurnTaking
 
 
-class TestSingleEnv(Contract):
+class TestSingleEnv(OneAgentContract):
     make = staticmethod(Scripted)
+
+    def over_guards(self, script, **options):
+        return ng.CheckFinite(ng.guard(Scripted(script)), **options)
 
     def member(self, env):
         return env
@@ -19,13 +22,20 @@ class TestSingleEnv(Contract):
         return observation, reward, terminated or truncated, info.get("nanguard")
 
 
-class TestVectorEnv(Contract):
+class TestVectorEnv(OneAgentContract):
     can_cut = False
     who = (None, 1)
 
     def make(self, script=None, **settings):
         makers = [lambda: Scripted(**settings), lambda: Scripted(script, **settings)]
         return gym.vector.SyncVectorEnv(makers)
+
+    def over_guards(self, script, **options):
+        makers = [Scripted, lambda: ng.guard(Scripted(script), observation_bounds="keep")]
+        return ng.guard(gym.vector.SyncVectorEnv(makers), **options)
+
+    def paying_in(self, env, dtype):
+        return gym.wrappers.vector.TransformReward(env, lambda r: r.clip(0).astype(dtype))
 
     def member(self, env):
         return env.envs[1]
@@ -35,7 +45,7 @@ class TestVectorEnv(Contract):
         observations, rewards, terminated, truncated, infos = env.step(actions)
         note = infos.get("nanguard")
         note = note and {key: values[1] for key, values in note.items()}
-        return observations[1], rewards[1], terminated[1] or truncated[1], note
+        return second_row(observations), rewards[1], terminated[1] or truncated[1], note
 
 
 class TestParallelEnv(ByAgentContract):
