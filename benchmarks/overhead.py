@@ -1,7 +1,8 @@
 """Time added to a step, as a ratio to what a peer adds.
 
 The envs do almost nothing, so that the time added is not lost in theirs. Arms take turns, and each
-keeps its best round. Our arm has all defaults, with recording on.
+keeps its best round. The whole table is measured in several passes, so that a few slow seconds of
+the machine spoil no row. Our arm has all defaults, with recording on.
 """
 
 import itertools
@@ -16,7 +17,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecCheckNan, VecEnv
 
 import nanguard_env as ng
 
-ROUNDS = 120
+PASSES, ROUNDS = 6, 25
 RNG = np.random.default_rng(0)
 
 
@@ -128,7 +129,7 @@ def vectorised(env, actions):
     return run
 
 
-def best_times(arms, rounds=ROUNDS):
+def best_times(arms, rounds):
     best = dict.fromkeys(arms, np.inf)
     for _ in range(rounds):
         for name, run in arms.items():
@@ -138,32 +139,44 @@ def best_times(arms, rounds=ROUNDS):
     return best
 
 
-def added_to_one_env(make, steps=1000):
-    """Microseconds a step. VecCheckNan needs a VecEnv, so its share is over a bare one of those."""
+class Case:
+    """The arms of one row. `bases` names, for each arm, the one whose time is subtracted."""
+
+    def __init__(self, arms, steps, bases=None):
+        self.arms, self.steps, self.bases = arms, steps, bases or {}
+        self.best = dict.fromkeys(arms, np.inf)
+
+    def measure(self):
+        for arm, seconds in best_times(self.arms, ROUNDS).items():
+            self.best[arm] = min(self.best[arm], seconds)
+
+    def added(self, arm):
+        """Microseconds a step."""
+        return (self.best[arm] - self.best[self.bases.get(arm, "bare")]) / self.steps * 1e6
+
+
+def one_env(make, steps=1000):
+    """VecCheckNan needs a VecEnv, so its share is over a bare one of those."""
     actions = actions_for(make().action_space, steps)
     batched = [np.asarray(action)[None] for action in actions]
-    times = best_times(
-        {
-            "bare": single(make(), actions),
-            "ours": single(ng.guard(make()), actions),
-            "by hand": single(ByHand(rescaled(make())), actions if is_flat(make()) else []),
-            "bare vec": vectorised(DummyVecEnv([make]), batched),
-            "peer": vectorised(VecCheckNan(DummyVecEnv([lambda: rescaled(make())]), True), batched),
-        }
-    )
-    bases = {"ours": "bare", "by hand": "bare", "peer": "bare vec"}
-    return {arm: (times[arm] - times[base]) / steps * 1e6 for arm, base in bases.items()}
+    arms = {
+        "bare": single(make(), actions),
+        "ours": single(ng.guard(make()), actions),
+        "by hand": single(ByHand(rescaled(make())), actions if is_flat(make()) else []),
+        "bare vec": vectorised(DummyVecEnv([make]), batched),
+        "peer": vectorised(VecCheckNan(DummyVecEnv([lambda: rescaled(make())]), True), batched),
+    }
+    return Case(arms, steps, {"peer": "bare vec"})
 
 
 def is_flat(env):
     return isinstance(env.observation_space, Box)
 
 
-def added_to_batch(size, steps):
+def batch(size, steps):
     actions = actions_for(Box(-1, 1, (size, 6)), 8) * (steps // 8)
     wraps = {"bare": lambda env: env, "ours": ng.guard, "peer": BatchRescale}
-    times = best_times({arm: vectorised(w(IdleBatch(size)), actions) for arm, w in wraps.items()})
-    return {arm: (times[arm] - times["bare"]) / steps * 1e6 for arm in ("ours", "peer")}
+    return Case({arm: vectorised(w(IdleBatch(size)), actions) for arm, w in wraps.items()}, steps)
 
 
 class Drawing(Idle):
@@ -178,7 +191,7 @@ class Drawing(Idle):
         return super().step(action)
 
 
-def added_to_four_drawing(draw, steps=500):
+def four_drawing(draw, steps=500):
     """Each env must save the generator's state before each step, since the others have moved it."""
 
     def four(wrap):
@@ -187,39 +200,43 @@ def added_to_four_drawing(draw, steps=500):
     envs = {"bare": four(lambda env: env), "ours": four(ng.guard)}
     envs["peer"] = VecCheckNan(four(rescaled), raise_exception=True)
     actions = actions_for(Box(-1, 1, (4, 6)), steps)
-    runs = {arm: vectorised(env, actions) for arm, env in envs.items()}
-    best_times(runs, 20)  # until the history is full, as it is for most of a run
-    times = best_times(runs, 60)
-    return {arm: (times[arm] - times["bare"]) / steps * 1e6 for arm in ("ours", "peer")}
+    arms = {arm: vectorised(env, actions) for arm, env in envs.items()}
+    best_times(arms, 20)  # until the history is full, as it is for most of a run
+    return Case(arms, steps)
 
 
-def main():
-    def row(case, added, target, peer="peer"):
-        ratio = added["ours"] / added[peer]
-        verdict = "" if target is None or ratio <= target else " (missed)"
-        cells = f"{added['ours']:.1f} | {added[peer]:.1f} | {ratio:.3f}{verdict} | {target or ''}"
-        print(f"| {case} | {cells} |", flush=True)
-
-    print("| case | ours, µs | peer, µs | ratio | target |\n|---|---|---|---|---|")
+def rows():
+    """The title, the case, the target and the peer of each."""
     shapes = {  # those of Pendulum, HalfCheetah and Humanoid
         "3x1": (free(3), Box(-2, 2, (1,))),
         "17x6": (free(17, np.float64), Box(-1, 1, (6,))),
         "348x17": (free(348, np.float64), Box(-0.4, 0.4, (17,))),
     }
-    added = {name: added_to_one_env(lambda s=s: Idle(*s)) for name, s in shapes.items()}
-    for name in shapes:
-        row(f"one env, {name}", added[name], 0.10)
-    for name in shapes:
-        row(f"{name}, against three `np.isfinite` asserts", added[name], 0.6, "by hand")
+    cases = {name: one_env(lambda s=s: Idle(*s)) for name, s in shapes.items()}
+    for name, case in cases.items():
+        yield f"one env, {name}", case, 0.10, "peer"
+    for name, case in cases.items():
+        yield f"{name}, against three `np.isfinite` asserts", case, 0.6, "by hand"
     lopsided = Box(np.float32([0.1, -3.3, 0, 7, -1, 0.01]), np.float32([0.7, 9.1, 1, 8, 0, 99]))
-    row("17x6 with lopsided bounds", added_to_one_env(lambda: Idle(free(17), lopsided)), 0.10)
+    yield "17x6 with lopsided bounds", one_env(lambda: Idle(free(17), lopsided)), 0.10, "peer"
     boxes = Dict({f"key{at}": free(8) for at in range(8)})
-    row("a Dict of 8 Boxes", added_to_one_env(lambda: Idle(boxes, Box(-2, 2, (6,)))), 0.2)
-    row("Discrete with a mask", added_to_one_env(lambda: IdleMasked(free(17), Discrete(10))), 0.2)
+    yield "a Dict of 8 Boxes", one_env(lambda: Idle(boxes, Box(-2, 2, (6,)))), 0.2, "peer"
+    yield "Discrete with a mask", one_env(lambda: IdleMasked(free(17), Discrete(10))), 0.2, "peer"
     image = Box(0, 255, (84, 84, 4), np.uint8)
-    row("84x84x4 uint8 images", added_to_one_env(lambda: Idle(image, Discrete(6))), 0.5)
-    row("a batch of 64", added_to_batch(64, 1000), 0.35)
-    row("a batch of 4,096", added_to_batch(4096, 200), 1.0)
-    row("CartPole, resets included", added_to_one_env(lambda: gym.make("CartPole-v1")), 0.15)
+    yield "84x84x4 uint8 images", one_env(lambda: Idle(image, Discrete(6))), 0.5, "peer"
+    yield "a batch of 64", batch(64, 1000), 0.35, "peer"
+    yield "a batch of 4,096", batch(4096, 200), 1.0, "peer"
+    yield "CartPole, resets included", one_env(lambda: gym.make("CartPole-v1")), 0.15, "peer"
     for name, draw in {"np.random": np.random.randn, "random": random.random}.items():
-        row(f"four envs that draw from `{name}` at each step", added_to_four_drawing(draw), 0.5)
+        yield f"four envs that draw from `{name}` at each step", four_drawing(draw), 0.5, "peer"
+
+
+def main():
+    table = list(rows())
+    for case in list(dict.fromkeys(row[1] for row in table)) * PASSES:
+        case.measure()
+    print("| case | ours, µs | peer, µs | ratio | target |\n|---|---|---|---|---|")
+    for title, case, target, peer in table:
+        ours, theirs = case.added("ours"), case.added(peer)
+        ratio = f"{ours / theirs:.3f}{' (missed)' if ours / theirs > target else ''}"
+        print(f"| {title} | {ours:.1f} | {theirs:.1f} | {ratio} | {target} |")

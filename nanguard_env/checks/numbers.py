@@ -1,7 +1,6 @@
 """Finding faults in one numeric field: a cheap screen, and the careful look behind it."""
 
 import functools
-import inspect
 import struct
 import sys
 from typing import Any
@@ -12,7 +11,7 @@ from numpy import ndarray
 
 from ..options import FLOAT32_MAX, FillValues, Options, for_field
 from ..spaces import healthy_range
-from ..values import Form, Packed, as_numbers, describe, number_or_nan, pack, widen
+from ..values import Form, Packed, as_numbers, describe, number_or_nan, pack, vdot, widen
 from .fault import Fault, Kind
 
 Bound = np.ndarray | float
@@ -22,8 +21,6 @@ _INTEGERS = [np.dtype(name) for name in ("?", "i1", "u1", "i2", "u2", "i4", "u4"
 _INFINITIES = {"posinf": np.inf, "neginf": -np.inf}
 _INT_FORMS: dict[type, Form] = {int: ("python", "q"), np.int64: ("scalar", "<i8", ())}
 _pack_int = struct.Struct("<q").pack
-# Unlike dot, vdot overflows without a warning. Its dispatch to other libraries is half its cost.
-_vdot = inspect.unwrap(np.vdot)
 
 
 def first_bad(name: str, array: np.ndarray, low: Bound, high: Bound) -> list[Fault]:
@@ -90,14 +87,14 @@ class NumbersCheck:
                 data = value.tobytes()
                 if top_bytes is not None and data[top_bytes].translate(table).isascii():
                     return form, data
-                return (form, data) if _vdot(value, value) < most else None
+                return (form, data) if vdot(value, value) < most else None
         elif type(value) in _INT_FORMS and abs(int(value)) <= self._int_limit:
             return _INT_FORMS[type(value)], _pack_int(value)
         array = as_numbers(value)
         if array is None or array.size != self._size:
             return None
         array = array if array.dtype in _FLOATS else widen(array)
-        return pack(value) if float(_vdot(array, array)) < self._square_limit else None
+        return pack(value) if float(vdot(array, array)) < self._square_limit else None
 
     def fill(self, value: object) -> object:
         """The value with the option `fill` applied; itself, if that changes nothing."""

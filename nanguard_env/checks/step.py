@@ -86,8 +86,8 @@ class StepCheck:
             reward, _, found = _inspect(self.reward, reward)
             pay = None if found else number_or_nan(reward)
             faults += found
-        must_choose = observation is not ABSENT and raw.acts_next and not raw.ended
-        if must_choose and self.masks.enabled and not self.masks.is_spoilt_by(faults):
+        must_choose = self.masks.enabled and observation is not ABSENT and raw.acts_next
+        if must_choose and not raw.ended and not (faults and self.masks.is_spoilt_by(faults)):
             faults += self.masks.faults(observation, raw.info, raw.mask)
         is_unfilled = observation is raw.observation and reward is raw.reward
         filled = raw if is_unfilled else raw._replace(observation=observation, reward=reward)

@@ -101,7 +101,7 @@ class AgentsGuard(Guard):
         self._step += 1
         self._repaired, live = {}, list(live)
         if self._journal is not None and self._journal.watching:
-            self._journal.before_step()
+            self._journal.keep_snapshots()
         env_actions, sent, inspections = self._admit(actions)
         results = Results({}, {}, dict.fromkeys(live, False), dict.fromkeys(live, False), {})
         try:

@@ -110,8 +110,8 @@ class BatchGuard(Guard):
     def _check(self, result: BatchResult, paid: Packed | None) -> None:
         seen = self._whole.observation.screen(result.observations)
         asked = list(self._ask_masks()) if self._ask_masks else ABSENT
-        alarms = {row: text for row, alarm in self._alarms.items() if (text := alarm.read())}
-        suspects = list(alarms)
+        alarms = {row: one.read() for row, one in self._alarms.items()} if self._alarms else {}
+        suspects = [row for row in alarms if alarms[row]] if alarms else []
         if self.check.masks.enabled:
             suspects += self.check.masks.suspects(result.observations, result.info_masks, asked)
         for row, final in result.finals.items():

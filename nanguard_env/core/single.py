@@ -42,7 +42,7 @@ class EnvGuard(Guard):
         journal, check = self._journal, self._check
         screen_action, convert = self._screen_action, self._convert
         if journal is not None and journal.watching:
-            journal.before_step()
+            journal.keep_snapshots()
         if (sent := screen_action(action)) is not None:
             action = convert(action)
         else:

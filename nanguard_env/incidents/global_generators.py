@@ -10,7 +10,6 @@ import pickle
 import random
 import struct
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -95,36 +94,34 @@ class GlobalDraws:
         self.watched = list(GLOBALS)
         """Those whose state is known before every step: all at first, then those drawn from."""
         self._probation = _PROBATION_CALLS
-        self._uncaptured_steps = self._contested_steps = 0
+        self._uncaptured_steps = self._contested_calls = 0
         self._drawn_in_step: set[str] = set()
         self._drawn: set[str] = set()
         self._latest: dict[str, Snapshot] = {}
-        self._in_reset = False
+        self._due, self._in_reset = self.watched, False
 
-    def before_reset(self, last_episode_steps: int) -> Iterable[tuple[str, Snapshot]]:
-        """The snapshots from which an episode can be replayed."""
-        self._in_reset, names = True, self._drawn
+    def begin_episode(self, last_episode_steps: int) -> None:
+        """The next call is a reset, which needs every generator that the env ever draws from."""
+        self._due, self._in_reset, self._latest = sorted(self._drawn), True, {}
         self._uncaptured_steps += last_episode_steps
         if self._probation or self._uncaptured_steps >= _SPARE_CAPTURE_STEPS:
-            names, self._uncaptured_steps = set(GLOBALS), 0
-        self._latest = {name: GLOBALS[name].snapshot() for name in sorted(names)} if names else {}
-        return self._latest.items()
+            self._due, self._uncaptured_steps = list(GLOBALS), 0
 
-    def before_step(self) -> list[tuple[str, Snapshot]]:
-        """The snapshots of the watched generators that have moved since they were last seen."""
+    def before_call(self) -> list[tuple[str, Snapshot]]:
+        """The snapshots of those that someone else has moved since the env's last call."""
         moved = []
-        for name in self.watched:
+        for name in self._due:
             if (now := GLOBALS[name].snapshot()) != self._latest.get(name):
                 self._latest[name] = now
                 moved.append((name, now))
-        self._contested_steps = self._contested_steps + 1 if moved else 0
+        self._contested_calls = self._contested_calls + 1 if moved else 0
         return moved
 
     def after_call(self) -> None:
         """Note where the env itself has left them, which replay needs no snapshot to reach."""
         earlier, self._latest = self._latest, {}
         # That saves nothing while others draw before every step, so then we rarely look.
-        if self._probation or self._contested_steps < 8 or self._contested_steps % 32 == 0:
+        if self._probation or self._contested_calls < 8 or self._contested_calls % 32 == 0:
             for name in self.watched:
                 self._latest[name] = GLOBALS[name].snapshot()
         if self._probation:
@@ -133,3 +130,4 @@ class GlobalDraws:
             self._drawn_in_step |= set() if self._in_reset else drawn
             self._probation, self._in_reset = self._probation - 1, False
             self.watched = self.watched if self._probation else sorted(self._drawn_in_step)
+        self._due = self.watched

@@ -5,7 +5,7 @@ import io
 import pickle
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from ..checks import ABSENT, Inspection, Transition
 from ..values import NONE, Packed, Series, join, pack, plain_key, size, unpack
 from .generators import OwnGenerators
-from .global_generators import GlobalDraws, Snapshot, state_of
+from .global_generators import GlobalDraws, state_of
 from .recording import DIGEST, FAULTY, Recording
 
 LEAD_UP_STEPS = 64
@@ -48,7 +48,7 @@ class Journal:
 
     def __init__(self, env: object, max_mb: float) -> None:
         self._own, self._draws = OwnGenerators(env), GlobalDraws()
-        self.watching = True  # whether `before_step` must be called
+        self.watching = True  # whether `keep_snapshots` must be called before each step
         self._max_bytes = max_mb * 1e6
         self._past: deque[_Episode] = deque()
         self._episode: _Episode | None = None
@@ -68,11 +68,16 @@ class Journal:
             self._from_birth = False
         self._entries, self._digests, self._episode = [], bytearray(), _Episode()
         self._mark((seed, pack(options, exact=True)), self._own.before_reset(), _EPISODE_BYTES)
-        self._keep_snapshots(self._draws.before_reset(ended.calls if ended else _CONTEXT_STEPS))
+        self._draws.begin_episode(ended.calls if ended else _CONTEXT_STEPS)
+        self.keep_snapshots()
 
-    def before_step(self) -> None:
-        """Keep the state of each global generator that someone else has drawn from."""
-        self._keep_snapshots(self._draws.before_step())
+    def keep_snapshots(self) -> None:
+        """Before a call, keep the state of each global generator that replay will need."""
+        for name, snapshot in self._draws.before_call():
+            if episode := self._episode:
+                call = episode.calls + len(self._entries) // _WIDTH
+                episode.snapshots += call, name, snapshot[0], snapshot[1], snapshot[2]
+                self._spend(episode, _SNAPSHOT_BYTES)
 
     def add(self, action: Packed, observation: Packed, reward: float, ended: object) -> None:
         """Note a reset or step that has been made."""
@@ -144,13 +149,6 @@ class Journal:
             episode.actions.append(pickle.dumps((forms, data)))
             episode.calls += len(forms)
             self._spend(episode, len(episode.actions[-1]) + _ITEM_BYTES)
-
-    def _keep_snapshots(self, snapshots: Iterable[tuple[str, Snapshot]]) -> None:
-        for name, snapshot in snapshots:
-            if episode := self._episode:
-                call = episode.calls + len(self._entries) // _WIDTH
-                episode.snapshots += call, name, snapshot[0], snapshot[1], snapshot[2]
-                self._spend(episode, _SNAPSHOT_BYTES)
 
     def _mark(self, reset: object, states: dict[str, Any], overhead: int) -> None:
         if episode := self._episode:

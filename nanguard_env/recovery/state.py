@@ -38,18 +38,18 @@ class BatchReturns:
     """The returns of an AgentState, for every row of a batch at once."""
 
     def __init__(self, size: int) -> None:
-        self._returns, self._worst_rewards, self._worst_returns = (np.zeros(size) for _ in range(3))
+        self._latest, self._worst = np.zeros((2, size)), np.zeros((2, size))  # rewards, returns
 
     def worst(self) -> tuple[float, float]:
         """The lowest reward and the lowest running return of any row, each at most 0."""
-        return float(self._worst_rewards.min()), float(self._worst_returns.min())
+        return float(self._worst[0].min()), float(self._worst[1].min())
 
     def begin_episode(self, row: int) -> None:
-        self._returns[row] = 0
+        self._latest[1, row] = 0
 
     def accept(self, rewards: object) -> None:
         """Note a step's rewards, which are 0 for its faulty rows."""
-        rewards = np.asarray(rewards, np.float64).ravel()
-        self._returns += rewards
-        np.minimum(self._worst_rewards, rewards, out=self._worst_rewards)
-        np.minimum(self._worst_returns, self._returns, out=self._worst_returns)
+        paid, returns = self._latest[0], self._latest[1]
+        paid[...] = np.asarray(rewards).ravel()
+        returns += paid
+        np.minimum(self._worst, self._latest, out=self._worst)

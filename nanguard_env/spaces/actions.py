@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 from numpy import add, multiply, ndarray
 
 from ..errors import NanGuardError
-from ..values import Packed
+from ..values import Packed, vdot
 from .fields import Path, get, map_boxes, replace, walk
 
 ActionMap = Callable[[Any], Any]
@@ -77,7 +77,7 @@ class _Clip:
         if low.dtype.kind != "f" and action.dtype.kind == "f":
             action = np.rint(action)
         clipped = np.minimum(np.maximum(action, low), high)
-        if math.isnan(np.vdot(clipped, clipped)):
+        if math.isnan(vdot(clipped, clipped)):
             raise NanGuardError(f"The policy sent NaN in {self._name}, which no bound can clip.")
         if clipped.dtype == low.dtype:
             return np.asarray(clipped)

@@ -1,6 +1,11 @@
 """Reading whatever an env returns as numbers."""
 
+import inspect
+
 import numpy as np
+
+# Unlike dot, vdot overflows without a warning. Its dispatch to other libraries is half its cost.
+vdot = inspect.unwrap(np.vdot)
 
 
 def as_numbers(value: object) -> np.ndarray | None:
