@@ -97,37 +97,36 @@ class GlobalDraws:
         self._uncaptured_steps = self._contested_calls = 0
         self._drawn_in_step: set[str] = set()
         self._drawn: set[str] = set()
-        self._latest: dict[str, Snapshot] = {}
+        self._found_at: dict[str, Snapshot] = {}
+        self._left_at: dict[str, Snapshot] = {}
         self._due, self._in_reset = self.watched, False
 
     def begin_episode(self, last_episode_steps: int) -> None:
         """The next call is a reset, which needs every generator that the env ever draws from."""
-        self._due, self._in_reset, self._latest = sorted(self._drawn), True, {}
+        self._due, self._in_reset, self._left_at = sorted(self._drawn), True, {}
         self._uncaptured_steps += last_episode_steps
         if self._probation or self._uncaptured_steps >= _SPARE_CAPTURE_STEPS:
             self._due, self._uncaptured_steps = list(GLOBALS), 0
 
     def before_call(self) -> list[tuple[str, Snapshot]]:
-        """The snapshots of those that someone else has moved since the env's last call."""
+        """The snapshots of those that are not known to be where the env's last call left them."""
         moved = []
         for name in self._due:
-            if (now := GLOBALS[name].snapshot()) != self._latest.get(name):
-                self._latest[name] = now
+            self._found_at[name] = now = GLOBALS[name].snapshot()
+            if now != self._left_at.pop(name, None):
                 moved.append((name, now))
         self._contested_calls = self._contested_calls + 1 if moved else 0
         return moved
 
-    def after_call(self) -> None:
-        """Note where the env itself has left them, which replay needs no snapshot to reach."""
-        earlier, self._latest = self._latest, {}
-        # That saves nothing while others draw before every step, so then we rarely look.
-        if self._probation or self._contested_calls < 8 or self._contested_calls % 32 == 0:
-            for name in self.watched:
-                self._latest[name] = GLOBALS[name].snapshot()
+    def after_call(self) -> int:
+        """Note where the env has left them. Returns in how many calls that is next worth doing."""
+        self._left_at = {name: GLOBALS[name].snapshot() for name in self.watched}
         if self._probation:
-            drawn = {name for name in GLOBALS if self._latest[name] != earlier.get(name)}
+            drawn = {name for name in GLOBALS if self._left_at[name] != self._found_at.get(name)}
             self._drawn |= drawn
             self._drawn_in_step |= set() if self._in_reset else drawn
             self._probation, self._in_reset = self._probation - 1, False
             self.watched = self.watched if self._probation else sorted(self._drawn_in_step)
         self._due = self.watched
+        # It spares no snapshot while others draw before every step, so then we rarely look.
+        return 0 if self._probation or self._contested_calls < 8 else -self._contested_calls % 32

@@ -69,6 +69,7 @@ class Journal:
         self._entries, self._digests, self._episode = [], bytearray(), _Episode()
         self._mark((seed, pack(options, exact=True)), self._own.before_reset(), _EPISODE_BYTES)
         self._draws.begin_episode(ended.calls if ended else _CONTEXT_STEPS)
+        self._chores_at = 0 if self.watching else self._capacity
         self.keep_snapshots()
 
     def keep_snapshots(self) -> None:
@@ -128,9 +129,8 @@ class Journal:
 
     def _do_chores(self) -> None:
         entries = self._entries
-        if self.watching:
-            self._draws.after_call()
-            self.watching = bool(self._draws.watched)
+        pause = self._draws.after_call() if self.watching else _MAX_CALLS
+        self.watching = bool(self._draws.watched)
         if len(entries) >= self._capacity:
             _, action, _, observation, _, _ = entries[-_WIDTH:]
             cost = _CALL_BYTES + 2 * len(action) + len(observation)
@@ -141,7 +141,7 @@ class Journal:
             if old and self._episode is not None:
                 self._digests += _digests(old).tobytes()
                 self._keep_actions(old)
-        self._chores_at = 0 if self.watching else self._capacity
+        self._chores_at = min(len(self._entries) + pause * _WIDTH, self._capacity)
 
     def _keep_actions(self, entries: list[Any]) -> None:
         if episode := self._episode:

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nanguard_env as ng
+from nanguard_env.incidents import replay_data
 from nanguard_env.incidents.global_generators import GLOBALS, state_of
 from nanguard_env.values import pack
 
@@ -96,3 +97,16 @@ def test_snapshots_stay_within_the_limit_in_memory_and_in_a_file():
     tracemalloc.stop()
     assert peak < 2 * 2e6
     assert files()[0].stat().st_size < 2e6
+
+
+def test_it_stops_keeping_snapshots_when_others_stop_drawing():
+    def marks(others_stop_at):
+        env = ng.guard(Drawing("normal", 290), record_dir=str(others_stop_at))
+        env.reset()
+        for step in range(290):
+            np.random.rand(int(step < others_stop_at))
+            env.step(ZERO)
+        return len(replay_data(ng.load(files(str(others_stop_at))[0]))[1].marks)
+
+    assert marks(0) < 5
+    assert 150 < marks(150) < 190 < marks(290)
