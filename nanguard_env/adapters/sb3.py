@@ -49,6 +49,8 @@ class GuardVecEnv(VecEnvWrapper):
                 current[row] = self.reset_infos[row]
         result.info_masks = self._masks(current)
         self._guard.check_step(result)
+        if not (ended or result.notes):
+            return result.observations, result.rewards, dones, infos
 
         changes = {row: {"nanguard": note} for row, note in result.notes.items()}
         for row, final in result.finals.items():

@@ -1,6 +1,7 @@
 """Finding faults in one numeric field: a cheap screen, and the careful look behind it."""
 
 import functools
+import operator
 import struct
 import sys
 from typing import Any
@@ -88,8 +89,8 @@ class NumbersCheck:
                 if top_bytes is not None and data[top_bytes].translate(table).isascii():
                     return form, data
                 return (form, data) if vdot(value, value) < most else None
-        elif type(value) in _INT_FORMS and abs(int(value)) <= self._int_limit:
-            return _INT_FORMS[type(value)], _pack_int(value)
+        elif type(value) in _INT_FORMS and abs(number := operator.index(value)) <= self._int_limit:
+            return _INT_FORMS[type(value)], _pack_int(number)
         array = as_numbers(value)
         if array is None or array.size != self._size:
             return None

@@ -34,8 +34,12 @@ class OwnGenerators:
         """The states of those that it holds now."""
         self._episodes += 1
         paths = _search(self._roots) if self._episodes <= _SEARCHED_EPISODES else self._held
-        self._held = {path: _follow(self._roots, path) for path in paths}
-        return {path: _state(one) for path, one in self._held.items() if isinstance(one, _KINDS)}
+        self._held, states = {}, {}
+        for path in paths:
+            self._held[path] = generator = _follow(self._roots, path)
+            if isinstance(generator, _KINDS):
+                states[path] = _state(generator)
+        return states
 
     def newborn(self) -> dict[str, Any]:
         """How the generators that were made during this episode began.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from numpy import add, multiply, ndarray
+from numpy import add, maximum, minimum, multiply, ndarray
 
 from ..errors import NanGuardError
 from ..values import Packed, vdot
@@ -76,12 +76,12 @@ class _Clip:
         action = np.asarray(action).reshape(low.shape)
         if low.dtype.kind != "f" and action.dtype.kind == "f":
             action = np.rint(action)
-        clipped = np.minimum(np.maximum(action, low), high)
+        clipped = minimum(maximum(action, low), high)
         if math.isnan(vdot(clipped, clipped)):
             raise NanGuardError(f"The policy sent NaN in {self._name}, which no bound can clip.")
         if clipped.dtype == low.dtype:
             return np.asarray(clipped)
-        return np.asarray(np.minimum(np.maximum(clipped.astype(low.dtype), low), high))
+        return np.asarray(minimum(maximum(clipped.astype(low.dtype), low), high))
 
 
 class _ScaleAndShift:
