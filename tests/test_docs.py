@@ -16,7 +16,7 @@ from .helpers import nanguard
 from .incidents.test_format import SAMPLE
 from .isolation import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_EXAMPLES = [ng.guard, ng.register, ng.check, ng.ClampAction, ng.NormalizeAction]
 WITH_EXAMPLES += [ng.CheckFinite, ng.RecordIncidents, ng.ClampObservation]
 
