@@ -256,6 +256,14 @@ class OneAgentContract(Contract):
             assert self.step(env, 0)[2]
         assert ng.stats(env)["by_kind"] == {"malformed": 1}
 
+    def test_an_exception_of_action_masks_is_recorded_and_passed_on(self):
+        bare = self.make(action_space=Discrete(2))
+        for one in getattr(bare, "envs", [bare]):
+            one.action_masks = lambda: 1 / 0
+        with pytest.raises(ZeroDivisionError):
+            self.guard(bare).reset()
+        assert incidents()[0].kind == "exception"
+
     def test_a_faulty_steps_own_reward_is_never_the_worst_healthy_one(self):
         seen = self.play({1: {**bad(), "reward": -50.0}, 3: {"reward": NAN}}, 3)
         assert seen[0][1] == -50

@@ -46,9 +46,9 @@ class AgentsGuard(Guard):
         self._declared_spaces, self._acts_next = declared_spaces, acts_next
         self._checks: dict[Hashable, StandaloneCheck] = {}
         self._confirmed: set[Hashable] = set()  # whose spaces were read in this episode
-        self._repaired: ByAgent = {}  # what was asked for since the last call, and was faulty
+        self._repaired: set[Hashable] = set()  # who was faulty when asked for since the last call
         self._cut_is_due = False
-        self._alarm: MujocoAlarm | None = None
+        self._base = innermost(env)
         self._no_agent = self._new_check(_NOTHING, _NOTHING)
         if agents := list(agents):
             require_known_fields(options, *zip(*map(declared_spaces, agents), strict=True))
@@ -79,14 +79,11 @@ class AgentsGuard(Guard):
 
         def attempt(seed: int | None) -> list[Inspection]:
             nonlocal results
-            self._confirmed, self._repaired, self._cut_is_due = set(), {}, False
+            self._confirmed, self._repaired, self._cut_is_due = set(), set(), False
             try:
                 observations, infos = reset_env(seed)
             except Exception as error:
                 return [self._crashed(self._no_agent, Transition(0), error)]
-            base = innermost(self.env)  # it may share out a single env, as MaMuJoCo does
-            held = (env.unwrapped for env in vars(base).values() if isinstance(env, gym.Env))
-            self._alarm = MujocoAlarm.find(base, *held)
             results = Results(observations, {}, {}, {}, infos)
             return self._inspect(results, {})
 
@@ -99,7 +96,7 @@ class AgentsGuard(Guard):
     ) -> tuple[Results, bool]:
         """The results to hand on, and whether the episode is cut. ABSENT is passed as None."""
         self._step += 1
-        self._repaired, live = {}, list(live)
+        self._repaired, live = set(), list(live)
         if self._journal is not None and self._journal.watching:
             self._journal.keep_snapshots()
         env_actions, sent, inspections = self._admit(actions)
@@ -128,14 +125,14 @@ class AgentsGuard(Guard):
         """Check what was asked for between steps. If that cuts the episode, the next step does."""
         check = self.check_for(agent)
         if agent in self._repaired:  # however often it is read, it is one fault
-            return check.clip(self._repaired[agent])
+            return self.fallback(agent)
         found = check.inspect(Transition(self._step, observation, acts_next=False, agent=agent))
         if not found.faults and agent != STATE:  # only an agent's own turn ends its bad steps
             return check.clip(found.filled.observation)
         (transition,), response = self._conclude([found], None)
         self._cut_is_due |= response == "cut"
         if response is not None:
-            self._repaired[agent] = transition.observation
+            self._repaired.add(agent)
         return check.clip(transition.observation)
 
     def _admit(self, actions: ByAgent) -> tuple[ByAgent, dict[Hashable, Packed], list[Inspection]]:
@@ -151,7 +148,9 @@ class AgentsGuard(Guard):
 
     def _inspect(self, results: Results, sent: dict[Hashable, Packed]) -> list[Inspection]:
         observations, rewards, *ends, infos = results
-        alarm = "" if self._alarm is None else self._alarm.read()
+        # The agents may share out a single env, as in MaMuJoCo.
+        held = (env.unwrapped for env in vars(self._base).values() if isinstance(env, gym.Env))
+        alarm = found.read() if (found := MujocoAlarm.find(self._base, *held)) else ""
         inspections = []
         for agent in {**observations, **rewards}:
             try:

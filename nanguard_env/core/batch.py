@@ -58,7 +58,7 @@ class BatchGuard(Guard):
         self._calls = self._starting = 0
         self._born = np.zeros(size, int)  # the call in which each row's episode began
         self._returns = BatchReturns(size)
-        self._sent, self._last_good = NONE, NONE
+        self._sent, self._last_good, self._is_idle = NONE, NONE, True
         spaces = self.check.action_space, observation
         self._new_journal = functools.partial(BatchJournal, spaces, str(limits.replay))
         self.record_to(options)
@@ -76,16 +76,19 @@ class BatchGuard(Guard):
                 action = row_of(self.check.action_space, actions, row)
                 *_, refused = self.check.inspect_action(action, self._step_of(row), None, row)
                 self._conclude(refused, None)
-        self._sent = sent
+        self._sent, self._is_idle = sent, False
         return self._whole.to_env(actions)
 
     def call(self, method: Callable[..., Any], *args: object, **kwargs: object) -> Any:
-        """Call the env's reset or step. An exception is recorded, and raised again."""
+        """Call a method of the env. An exception is recorded, and raised again."""
+        self._is_idle = False
         try:
-            return method(*args, **kwargs)
+            returned = method(*args, **kwargs)
         except Exception as error:
             self._conclude([self._crashed(self.check, Transition(self._calls), error)], None)
             raise
+        self._is_idle = True
+        return returned
 
     def check_reset(self, result: BatchResult) -> None:
         """Check the rows that were reset. The others show again what was handed on for them."""
@@ -109,7 +112,7 @@ class BatchGuard(Guard):
 
     def _check(self, result: BatchResult, paid: Packed | None) -> None:
         seen = self._whole.observation.screen(result.observations)
-        asked = list(self._ask_masks()) if self._ask_masks else ABSENT
+        asked = list(self.call(self._ask_masks)) if self._ask_masks else ABSENT
         alarms = {row: one.read() for row, one in self._alarms.items()} if self._alarms else {}
         suspects = [row for row in alarms if alarms[row]] if alarms else []
         if self.check.masks.enabled:
@@ -219,7 +222,8 @@ class BatchGuard(Guard):
         return self._calls - int(self._born[row])
 
     def _stats_beneath(self) -> list[Stats]:
-        if self._sub_env_stats:  # once the workers are gone, their last counts stand
+        # Workers that are busy, dead or closed cannot be asked, so their last counts stand.
+        if self._sub_env_stats and (self._is_idle or self._sub_envs):
             with contextlib.suppress(Exception):
                 self._sub_env_stats = stats_of_sub_envs(self.env)
         return self._sub_env_stats

@@ -85,6 +85,8 @@ class Player:
                 env = ClampAction(env, **bounds) if name == "ClampAction" else NormalizeAction(env)
             checks = options.pick(*CHECK_OPTIONS)
             guarded = compose(env, options) if layers is None else CheckFinite(env, **checks)
+            if guard_of(guarded).action_layers is not None and layers is None:
+                raise TypeError("it was for several agents")
         except (ValueError, TypeError, AttributeError, KeyError) as error:
             raise CannotRebuild(f"the recorded guard does not fit the env ({error})") from None
         guard = guard_of(guarded)

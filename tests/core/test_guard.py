@@ -127,7 +127,10 @@ def test_the_state_has_one_fault_a_step_however_often_it_is_read(bad_steps, coun
     env = ng.guard(Central(bad_steps))
     env.reset()
     while env.agents:
-        assert np.isfinite([env.state() for _ in range(3)]).all()
+        for _ in range(3):
+            state = env.state()
+            assert np.isfinite(state).all()
+            state[:] = NAN  # each reader gets a copy of its own
         env.step(MOVES)
     stats = ng.stats(env)
     assert ((stats["faults"], stats["cut"]), stats["steps"]) == (counts, length)
@@ -139,3 +142,11 @@ def test_so_has_the_view_of_an_agent_that_waits_for_its_turn():
     env.step(ZERO)
     assert [env.observe("b").tolist() for _ in range(3)] == [[1, 0, 1]] * 3
     assert (ng.stats(env)["faults"], ng.stats(env)["cut"]) == (1, 0)
+
+
+def test_an_incident_of_several_agents_is_not_played_on_an_env_with_one():
+    env = ng.guard(Pair({1: bad()}))
+    env.reset()
+    env.step(MOVES)
+    result = ng.replay(files()[0], Scripted)
+    assert (result.outcome, "several agents" in result.message) == ("impossible", True)

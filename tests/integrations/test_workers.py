@@ -60,3 +60,14 @@ def test_a_native_batch_that_claims_every_attribute_is_not_asked_for_guards():
             raise NotImplementedError
 
     assert ng.stats(ng.guard(Native(2, FREE, UNIT)))["faults"] == 0
+
+
+def test_guarded_workers_are_not_asked_for_counts_in_the_middle_of_a_step():
+    envs = ng.guard(SubprocVecEnv([guarded], "spawn"))
+    envs.reset()
+    envs.step_async(ZERO[None])
+    assert ng.stats(envs)["faults"] == 0
+    assert envs.step_wait()[0].tolist() == [[1, 1, 1]]
+    envs.step_async(ZERO[None])
+    envs.close()
+    assert not envs.venv.processes[0].is_alive()
