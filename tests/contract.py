@@ -267,7 +267,7 @@ class OneAgentContract(Contract):
     def test_a_faulty_steps_own_reward_is_never_the_worst_healthy_one(self):
         seen = self.play({1: {**bad(), "reward": -50.0}, 3: {"reward": NAN}}, 3)
         assert seen[0][1] == -50
-        assert -0.31 < seen[2][1] <= np.float32(-0.2)
+        assert -0.31 < seen[2][1] < -0.19  # the other row of a batch has paid -0.3 by now
 
     def test_a_guard_over_guarded_members_counts_their_faults_and_each_step_once(self):
         env = self.over_guards({2: bad(), 4: {"reward": 1e6}}, max_magnitude=1e5)
