@@ -125,6 +125,8 @@ class Guard:
                 if found.faults:
                     notes.setdefault(transition.agent, transition.info["nanguard"])
             seed = None  # the same seed would give the same fault
+        if not notes:
+            return transitions
         return [_noted(t, notes[t.agent]) if t.agent in notes else t for t in transitions]
 
     def _crashed(self, check: StepCheck, whose: Transition, error: Exception) -> Inspection:

@@ -101,12 +101,13 @@ class GlobalDraws:
         self._left_at: dict[str, Snapshot] = {}
         self._due, self._in_reset = self.watched, False
 
-    def begin_episode(self, last_episode_steps: int) -> None:
-        """The next call is a reset, which needs every generator that the env ever draws from."""
+    def begin_episode(self, last_episode_steps: int) -> bool:
+        """A reset comes next. Returns whether it needs any snapshot."""
         self._due, self._in_reset, self._left_at = sorted(self._drawn), True, {}
         self._uncaptured_steps += last_episode_steps
         if self._probation or self._uncaptured_steps >= _SPARE_CAPTURE_STEPS:
             self._due, self._uncaptured_steps = list(GLOBALS), 0
+        return bool(self._due)
 
     def before_call(self) -> list[tuple[str, Snapshot]]:
         """The snapshots of those that are not known to be where the env's last call left them."""

@@ -68,9 +68,10 @@ class Journal:
             self._from_birth = False
         self._entries, self._digests, self._episode = [], bytearray(), _Episode()
         self._mark((seed, pack(options, exact=True)), self._own.before_reset(), _EPISODE_BYTES)
-        self._draws.begin_episode(ended.calls if ended else _CONTEXT_STEPS)
+        is_due = self._draws.begin_episode(ended.calls if ended else _CONTEXT_STEPS)
         self._chores_at = 0 if self.watching else self._capacity
-        self.keep_snapshots()
+        if is_due:
+            self.keep_snapshots()
 
     def keep_snapshots(self) -> None:
         """Before a call, keep the state of each global generator that replay will need."""
