@@ -48,6 +48,7 @@ class AgentsGuard(Guard):
         self._confirmed: set[Hashable] = set()  # whose spaces were read in this episode
         self._repaired: set[Hashable] = set()  # who was faulty when asked for since the last call
         self._cut_is_due = False
+        self._last_faulty: dict[Hashable, tuple[int, int]] = {}  # the episode and step
         self._base = innermost(env)
         self._no_agent = self._new_check(_NOTHING, _NOTHING)
         if agents := list(agents):
@@ -134,6 +135,13 @@ class AgentsGuard(Guard):
         if response is not None:
             self._repaired.add(agent)
         return check.clip(transition.observation)
+
+    def _lasts(self, found: Inspection) -> bool:
+        """Where agents take turns, the others' moves come between those of a lasting fault."""
+        episode, step = self._last_faulty.get(found.raw.agent, (-1, 0))
+        self._last_faulty[found.raw.agent] = self._episode, self._step
+        a_round = len(self._checks) if self._acts_next else 1
+        return episode == self._episode and self._step - step <= a_round
 
     def _admit(self, actions: ByAgent) -> tuple[ByAgent, dict[Hashable, Packed], list[Inspection]]:
         """The actions for the env, copies of the policy's, and an inspection of each bad one."""

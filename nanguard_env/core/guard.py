@@ -157,7 +157,10 @@ class Guard:
             return [found.filled for found in inspections], None
         episode = self._episode + (faulty[0][0].raw.step == 0)
         decision = rules.decide(faulty, self.options, self.limits.restart, resets_left)
-        event = FaultEvent([found for found, _ in faulty], self._within_budget(decision), episode)
+        is_retry = resets_left is not None and resets_left < rules.RESET_ATTEMPTS - 1
+        lasting = {found.raw.owner for found, _ in faulty if self._lasts(found) or is_retry}
+        when = episode, self._steps + self._step, lasting
+        event = FaultEvent([found for found, _ in faulty], self._within_budget(decision), *when)
         if self._recorder is not None:
             event = self._recorder.record(event)
         count(self._counts, event)
@@ -165,6 +168,10 @@ class Guard:
             listener(event)
         repaired = [self._repair(one, event) if one.faults else one.filled for one in inspections]
         return repaired, event.decision.response
+
+    def _lasts(self, found: Inspection) -> bool:
+        """Whether this faulty transition follows another of the same agent or sub-env."""
+        return self._states[found.raw.owner].bad_steps > 0
 
     def _within_budget(self, decision: rules.Decision) -> rules.Decision:
         budget = self._budget

@@ -65,8 +65,9 @@ class Folder:
                     file.flush()
                     os.fsync(file.fileno())
                     file.close()
-                    self._require_room()  # only now, so that simultaneous writers see each other
+                    self._require_room(partial)
                     partial.rename(path)
+                    self._require_room(path)  # again, for one that was writing at the same time
                 finally:
                     with contextlib.suppress(OSError):
                         file.close()
@@ -78,24 +79,24 @@ class Folder:
                 warn(f"No incident was written to {self.directory}: {error}. Training goes on.")
             return None
 
-    def _require_room(self) -> None:
-        sizes = [stat.st_size for _, stat in self._files()]
-        if sum(sizes) > self._max_bytes or len(sizes) > MAX_FILES:
+    def _require_room(self, new: Path) -> None:
+        """Take a new file away if it does not fit."""
+        others = [stat.st_size for name, stat in self._files() if name != new.name]
+        if sum(others) + new.stat().st_size > self._max_bytes or len(others) >= MAX_FILES:
+            new.unlink()
             raise OSError(
                 f"it would pass max_disk_mb={self._max_bytes / 1e6:g} or {MAX_FILES} files, "
                 "so move or delete old incidents"
             )
 
     def _files(self) -> list[tuple[str, os.stat_result]]:
+        """The incidents. A partial file is none: a killed run may have left it."""
         found = []
         with contextlib.suppress(OSError):
             for name in os.listdir(self.directory):
-                if re.match(r"\d{8}-\d{6}-", name):
-                    path = self.directory / name
-                    for candidate in (path, str(path).removesuffix(_PARTIAL)):  # renamed meanwhile?
-                        with contextlib.suppress(OSError):
-                            found.append((name, os.stat(candidate)))
-                            break
+                if re.match(r"\d{8}-\d{6}-", name) and not name.endswith(_PARTIAL):
+                    with contextlib.suppress(OSError):
+                        found.append((name, (self.directory / name).stat()))
         return found
 
 

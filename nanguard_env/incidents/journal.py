@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..checks import ABSENT, Inspection, Transition
-from ..values import NONE, Packed, Series, join, pack, plain_key, size, unpack
+from ..values import NONE, Form, Packed, Series, footprint, join, pack, plain_key, size, unpack
 from .generators import OwnGenerators
 from .global_generators import GlobalDraws, state_of
 from .recording import DIGEST, FAULTY, Recording
@@ -45,6 +45,8 @@ class Journal:
 
     A quarter of the limit is for whole calls. Past the rest, the oldest episodes go.
     """
+
+    _has_new_forms = False
 
     def __init__(self, env: object, max_mb: float) -> None:
         self._own, self._draws = OwnGenerators(env), GlobalDraws()
@@ -133,9 +135,7 @@ class Journal:
         pause = self._draws.after_call() if self.watching else _MAX_CALLS
         self.watching = bool(self._draws.watched)
         if len(entries) >= self._capacity:
-            _, action, _, observation, _, _ = entries[-_WIDTH:]
-            cost = _CALL_BYTES + 2 * len(action) + len(observation)
-            calls = int(min(max(self._max_bytes / 4 / cost, 3), _MAX_CALLS))
+            calls = self._calls_that_fit(entries[-_WIDTH:])
             self._capacity = calls * _WIDTH
             kept = (min(LEAD_UP_STEPS, calls - 1 - calls // 3) + 1) * _WIDTH
             old, self._entries = entries[:-kept], entries[-kept:]
@@ -143,6 +143,12 @@ class Journal:
                 self._digests += _digests(old).tobytes()
                 self._keep_actions(old)
         self._chores_at = min(len(self._entries) + pause * _WIDTH, self._capacity)
+
+    def _calls_that_fit(self, like: list[Any]) -> int:
+        """How many such calls may be kept whole. Each is counted as if it had forms of its own."""
+        forms = footprint(like[0]) + footprint(like[2]) if self._has_new_forms else 0
+        cost = _CALL_BYTES + 2 * len(like[1]) + len(like[3]) + forms
+        return int(min(max(self._max_bytes / 4 / cost, 3), _MAX_CALLS))
 
     def _keep_actions(self, entries: list[Any]) -> None:
         if episode := self._episode:
@@ -178,6 +184,9 @@ class Journal:
 class AgentsJournal(Journal):
     """Its actions are dicts by agent, and its observations dicts of (observation, reward)."""
 
+    _has_new_forms = True
+    _forms: tuple[Form, Form] = NONE[0], NONE[0]
+
     def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
         parts: dict[object, Packed] = {}
         for one in sorted(inspections, key=lambda one: str(one.raw.agent)):  # it may go by a set
@@ -185,7 +194,12 @@ class AgentsJournal(Journal):
             parts[one.raw.agent] = ("tuple", (one.observation[0], form)), one.observation[1] + data
         faulty = any(one.faults for one in inspections)
         ended = FAULTY if faulty else any(one.raw.ended for one in inspections)
-        self.add(action, join(parts, list(parts.values())), 0.0, ended)
+        seen = join(parts, list(parts.values()))
+        if (action[0], seen[0]) != self._forms:  # calls share them, while the agents stay the same
+            self._forms = action[0], seen[0]
+            self._capacity = min(self._capacity, self._calls_that_fit([*action, *seen]) * _WIDTH)
+            self._chores_at = min(self._chores_at, self._capacity)
+        self.add((self._forms[0], action[1]), (self._forms[1], seen[1]), 0.0, ended)
 
     def lead_up(self, whose: Transition) -> LeadUp:
         agent, calls = plain_key(whose.agent), super().lead_up(whose)

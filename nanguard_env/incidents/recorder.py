@@ -3,6 +3,7 @@
 import datetime
 import platform
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 from ..checks import ABSENT, Fault, Inspection
@@ -27,6 +28,7 @@ class Recorder:
         self._folder = Folder(str(options.record_dir), options.max_incidents, options.max_disk_mb)
         self._options, self._recipe, self._journal = options, recipe, journal
         self._latest: dict[tuple[str, str], str] = {}
+        self._ongoing: dict[Hashable, set[tuple[str, str]]] = {}  # by agent or sub-env
 
     def record(self, event: FaultEvent) -> FaultEvent:
         """Write an incident if the limits allow it. Returns the event, with where to look."""
@@ -40,7 +42,7 @@ class Recorder:
 
     def _write(self, event: FaultEvent) -> str | None:
         is_last = event.decision.response == "raised"
-        found = ((one, fault) for one in event.inspections for fault in one.faults)
+        found = self._new_faults(event)
         chosen = next((pair for pair in found if self._folder.admits(pair[1], is_last)), None)
         if chosen is None:
             return None
@@ -55,6 +57,17 @@ class Recorder:
         for fault in event.faults if path else ():
             self._latest[fault.kind, fault.field] = f"{path}\nNext: {incident.command()}"
         return path
+
+    def _new_faults(self, event: FaultEvent) -> list[tuple[Inspection, Fault]]:
+        """A fault that lasts is one event. It is another when it comes to stop the run."""
+        new = []
+        for one in event.inspections:
+            owner = one.raw.owner
+            goes_on = owner in event.lasting and event.decision.response != "raised"
+            known = self._ongoing.get(owner, set()) if goes_on else set()
+            new += [(one, fault) for fault in one.faults if (fault.kind, fault.field) not in known]
+            self._ongoing[owner] = known | {(fault.kind, fault.field) for fault in one.faults}
+        return new
 
     def _incident(self, event: FaultEvent, found: Inspection, fault: Fault) -> Incident:
         raw, options = found.raw, self._options.pick()

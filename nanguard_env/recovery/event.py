@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 
 from ..checks import Fault, Inspection
@@ -12,6 +12,8 @@ class FaultEvent(NamedTuple):
     inspections: list[Inspection]  # only those with faults
     decision: Decision
     episode: int
+    total_steps: int  # that the guard has seen, this one among them
+    lasting: Collection[Hashable]  # the agents or sub-envs whose last call was faulty too
     path: str | None = None  # of its incident, if one was written
     pointers: Mapping[Fault, str] = {}  # where to find an incident like each fault
 

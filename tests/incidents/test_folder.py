@@ -4,14 +4,17 @@ import tracemalloc
 import warnings
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
+from pettingzoo import ParallelEnv
 
 import nanguard_env as ng
 from nanguard_env.incidents.folder import Folder
 
-from ..helpers import FREE, NAN, ZERO, Scripted, bad, episode, files, incidents, python
+from ..helpers import FREE, NAN, UNIT, ZERO, Scripted, bad, episode, files, incidents, python
+from ..multi_agent_envs import Pair, TurnTaking
 
 
 def fault_often(episodes=50, **options):
@@ -112,3 +115,77 @@ def test_memory_stays_within_the_limit(shape, length, steps):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 650_000  # the limit, and one step's work
+
+
+def test_a_partial_file_takes_no_room_however_new():
+    left = Path("nanguard_incidents/20200101-000000-nan-reward-1-00000000.npz.partial")
+    left.parent.mkdir()
+    left.write_bytes(bytes(2_000_000))
+    assert fault_often(1, max_disk_mb=1)["incidents"] == 2
+    assert left.stat().st_size == 2_000_000
+
+
+LASTING = {step: {"reward": NAN} for step in (2, 3, 7, 8)}
+
+
+@pytest.mark.parametrize("kind", [Scripted, Pair, TurnTaking, "batch"])
+def test_a_lasting_fault_is_one_event(kind):
+    batch = gym.vector.SyncVectorEnv([Scripted, lambda: Scripted(LASTING)])
+    env = ng.guard(batch if kind == "batch" else kind(LASTING), max_incidents=9)
+    env.reset()
+    for _ in range(18 if kind is TurnTaking else 9):
+        if kind is TurnTaking:
+            env.step(ZERO if env.agent_selection == "b" else 0)
+        else:
+            env.step({Scripted: ZERO, Pair: {"a": 0, "b": ZERO}, "batch": [ZERO, ZERO]}[kind])
+    assert (ng.stats(env)["faults"], len(files())) == (4, 2)
+
+
+def test_a_fault_that_spreads_or_stops_the_run_gets_another_incident():
+    episode(ng.guard(Scripted({2: {"reward": NAN}, 3: {"reward": NAN, **bad()}})))
+    assert [(one.step, one.field) for one in incidents()] == [(2, "reward"), (3, "observation")]
+    with pytest.raises(ng.NanGuardError):
+        ng.guard(Scripted({0: bad()}), record_dir="resets").reset()
+    assert [one.response for one in incidents("resets")] == ["retried", "raised"]
+
+
+class Crowd(ParallelEnv):
+    """Its agents join ten at a time, up to a hundred."""
+
+    metadata = {}
+    possible_agents = [f"agent_{number}" for number in range(100)]
+
+    def __init__(self, length):
+        self.length = length
+
+    def observation_space(self, agent):
+        return FREE
+
+    def action_space(self, agent):
+        return UNIT
+
+    def reset(self, seed=None, options=None):
+        self.t = 0
+        return self.step({})[::4]
+
+    def step(self, actions):
+        self.t += 1
+        self.agents = self.possible_agents[: 10 * self.t]
+        values = np.ones(3, np.float32), 0.5, False, self.t > self.length, {}
+        return tuple(dict.fromkeys(self.agents, value) for value in values)
+
+
+@pytest.mark.parametrize("length", [50, 10**9])
+def test_memory_stays_within_the_limit_with_100_agents(length):
+    def peak(**options):
+        env = ng.guard(Crowd(length), **options)
+        env.reset()
+        tracemalloc.start()
+        for _ in range(250):
+            if any(env.step(dict.fromkeys(env.agents, ZERO))[3].values()):
+                env.reset()
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    assert peak(max_history_mb=1) - peak(record_dir=None) < 1_000_000
