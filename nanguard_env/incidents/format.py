@@ -1,7 +1,6 @@
 """The incident file. docs/incidents.md describes it; every released version must stay readable."""
 
 import dataclasses
-import io
 import json
 import os
 import zipfile
@@ -14,13 +13,14 @@ from ..checks import Fault
 from ..errors import NanGuardError, printable
 from ..spaces import leaves
 from ..values import Series, as_numbers, pack, unpack
+from .archive import MAX_BYTES, Archive, Refused, require, tuples
 from .incident import Incident, Step, replay_data
 from .recording import DIGEST, Recording
 
 FORMAT, VERSION = "nanguard_env incident", 1
-MAX_FILE_BYTES, MAX_HEADER_BYTES = 512_000_000, 32_000_000
 _PLAIN = {"response": str, "env_name": str, "time": str, "versions": dict, "episode": int}
 _PLAIN |= {"terminated": bool, "truncated": bool, "options": dict}
+_PACKED = {"recent": list, "history": dict, "recipe": dict}
 _TRANSITION = ("action", "env_action", "observation", "reward")
 
 
@@ -61,7 +61,7 @@ def load(path: str | os.PathLike[str]) -> Incident:
     path = Path(path)
     try:
         return _read(path)
-    except _Refused as refusal:
+    except Refused as refusal:
         problem = str(refusal)
     except OSError as error:
         problem = "is a folder" if path.is_dir() else f"cannot be read: {error.strerror or error}"
@@ -70,72 +70,47 @@ def load(path: str | os.PathLike[str]) -> Incident:
     raise NanGuardError(printable(f"{path} {problem}."))
 
 
-class _Refused(Exception):
-    pass
-
-
 def _read(path: Path) -> Incident:
-    too_large = _Refused(f"is larger than the {MAX_FILE_BYTES // 10**6} MB an incident may take")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise too_large
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
-            raise too_large
-        if "header.npy" not in archive.namelist():
-            raise _Refused("is not an incident file: it has no header")
-        if archive.getinfo("header.npy").file_size > MAX_HEADER_BYTES:
-            raise _Refused(f"has a header larger than {MAX_HEADER_BYTES // 10**6} MB")
-
-        def array(name: str) -> np.ndarray:
-            # Reading the member to its end is what makes zipfile verify its checksum.
-            return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
-
-        header = json.loads(array("header").item())
+    if path.stat().st_size > MAX_BYTES:
+        raise Refused(f"is larger than the {MAX_BYTES // 10**6} MB an incident may take")
+    with zipfile.ZipFile(path) as file:
+        archive = Archive(file)
+        header = archive.header()
         if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise _Refused("is not an incident file: its header is another program's")
+            raise Refused("is not an incident file: its header is another program's")
         if header["version"] > VERSION:
-            raise _Refused(
+            raise Refused(
                 f"has format version {header['version']}, newer than the {VERSION} that this "
                 "release reads: upgrade nanguard_env"
             )
-        series = {
-            name: Series(list(_tuples(forms)), array(f"{name}_index"), array(f"{name}_data"))
-            for name, forms in header["forms"].items()
-        }
+        series = {name: archive.series(name, forms) for name, forms in header["forms"].items()}
         values = unpack(series["values"][0])
         recording: Recording | str = str(header["replay"].get("impossible"))
         if "impossible" not in header["replay"]:
-            actions, marks, digests = series["actions"], series["marks"], array("digests")
+            actions, marks, digests = series["actions"], series["marks"], archive.array("digests")
             guard = {"options": header["options"], "action_layers": values["recipe"]["layers"]}
             recording = Recording(actions, marks, digests, **header["replay"], **guard)
-            _require(digests.dtype == DIGEST and 0 < len(digests) <= len(recording), "digests")
+            require(digests.dtype == DIGEST and 0 < len(digests) <= len(recording), "digests")
 
     for name, kind in _PLAIN.items():
-        _require(isinstance(header[name], kind), name)
-    _require(bool(header["faults"]), "faults")
+        require(isinstance(header[name], kind), name)
+    for name, kind in _PACKED.items():
+        require(isinstance(values[name], kind), name)
+    require(bool(header["faults"]), "faults")
     return Incident(
         faults=[_fault(fault) for fault in header["faults"]],
         **{name: header[name] for name in _PLAIN},
         **{name: values[name] for name in _TRANSITION},
         recent=[Step(*step) for step in values["recent"]],
-        history=dict(values["history"]),
+        history=values["history"],
         path=path,
-        _recipe=dict(values["recipe"]),
+        _recipe=values["recipe"],
         _recording=recording,
     )
 
 
 def _fault(stored: dict[str, Any]) -> Fault:
-    fault = Fault(**{name: _tuples(value) for name, value in stored.items()})
+    fault = Fault(**{name: tuples(value) for name, value in stored.items()})
     texts, numbers = (fault.kind, fault.field, fault.detail), (fault.step, *(fault.index or ()))
-    _require(all(type(v) is str for v in texts) and all(type(v) is int for v in numbers), "faults")
+    require(all(type(v) is str for v in texts) and all(type(v) is int for v in numbers), "faults")
     return fault
-
-
-def _tuples(value: object) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
-
-
-def _require(condition: bool, part: str) -> None:
-    if not condition:
-        raise ValueError(f"bad {part}")

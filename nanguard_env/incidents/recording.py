@@ -38,9 +38,9 @@ class Recording:
         return len(self.actions)
 
     def __getitem__(self, part: slice) -> Iterator[Call]:
-        marks = self.marks_by_call
-        numbers = range(len(self))[part]
-        return (Call(n, self.step_of(n), self.actions[n], marks.get(n, [])) for n in numbers)
+        for number in range(len(self))[part]:
+            marks = [unpack(self.marks[at]) for at in self.marks_by_call.get(number, ())]
+            yield Call(number, self.step_of(number), self.actions[number], marks)
 
     @property
     def last_reset(self) -> int:
@@ -53,11 +53,12 @@ class Recording:
         return all(map(is_whole, [*self.actions.forms, *self.marks.forms]))
 
     @functools.cached_property
-    def marks_by_call(self) -> dict[int, list[dict[str, Any]]]:
-        marks: dict[int, list[dict[str, Any]]] = {}
-        for mark in map(unpack, self.marks):
-            marks.setdefault(mark["call"], []).append(mark)
-        return marks
+    def marks_by_call(self) -> dict[int, list[int]]:
+        """Where each call's marks are. Unpacked, all of them would take ten times the memory."""
+        places: dict[int, list[int]] = {}
+        for at, mark in enumerate(map(unpack, self.marks)):
+            places.setdefault(mark["call"], []).append(at)
+        return places
 
     def step_of(self, call: int) -> int | None:
         """The step of the last episode that a call is; None if it comes before that episode."""

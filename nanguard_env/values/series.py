@@ -12,7 +12,8 @@ class Series:
     def __init__(self, forms: list[Form], index: np.ndarray, data: np.ndarray) -> None:
         self.forms, self.index, self.data = forms, index, data
         sizes = np.array([size(form) for form in forms], dtype=np.int64)
-        self._starts = np.concatenate([[0], np.cumsum(sizes[index])])
+        self._starts = np.zeros(len(index) + 1, np.int64)
+        np.cumsum(sizes[index], out=self._starts[1:])
         if data.dtype != np.uint8 or data.shape != (self._starts[-1],) or (sizes < 0).any():
             raise ValueError("its data does not match its forms")
 

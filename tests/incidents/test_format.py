@@ -1,4 +1,6 @@
+import io
 import json
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -82,3 +84,61 @@ def test_damage_is_refused_or_harmless(data):
     else:
         original = ng.load(SAMPLE)
         assert (incident.faults, repr(incident.recent)) == (original.faults, repr(original.recent))
+
+
+def with_members(compression=zipfile.ZIP_DEFLATED, **members):
+    with np.load(SAMPLE) as file:
+        arrays = {**file, **members}
+    with zipfile.ZipFile("odd.npz", "w", compression) as archive:
+        for name, array in arrays.items():
+            if not isinstance(array, bytes):
+                np.save(stream := io.BytesIO(), array)
+                array = stream.getvalue()
+            archive.writestr(f"{name}.npy", array)
+
+
+def with_recent(form, data=b""):
+    with np.load(SAMPLE) as file:
+        header, kept = json.loads(file["header"].item()), file["values_data"].tobytes()
+    _, forms, names = header["forms"]["values"][0]
+    forms.append(form), names.append("recent")
+    header = np.array(json.dumps(header).encode())
+    with_members(header=header, values_data=np.frombuffer(kept + data, np.uint8))
+
+
+def claiming(shape):
+    header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream := io.BytesIO(), header)
+    return stream.getvalue()
+
+
+def understating_its_size():
+    with_members(values_data=bytes(100_000_000))
+    raw = Path("odd.npz").read_bytes()
+    Path("odd.npz").write_bytes(raw.replace(*(n.to_bytes(4, "little") for n in (10**8, 200))))
+
+
+BOMBS = {
+    "rows of nothing": lambda: with_recent(["array", "|u1", [10**9, 0]]),
+    "an array for a list": lambda: with_recent(["array", "|u1", [10**6, 4]], bytes(4 * 10**6)),
+    "a dtype of no size": lambda: with_recent(["array", "|V0", [10**8, 4]]),
+    "an index of no size": lambda: with_members(actions_index=np.zeros((10**9, 0), np.uint32)),
+    "an index of bytes": lambda: with_members(actions_index=np.zeros(10**7, np.uint8)),
+    "a shape with no data": lambda: with_members(marks_data=claiming((2 * 10**9,))),
+    "a header of lists": lambda: with_members(header=np.array(b"[" + b"[]," * 4_000_000 + b"0]")),
+    "a false size": understating_its_size,
+    "bzip2": lambda: with_members(zipfile.ZIP_BZIP2),
+}
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_a_small_file_that_would_expand_is_refused_before_it_does(name):
+    BOMBS[name]()
+    assert Path("odd.npz").stat().st_size < 200_000
+    tracemalloc.start()
+    try:
+        with pytest.raises(ng.NanGuardError, match=r"odd\.npz"):
+            ng.load("odd.npz")
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()
