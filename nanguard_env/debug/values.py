@@ -28,7 +28,9 @@ def is_tensor(value: Any) -> bool:
 
 
 def table_behind(value: Any) -> Any:
-    """For `table.loc`, `table.rolling(5)` and the like, the table; otherwise the value."""
+    """For `table.loc`, `array.flat` and the like, the table; otherwise the value."""
+    if isinstance(value, np.flatiter):
+        return value.base
     table = getattr(value, "obj", None) if type(value).__module__.startswith("pandas") else None
     return table if is_pandas(table) and not is_pandas(value) else value
 

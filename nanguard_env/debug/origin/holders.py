@@ -99,4 +99,6 @@ def _opens(value: Any, parent: Holder) -> bool:
         return False
     if isinstance(parent.root, str) and isinstance(value, gym.Env):  # some other env
         return False
-    return not is_number(value) and (hasattr(value, "__dict__") or hasattr(value, "__slots__"))
+    return not is_number(value) and (
+        hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
+    )

@@ -163,7 +163,7 @@ class _Rewriter(ast.NodeTransformer):
             else:
                 node.args[at] = self._operand(site, argument)
         for keyword in node.keywords:
-            keyword.value = self._operand(site, keyword.value, keyword.arg == "out")
+            keyword.value = self._operand(site, keyword.value, keyword.arg or "")
         return self._reported(site, node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
@@ -212,8 +212,8 @@ class _Rewriter(ast.NodeTransformer):
         site = self._site("store", node)
         node.value = self._operand(site, node.value)
         for target in targets:
-            target.value = self._operand(site, target.value, is_target=True)
-            target.slice = self._operand(site, target.slice, is_target=True)
+            target.value = self._operand(site, target.value, "out")
+            target.slice = self._operand(site, target.slice, "out")
         around = [ast.Expr(_hook(name, site)) for name in ("begin", "stored")]
         before, after = (ast.copy_location(statement, node) for statement in around)
         return [before, node, after]
@@ -279,9 +279,9 @@ class _Rewriter(ast.NodeTransformer):
         self._sites.append(Site(kind, self._file, node.lineno, self._text(node)))
         return len(self._sites) - 1
 
-    def _operand(self, site: int, node: ast.expr, is_target: bool = False) -> ast.expr:
+    def _operand(self, site: int, node: ast.expr, role: str = "") -> ast.expr:
         text = self._text(node)
-        return ast.copy_location(_hook("operand", site, text, self.visit(node), is_target), node)
+        return ast.copy_location(_hook("operand", site, text, self.visit(node), role), node)
 
     def _reported(self, site: int, node: ast.expr) -> ast.expr:
         return ast.copy_location(_hook("finish", _hook("begin", site), node), node)

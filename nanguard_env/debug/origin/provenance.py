@@ -16,8 +16,8 @@ _EITHER = Source("unknown", why=_SKIPPED)
 def inherited(result: Traced, inputs: list[Traced], how: str, kind: int) -> np.ndarray:
     """For each element of the result, the source among the inputs that are bad in this way.
 
-    `how` is "elementwise", "where", "skipping" for a function that may pass over NaN, or the
-    name of a function whose workings we do not know.
+    `how` is "elementwise", "selecting" as `np.minimum` does, "where", "layout", "skipping" for a
+    function that may pass over NaN, or the name of a function whose workings we do not know.
     """
     shape = result.values.shape
     carriers = [one for one in inputs if (one.badness == kind).any()]
@@ -26,13 +26,18 @@ def inherited(result: Traced, inputs: list[Traced], how: str, kind: int) -> np.n
     if how == "where" and len(inputs) == 3 and _broadcast(inputs, shape):
         yes, no = (_own(one, kind) for one in inputs[1:])
         return np.broadcast_to(np.where(inputs[0].values != 0, yes, no), shape).copy()
-    if how == "elementwise" and _broadcast(inputs, shape):
+    if how == "selecting" and kind != NAN and _broadcast(inputs, shape):
+        sources = filled_with(None, shape)
+        for one in reversed(carriers):  # of equals the first, which is the value that was clipped
+            sources = np.where(one.values == result.values, _own(one, kind), sources)
+        return sources
+    if how in ("elementwise", "selecting") and _broadcast(inputs, shape):
         columns = [np.broadcast_to(_own(one, kind), shape) for one in carriers]
         sources = columns[0].copy()
         for at in map(tuple, np.argwhere(result.badness > 0)) if columns[1:] else ():
             sources[at] = merged((c[at] for c in columns if c[at] is not None), all_flow=True)
         return sources
-    laid_out = _end_to_end(inputs, result)
+    laid_out = _end_to_end(inputs, result) if how == "layout" else None
     if laid_out is not None:
         return np.concatenate([_own(one, kind).ravel() for one in laid_out]).reshape(shape)
     if how == "skipping" and kind == NAN and not all(one.badness.all() for one in carriers):
@@ -66,7 +71,7 @@ def without_amplified(found: np.ndarray, result: Traced, inputs: list[Traced]) -
 def stand_in(container: Any, before: Any, sources: np.ndarray) -> tuple[Any, Any]:
     """The sources in a table like `before`, and what takes the same keys as `container`."""
     if not is_pandas(before):
-        return sources, sources
+        return sources, sources.flat if isinstance(container, np.flatiter) else sources
     table = type(before)(sources, *before.axes, dtype=object, copy=True)
     return table, table if table_behind(container) is container else getattr(table, container.name)
 
@@ -96,6 +101,8 @@ def _end_to_end(inputs: list[Traced], result: Traced) -> list[Traced] | None:
     sizes = np.cumsum([one.values.size for one in inputs])
     count = int(np.searchsorted(sizes, result.values.size)) + 1
     if count > len(inputs) or sizes[count - 1] != result.values.size:
+        return None
+    if any(one.badness.any() for one in inputs[count:]):
         return None
     joined = np.concatenate([one.values.ravel() for one in inputs[:count]])
     with np.errstate(all="ignore"):

@@ -1,38 +1,22 @@
 import contextlib
-import dataclasses
-import inspect
 import operator
 import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..values import is_number, is_pandas, is_tensor, is_transparent, numbers_in, show, table_behind
+from ..values import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
 from . import callees, provenance
 from .instrument import Instrumenter, Site, UserCode
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
+from .operation import Operand, Operation
 from .result import OriginKind
 
 _SMALL = 10_000
 _WRITTEN = Source("unknown")
-
-
-class _Operand(NamedTuple):
-    text: str
-    value: Any
-    snapshot: Any
-    numbers: list[Traced]
-    is_target: bool
-
-
-@dataclasses.dataclass(eq=False)
-class _Operation:
-    site: int
-    operands: list[_Operand] = dataclasses.field(default_factory=list)
-    callee: Any = None
 
 
 class Tracer:
@@ -44,7 +28,7 @@ class Tracer:
         self.instrumenter = Instrumenter(self, user_code, limit or sys.float_info.max)
         self._user_code, self._sites = user_code, self.instrumenter.sites
         self._thread: int | None = None
-        self._stack: list[_Operation] = []
+        self._stack: list[Operation] = []
         self._call = self._count = 0
         self.routine: dict[Site, float] = {}
         """The size of each result that is beyond the limit even in a healthy step."""
@@ -65,21 +49,22 @@ class Tracer:
         for operation in reversed(self._stack):
             site = self._sites[operation.site]
             if (site.file, site.line) == (file, line):
-                return site.text, _shown(operation)
+                return site.text, operation.shown()
         return None, {}
 
     # The instrumented code calls the methods from here to `in_place`.
 
-    def begin(self, site: int) -> _Operation | None:
+    def begin(self, site: int) -> Operation | None:
         if self._thread != threading.get_ident():
             return None
-        self._stack.append(_Operation(site))
+        self._stack.append(Operation(site))
         return self._stack[-1]
 
-    def operand(self, site: int, text: str, value: Any, is_target: bool) -> Any:
+    def operand(self, site: int, text: str, value: Any, role: str) -> Any:
         if operation := self._open(site):
-            indexes = self._sites[site].kind in ("index", "attribute") or is_target
-            self._take(operation, text, value, is_target, unpack=not indexes)
+            kind = self._sites[site].kind
+            indexes = kind in ("index", "attribute") or (kind == "store" and role == "out")
+            self._take(operation, text, value, role, unpack=not indexes)
         return value
 
     def callee(self, site: int, function: Any) -> Any:
@@ -89,7 +74,7 @@ class Tracer:
 
     def yielded(self, text: str, value: Any) -> Any:
         if self._thread == threading.get_ident() and self._stack:  # the call that consumes it
-            self._take(self._stack[-1], text, value, False, unpack=True)
+            self._take(self._stack[-1], text, value, "", unpack=True)
         return value
 
     def unpacked(self, value: Any) -> Any:
@@ -104,9 +89,40 @@ class Tracer:
             self.labels.put(item, np.array(source, dtype=object))
         return items
 
-    def finish(self, operation: _Operation | None, result: Any) -> Any:
+    def finish(self, operation: Operation | None, result: Any) -> Any:
         if operation is None or not self._close(operation):
             return result
+        with self._paused():
+            result = self._finished(operation, result)
+        self._maybe_break()
+        return result
+
+    def stored(self, site: int) -> None:
+        operation = self._open(site)
+        if operation is None or not self._close(operation):
+            return
+        value, *targets = operation.operands
+        with self._paused():
+            for container, key in zip(targets[::2], targets[1::2], strict=False):
+                if _is_mutable(table := table_behind(container.value)):
+                    sources = self._after_store(operation, container, key.value, value)
+                    self.labels.put(table, sources)
+        self._maybe_break()
+
+    @staticmethod
+    def in_place(name: str, left: Any, right: Any) -> Any:
+        return getattr(operator, name)(left, right)
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        """Looking at a value can run the user's code, such as a `__getattr__`."""
+        thread, self._thread = self._thread, None
+        try:
+            yield
+        finally:
+            self._thread = thread
+
+    def _finished(self, operation: Operation, result: Any) -> Any:
         site = self._sites[operation.site]
         holder = operation.operands[0].value if operation.operands else None
         if site.kind == "constant" or (site.kind == "attribute" and callees.is_math(holder)):
@@ -117,43 +133,27 @@ class Tracer:
             passes_on = site.kind in ("index", "attribute") or self._is_users(operation.callee)
             for _, number in numbers_in(result) if is_number(result) or not passes_on else ():
                 self._label(operation, number)
-            for changed in self._changed_in_place(operation, result):
-                self._label(operation, changed)
-        self._maybe_break()
+            if result is None and not passes_on and site.kind == "call":
+                self._label_writes(operation)
         return result
 
-    def stored(self, site: int) -> None:
-        operation = self._open(site)
-        if operation is None or not self._close(operation):
-            return
-        value, *targets = operation.operands
-        for container, key in zip(targets[::2], targets[1::2], strict=False):
-            if _is_mutable(table := table_behind(container.value)):
-                self.labels.put(table, self._after_store(operation, container, key.value, value))
-        self._maybe_break()
-
-    @staticmethod
-    def in_place(name: str, left: Any, right: Any) -> Any:
-        return getattr(operator, name)(left, right)
-
-    def _open(self, site: int) -> _Operation | None:
+    def _open(self, site: int) -> Operation | None:
         if self._thread != threading.get_ident():
             return None
         return next((one for one in reversed(self._stack) if one.site == site), None)
 
-    def _close(self, operation: _Operation) -> bool:
+    def _close(self, operation: Operation) -> bool:
         if operation not in self._stack:
             return False
         del self._stack[self._stack.index(operation) :]
         self._count += 1
         return True
 
-    def _take(
-        self, operation: _Operation, text: str, value: Any, target: bool, unpack: bool
-    ) -> None:
-        table = table_behind(value)
-        numbers = numbers_in(table) if unpack or is_number(table) else ()
-        traced = [self.labels.of(number) for _, number in numbers]
+    def _take(self, operation: Operation, text: str, value: Any, role: str, unpack: bool) -> None:
+        with self._paused():
+            table = table_behind(value)
+            numbers = numbers_in(table) if unpack or is_number(table) else ()
+            traced = [self.labels.of(number) for _, number in numbers]
         if is_pandas(table):
             snapshot = table.copy(deep=table.size <= _SMALL)
         elif is_tensor(table):
@@ -161,10 +161,10 @@ class Tracer:
         else:
             small = isinstance(value, np.ndarray) and value.size <= _SMALL
             snapshot = value.copy() if small or type(value) is list else value
-        operation.operands.append(_Operand(text, value, snapshot, traced, target))
+        operation.operands.append(Operand(text, value, snapshot, traced, role))
 
     def _after_store(
-        self, operation: _Operation, container: _Operand, key: Any, value: _Operand
+        self, operation: Operation, container: Operand, key: Any, value: Operand
     ) -> np.ndarray | None:
         """The sources of a table after `table[key] = value`: the same store, on its sources."""
         after, (before,) = self.labels.of(table_behind(container.value)), container.numbers
@@ -181,7 +181,7 @@ class Tracer:
         if after.badness[written].any():
             part = Traced(after.values[written], after.badness[written], None)
             flat = [one.flattened() for one in value.numbers]
-            how = "elementwise" if len(flat) == 1 and flat[0].values.size == 1 else "store"
+            how = "elementwise" if len(flat) == 1 and flat[0].values.size == 1 else "layout"
             sources[written] = self._derive(operation, part, flat, how)
         return np.where(sources == sources, sources, filled_with(None, ()))  # pandas pads with NaN
 
@@ -189,13 +189,19 @@ class Tracer:
         code = getattr(function, "__code__", None)
         return code is not None and code.co_filename in self._user_code
 
-    def _changed_in_place(self, operation: _Operation, result: Any) -> list[Any]:
-        """The array that a call such as `np.copyto` or `table.ffill(inplace=True)` wrote to."""
-        callee = operation.callee
-        if result is not None or not callees.is_math(callee) or callee is print:
-            return []
-        inputs = [one.value for one in operation.operands if not inspect.ismodule(one.value)]
-        return [value for value in inputs[:1] if _is_mutable(value)]
+    def _label_writes(self, operation: Operation) -> None:
+        """A call that returns nothing, such as `np.copyto`, is there to change an argument."""
+        if callees.is_math(operation.callee):
+            changed = operation.targets or operation.arguments[:1]
+            for one in changed if operation.callee is not print else ():
+                if _is_mutable(one.value):
+                    self._label(operation, one.value)
+            return
+        for one in operation.arguments:  # it may have written a NaN over a placeholder
+            if _is_mutable(one.value) and (old := self.labels.of(one.value).sources) is not None:
+                stale = np.vectorize(lambda s: s is not None and s.kind == "constant", [bool])(old)
+                unknown = filled_with(self._new_source(operation, np.nan), ())
+                self.labels.put(one.value, np.where(stale, unknown, old))
 
     def _label_constant(self, site: Site, number: Any) -> None:
         if is_number(number) and (traced := self.labels.of(number)).sources is not None:
@@ -203,7 +209,7 @@ class Tracer:
             routine = self._is_routine(site, traced)
             self.labels.put(number, filled_with(BENIGN if routine else source, traced.values.shape))
 
-    def _label(self, operation: _Operation, number: Any) -> None:
+    def _label(self, operation: Operation, number: Any) -> None:
         result, site = self.labels.of(number), self._sites[operation.site]
         is_operand = any(number is one.value for one in operation.operands)
         overwritten = _is_mutable(number) and is_operand and not self._is_users(operation.callee)
@@ -216,12 +222,13 @@ class Tracer:
         elif site.kind == "index" and (picked := _picked(operation, result)) is not None:
             sources = picked
         elif overwritten or lacking(result.badness, result.sources).any():
-            used = [one for one in operation.operands if not one.is_target]
-            inputs = [traced for one in used for traced in one.numbers]
+            how = callees.how(site, operation.callee, [one.value for one in operation.inputs])
+            inputs = operation.flowing(how)
             state = numbers_in(callees.state_of(operation.callee))
             inputs += [self.labels.of(n) for _, n in state if np.ndim(n)]  # not its settings
-            how = callees.how(site, operation.callee, [one.value for one in used])
             sources = self._derive(operation, result, inputs, how)
+            if overwritten and how == "elementwise" and operation.where is not None:
+                sources = np.where(operation.where, sources, result.sources)
             if not overwritten:
                 sources = np.where(lacking(result.badness, result.sources), sources, result.sources)
         else:
@@ -233,7 +240,7 @@ class Tracer:
                     source.read = self._moment(site)
 
     def _derive(
-        self, operation: _Operation, result: Traced, inputs: list[Traced], how: str
+        self, operation: Operation, result: Traced, inputs: list[Traced], how: str
     ) -> np.ndarray:
         sources = filled_with(None, result.values.shape)
         for kind in (NAN, INF, HUGE):
@@ -246,34 +253,38 @@ class Tracer:
             sources[wanted] = found[wanted]
             fresh = lacking(wanted, sources)
             if fresh.any():
-                source = self._new_source(operation, float(result.values[fresh].flat[0]))
+                element = fresh if how in ("elementwise", "selecting") else None
+                source = self._new_source(operation, float(result.values[fresh].flat[0]), element)
                 if kind == NAN and source.kind == "operation":
                     source.parent = provenance.inherited(result, inputs, how, INF)[fresh].flat[0]
                 sources[fresh] = source
         return sources
 
-    def _new_source(self, operation: _Operation, value: float) -> Source:
+    def _new_source(
+        self, operation: Operation, value: float, element: np.ndarray | None = None
+    ) -> Source:
         site = self._sites[operation.site]
         if callees.is_loader(operation.callee):
             return Source("data", self._moment(site), value=value)
-        inputs = [one.value for one in operation.operands if not one.is_target]
-        if operation.callee is not None and operation.operands:
+        inputs, shown = [one.value for one in operation.inputs], operation.shown(element)
+        if operation.callee is not None and inputs and operation.inputs[0] is operation.operands[0]:
             owner = getattr(operation.callee, "__self__", None)
             is_method = site.text.startswith(f"{operation.operands[0].text}.")
             only_holds = is_method and inputs[0] is not owner
             if callees.is_scipy_object(inputs[0]) or (only_holds and not is_number(inputs[0])):
                 inputs = inputs[1:]  # the `self` of `self.function(x)` is no input
         is_math = operation.callee is None or callees.is_math(operation.callee)
-        if is_math and site.kind not in ("index", "attribute") and all(map(is_transparent, inputs)):
+        is_seen = all(is_transparent(one) and not np.ma.is_masked(one) for one in inputs)
+        if is_math and is_seen and site.kind not in ("index", "attribute"):
             spelled = operation.callee is float and isinstance(inputs[0], str)  # float("inf")
             is_literal = spelled and operation.operands[0].text[0] == "'"
             kind: OriginKind = "constant" if is_literal else "operation"
-            return Source(kind, self._moment(site), _shown(operation), value)
+            return Source(kind, self._moment(site), shown, value)
         why = (
             f"It was first seen coming out of `{site.text}` at {site.file}:{site.line}, "
             "whose workings cannot be traced."
         )
-        return Source("unknown", self._moment(site), _shown(operation), value, why=why)
+        return Source("unknown", self._moment(site), shown, value, why=why)
 
     def _is_routine(self, site: Site, result: Traced) -> bool:
         """Whether a large value is one that healthy steps have too, such as a planet's mass."""
@@ -293,7 +304,7 @@ class Tracer:
             self.breakpoint[1](sys._getframe(2))  # noqa: SLF001
 
 
-def _picked(operation: _Operation, result: Traced) -> np.ndarray | None:
+def _picked(operation: Operation, result: Traced) -> np.ndarray | None:
     """The sources of `table[key]`: the same key, applied to the table's sources."""
     table, key = operation.operands[:2]
     if len(table.numbers) != 1 or table.numbers[0].sources is None:
@@ -305,13 +316,3 @@ def _picked(operation: _Operation, result: Traced) -> np.ndarray | None:
 
 def _is_mutable(value: Any) -> bool:
     return is_number(value) and not isinstance(value, float | int | complex | np.generic)
-
-
-def _shown(operation: _Operation) -> dict[str, str]:
-    return {
-        one.text: show(one.snapshot)
-        for one in operation.operands
-        if (one.numbers or (isinstance(one.value, list) and not one.value))
-        and not one.is_target
-        and not one.text.lstrip("-").replace(".", "").isdigit()
-    }
