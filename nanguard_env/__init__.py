@@ -4,7 +4,8 @@ from .checks import Fault
 from .compose import guard, stats
 from .debug.check.run import CheckResult, check
 from .debug.origin.result import Origin
-from .debug.replay.run import ReplayResult, replay
+from .debug.replay.run import replay
+from .debug.replay.verdict import ReplayResult
 from .errors import NanGuardError, NanGuardWarning
 from .incidents import Incident, load
 from .registration import register

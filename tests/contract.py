@@ -168,7 +168,7 @@ class Contract:
         result = ng.replay(files()[0], None if not self.can_cut else lambda: self.make({3: bad()}))
         if self.can_cut:
             assert result.reproduced, result.message
-            assert ng.replay(files()[0], self.make).outcome == "fixed"
+            assert ng.replay(files()[0], lambda: self.make()).outcome == "fixed"
         else:
             assert result.outcome == "impossible"
             assert "guard each sub-env" in result.message

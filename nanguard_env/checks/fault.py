@@ -1,7 +1,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Kind = Literal["nan", "inf", "magnitude", "malformed", "empty_mask", "exception", "simulator"]
+Kind = Literal[
+    "nan", "inf", "magnitude", "malformed", "empty_mask", "exception", "simulator", "hang"
+]
 Side = Literal["env", "policy", "learner"]
 _SIDES: dict[str, Side] = {"action": "policy", "gradient": "learner", "log_std": "learner"}
 
@@ -41,6 +43,7 @@ class Fault:
             "empty_mask": f"the env left no legal action in {self.element} (empty_mask)",
             "exception": f"the env raised {self.detail}",
             "simulator": f"the env's simulator raised its alarm ({self.detail})",
+            "hang": "the env did not return",
         }.get(self.kind, f"{self.kind} in {self.element}")
         agent = "" if self.agent is None else f" for agent {self.agent!r}"
         sub_env = "" if self.sub_env is None else f" in sub-env {self.sub_env}"

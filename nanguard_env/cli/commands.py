@@ -1,6 +1,6 @@
 """The commands. Each prints for people, and returns its exit code and what `--json` prints."""
 
-import importlib.util
+import os
 import sys
 import textwrap
 from argparse import Namespace
@@ -9,15 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..debug.check.run import Budget, run_check
-from ..debug.envs.sources import source_for
-from ..debug.player import isolated
-from ..debug.replay.render import render
-from ..debug.replay.run import Replay, ReplayResult
+from ..debug.origin.result import Origin
 from ..debug.values import show as show_value
-from ..errors import NanGuardError
+from ..errors import printable
 from ..incidents import Incident, Step, load, read_folder
 from ..spaces import leaves
-from .output import Output, shortest
+from .output import Output, require_report_extra, shortest
 
 Command = Callable[[Namespace, Output], tuple[int, Any]]
 _SHOWN_STEPS = 8
@@ -25,10 +22,15 @@ _SHOWN_STEPS = 8
 
 def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
     """`nanguard check`."""
-    with output.progress("Searching") as progress:
-        budget = Budget(arguments.max_steps, arguments.max_seconds, progress)
+
+    def give_up(origin: Origin) -> None:
+        print(printable(f"nanguard: the env hangs. {origin}"), file=sys.stderr, flush=True)
+        os._exit(1)
+
+    with output.progress() as progress:
+        budget = Budget(arguments.max_steps, arguments.max_seconds, progress, give_up)
         options = {"record_dir": arguments.record_dir}
-        result = run_check(arguments.env, arguments.seed, budget, options)
+        result = run_check(arguments.env, arguments.seed, budget, options, dict(arguments.arg))
     count = len(result.findings)
     found = {0: "no fault", 1: "found a fault"}.get(count, f"found {count} different faults")
     effort = f"{result.steps:,} steps and {result.episodes:,} episodes"
@@ -84,6 +86,8 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
     episode = f"Episode {incident.episode}, " if incident.episode else ""
     time = incident.time[:19].replace("T", " ")
     output.line(f"{episode}{time} UTC. Response: {incident.response}.")
+    if incident.total_steps:
+        output.line(f"The guard had seen {incident.total_steps:,} steps.")
     output.prose(", ".join(f"{k} {v}" for k, v in incident.versions.items()), "dim")
     output.line()
     transition = ("action", "env_action", "observation", "reward", "terminated", "truncated")
@@ -97,36 +101,15 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
                 output.prose(show_value(value), indent=f"{name} = ")
         output.line()
         output.table(Step._fields, map(_step_row, incident.recent[-_SHOWN_STEPS:]))
-        if incident.command().startswith("nanguard replay"):
+        if not incident.command().startswith("nanguard show"):
             output.line(f"\nNext: {incident.command()}")
     details = (*transition, "faults", "recent", "history", "options", "versions")
     return 0, {**_summary(incident), **{name: getattr(incident, name) for name in details}}
 
 
-@isolated()
-def replay(arguments: Namespace, output: Output) -> tuple[int, Any]:
-    """`nanguard replay`."""
-    incident = load(arguments.file)
-    if arguments.render:
-        _require_report_extra("PIL")
-    source = source_for(arguments.env) if arguments.env else None
-    with output.progress("Replaying") as progress:
-        run = Replay(incident, source, progress)
-        result = run.run(locate=True)
-    print_replay(result, output)
-    if arguments.render and result.outcome != "impossible":
-        try:
-            output.line(f"Wrote {render(run, arguments.render)} frames to {arguments.render}.")
-        except NanGuardError as error:  # the verdict, and so the exit code, stands
-            print(f"nanguard: {error}", file=sys.stderr)
-    if arguments.pdb and not (run.locator and run.locator.debug()):
-        output.line("There is no frame for --pdb to stop in.", "yellow")
-    return int(not result.reproduced), {"reproduced": result.reproduced, **vars(result)}
-
-
 def report(arguments: Namespace, output: Output) -> tuple[int, Any]:
     """`nanguard report`."""
-    _require_report_extra("matplotlib", "jinja2")
+    require_report_extra("matplotlib", "jinja2")
     from ..debug.report.page import write_report
 
     incidents, unreadable = write_report(arguments.directory, arguments.out)
@@ -135,16 +118,9 @@ def report(arguments: Namespace, output: Output) -> tuple[int, Any]:
     return 0, {"out": arguments.out, "incidents": incidents, "unreadable": unreadable}
 
 
-def print_replay(result: ReplayResult, output: Output) -> None:
-    """Print a replay's verdict and origin."""
-    output.prose(result.message, "bold green" if result.reproduced else "bold yellow")
-    if result.origin:
-        output.origin(result.origin)
-
-
 def _summary(incident: Incident) -> dict[str, Any]:
     names = ("path", "time", "kind", "field", "index", "step", "episode", "agent", "sub_env")
-    summary = {name: getattr(incident, name) for name in (*names, "response")}
+    summary = {name: getattr(incident, name) for name in (*names, "total_steps", "response")}
     return {**summary, "env": incident.env_name}
 
 
@@ -156,10 +132,3 @@ def _step_row(step: Step) -> list[object]:
 def _brief(value: object) -> str:
     text = " ".join(show_value(leaf, 3) for _, leaf in leaves(value, ""))
     return textwrap.shorten(text, 60, placeholder=" ...")
-
-
-def _require_report_extra(*modules: str) -> None:
-    if not all(map(importlib.util.find_spec, modules)):
-        raise NanGuardError(
-            "This needs the extra 'report'. In a clone of nanguard_env: pip install \".[report]\""
-        )

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..compose import guard, stats
 from ..debug.origin.result import Origin
-from ..debug.replay.run import ReplayResult
+from ..debug.replay.verdict import ReplayResult
 from ..errors import NanGuardWarning
 from ..incidents import read_folder
-from .commands import print_replay
 from .demo_env import Docking
 from .output import Output
+from .replay import print_replay
 
 _EPISODES = 40
 

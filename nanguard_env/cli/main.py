@@ -1,6 +1,7 @@
 """The command line: its arguments and exit codes."""
 
 import argparse
+import ast
 import contextlib
 import io
 import json
@@ -11,10 +12,12 @@ from collections.abc import Sequence
 
 from ..debug.envs.sources import ENV_FORMS
 from ..errors import NanGuardError, printable
+from ..incidents import is_library
 from ..version import __version__
 from . import commands
 from .demo import demo
 from .output import Output, plain
+from .replay import replay
 
 _FOLDER = "nanguard_incidents"
 
@@ -30,6 +33,8 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=__version__)
     as_json: dict = {"action": "store_true", "help": "print JSON"}
     root.add_argument("--json", **as_json)
+    argument: dict = {"type": _argument, "action": "append", "default": [], "metavar": "NAME=VALUE"}
+    argument["help"] = "an argument for the env's class or function; it can be given many times"
     subparsers = root.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, run: commands.Command, summary: str) -> argparse.ArgumentParser:
@@ -42,6 +47,7 @@ def parser() -> argparse.ArgumentParser:
 
     check = add("check", commands.check, "review an env and search for its faults")
     check.add_argument("env", metavar="ENV", help=ENV_FORMS)
+    check.add_argument("--arg", **argument)
     check.add_argument("--seed", type=int, default=0)
     check.add_argument("--max-steps", type=int, default=100_000, metavar="N")
     check.add_argument("--max-seconds", type=float, default=10.0, metavar="S")
@@ -53,11 +59,12 @@ def parser() -> argparse.ArgumentParser:
     show = add("show", commands.show, "print an incident and the steps before it")
     show.add_argument("file", metavar="FILE")
 
-    replay = add("replay", commands.replay, "run an incident again, and name the line that made it")
-    replay.add_argument("file", metavar="FILE")
-    replay.add_argument("--env", help=f"the env to use in place of the recorded one: {ENV_FORMS}")
-    replay.add_argument("--pdb", action="store_true", help="stop in the frame that made the value")
-    replay.add_argument("--render", metavar="OUT.gif", help="write the last steps as a GIF")
+    again = add("replay", replay, "run an incident again, and name the line that made it")
+    again.add_argument("file", metavar="FILE", help="an incident, or a folder of them")
+    again.add_argument("--env", help=f"the env to use in place of the recorded one: {ENV_FORMS}")
+    again.add_argument("--arg", **argument)
+    again.add_argument("--pdb", action="store_true", help="stop in the frame that made the value")
+    again.add_argument("--render", metavar="OUT.gif", help="write the last steps as a GIF")
 
     report = add("report", commands.report, "write one HTML page about a folder of incidents")
     report.add_argument("directory", nargs="?", default=_FOLDER, metavar="DIR")
@@ -79,7 +86,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             code, data = arguments.run(arguments, output)
     except BrokenPipeError:
         raise SystemExit(0) from None
-    except Exception as error:  # ours, or from the user's code that makes the env
+    except (Exception, SystemExit) as error:  # ours, or from the user's code that makes the env
+        if isinstance(error.__context__, BrokenPipeError):  # rich exits, as after `| head`
+            raise
         code, data = 2, {"error": _explain(error)}
         print(f"nanguard: {printable(data['error'])}", file=sys.stderr)
     if arguments.json:
@@ -87,8 +96,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
-def _explain(error: Exception) -> str:
+def _argument(text: str) -> tuple[str, object]:
+    name, has_value, value = text.partition("=")
+    if not (has_value and name.isidentifier()):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+def _explain(error: BaseException) -> str:
     if isinstance(error, NanGuardError | OSError):
         return str(error)
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_library(f.filename)]
+    own = [frame for frame in frames if frame.filename != sys.argv[0]]
+    place = f" (at {own[-1].filename}:{own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"

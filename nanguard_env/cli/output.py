@@ -2,9 +2,12 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import math
 import os
+import sys
 import textwrap
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,8 +19,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ..debug.origin.result import Origin
-from ..debug.replay.run import Progress
-from ..errors import printable
+from ..debug.player import Progress
+from ..errors import NanGuardError, printable
+
+_SECONDS_BETWEEN_LINES = 5
 
 
 class Output:
@@ -53,11 +58,29 @@ class Output:
             self.line(f"{indent}  {name} = {value}")
 
     @contextlib.contextmanager
-    def progress(self, label: str) -> Iterator[Progress]:
+    def progress(self) -> Iterator[Progress]:
+        """A bar in a terminal. A log gets a line now and then."""
         console = Console(stderr=True)
-        with Bar(console=console, transient=True, disable=not console.is_terminal) as bar:
-            task = bar.add_task(label, total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
+        if not console.is_terminal:
+            yield _occasional_lines()
+            return
+        with Bar(console=console, transient=True) as bar:
+            task = bar.add_task("Starting", total=None)
+            yield lambda stage, n, total: bar.update(
+                task, description=stage, completed=n, total=total
+            )
+
+
+def _occasional_lines() -> Progress:
+    latest = time.monotonic()
+
+    def show(stage: str, done: int, total: int) -> None:
+        nonlocal latest
+        if time.monotonic() - latest > _SECONDS_BETWEEN_LINES:
+            latest = time.monotonic()
+            print(f"{stage}: {done / total:.0%}", file=sys.stderr)
+
+    return show
 
 
 def shortest(path: object) -> str:
@@ -79,3 +102,11 @@ def plain(value: object) -> Any:
         return [plain(item) for item in value]
     is_json = isinstance(value, str | int | None) or (type(value) is float and math.isfinite(value))
     return value if is_json else str(value)
+
+
+def require_report_extra(*modules: str) -> None:
+    """Refuse to go on without the libraries that draw."""
+    if not all(map(importlib.util.find_spec, modules)):
+        raise NanGuardError(
+            "This needs the extra 'report'. In a clone of nanguard_env: pip install \".[report]\""
+        )

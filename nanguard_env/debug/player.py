@@ -1,20 +1,19 @@
 """Playing recorded calls on a fresh env."""
 
 import contextlib
+import dataclasses
 import functools
-import random
+import linecache
 import re
-import warnings
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..checks import Fault
+from ..checks import Fault, Transition
 from ..compose import compose
 from ..core.agents import STATE
 from ..core.guard import guard_of
-from ..incidents import FAULTY, GLOBALS, Call, Recording, generators
+from ..incidents import FAULTY, GLOBALS, Call, Recording, generators, raised_at
+from ..incidents.checkpoints import SHARE
 from ..options import CHECK_OPTIONS, Options
 from ..recovery import FaultEvent
 from ..stack import is_a
@@ -22,6 +21,22 @@ from ..values import Unstored, unpack
 from ..wrappers import CheckFinite, ClampAction, NormalizeAction
 from .envs.rebuild import CannotRebuild
 from .envs.sources import EnvSource
+from .isolation import Strictness
+from .restore import Restorer, Values
+
+Progress = Callable[[str, int, int], None]
+"""Takes what is being done, how much of it has been, and how much there is."""
+
+# Addresses, times, measurements and process ids, which are never the same twice.
+_FLEETING = re.compile(r"0x[0-9a-fA-F]+|\d+(:\d\d)+|\d*\.\d+(e[-+]?\d+)?|\d{7,}")
+
+
+@dataclasses.dataclass
+class Plan:
+    """The call to start from, and the attributes to set before certain calls."""
+
+    start: int
+    values: dict[int, Values] = dataclasses.field(default_factory=dict)
 
 
 class Played(NamedTuple):
@@ -32,6 +47,7 @@ class Played(NamedTuple):
     matches: bool = True
     is_stuck: bool = False  # the env has ended or raised, where the recording goes on
     drew_untracked: bool = False  # from a global generator whose state was not recorded
+    digest: Any = None
 
     @property
     def faults(self) -> list[Fault]:
@@ -44,22 +60,54 @@ class Player:
     `observer` is the agent of the recorded fault, which may have had it between two steps.
     """
 
-    def __init__(self, source: EnvSource, recording: Recording, observer: Hashable = None) -> None:
+    def __init__(
+        self,
+        source: EnvSource,
+        recording: Recording,
+        observer: Hashable = None,
+        plan: Plan | None = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> None:
         self._source, self._recording, self._observer = source, recording, observer
+        self.plan, self._progress = plan or Plan(0), progress
         self._untracked = [one for name, one in GLOBALS.items() if name not in recording.tracked]
         self._events: list[FaultEvent] = []
+        self._strictness = Strictness(recording.conditions)
 
     def __enter__(self) -> "Player":
         self.env = self._source.make()
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.enter_context(self._strictness.installed())
         return self
 
     def __exit__(self, *error: object) -> None:
         self._source.release(self.env)
+        self._cleanup.close()
+
+    @functools.cached_property
+    def restorer(self) -> Restorer:
+        return Restorer(self.env, snapshot_room(self._recording), self._cleanup)
+
+    def latest(self) -> tuple[Any, Any]:
+        """The observation and reward that the observer got from the latest call."""
+        return self._guarded[1].lead_up(Transition(0, None, agent=self._observer))[-1][1:]
+
+    def raised_where_recorded(self, played: Played) -> bool:
+        """Whether an exception came from the recorded line, or from what has replaced that line."""
+        then = (self._recording.conditions or {}).get("raised_at")
+        now = raised_at(played.event.error) if played.event else None
+        if not (then and now):
+            return True
+        is_gone = not then[1] or then[1] not in map(str.strip, linecache.getlines(now[0]))
+        return then[0] == now[1] and (then[1] == now[2] or is_gone)
 
     def play(self, calls: Iterable[Call]) -> Iterator[Played]:
         """Make the calls, one for each item that is asked for."""
         guarded, journal = self._guarded
         for call in calls:
+            if self._progress and call.number % 20 == 0:
+                start = self.plan.start
+                self._progress(call.number - start, len(self._recording) - start)
             self._events.clear()
             drew = self._make(guarded, call)
             played = Played(call, next(iter(self._events), None), drew_untracked=drew)
@@ -69,7 +117,7 @@ class Player:
                 seen, raised = journal.latest_digest(), played.event and played.event.error
                 is_stuck = raised is not None or seen["ended"] == 1 != recorded["ended"]
                 matches = seen.tobytes() == recorded.tobytes()
-                played = played._replace(matches=matches, is_stuck=bool(is_stuck))
+                played = played._replace(matches=matches, is_stuck=bool(is_stuck), digest=seen)
             yield played
 
     def play_all(self, calls: Iterable[Call]) -> Played | None:
@@ -97,18 +145,23 @@ class Player:
         """Returns whether a step of the last episode drew from an untracked generator."""
         entropy: list[int] = []
         reset, is_aec = None, is_a(self.env, "pettingzoo", "AECEnv")
+        if values := self.plan.values.get(call.number):
+            self.restorer.put(values)
         for mark in call.marks:
+            if "attributes" in mark:
+                self.restorer.put_scalars(mark["attributes"])
             generators.restore(self.env, mark["generators"])
             reset = reset or mark["reset"]
             entropy = mark["generators"].get(generators.ENTROPY, entropy)
         watched = self._untracked if call.step else []
         before = [one.snapshot() for one in watched]
-        if reset is not None:
-            with generators.seeded_with(entropy) if entropy else contextlib.nullcontext():
-                guarded.reset(seed=reset["seed"], options=_stored_part(reset["options"]))
-        else:
-            action = unpack(call.action)
-            guarded.step(next(iter(action.values())) if is_aec else action)
+        with self._strictness.applied():
+            if reset is not None:
+                with generators.seeded_with(entropy) if entropy else contextlib.nullcontext():
+                    guarded.reset(seed=reset["seed"], options=_stored_part(reset["options"]))
+            else:
+                action = unpack(call.action)
+                guarded.step(next(iter(action.values())) if is_aec else action)
         drew = before != [one.snapshot() for one in watched]
         if call.number == len(self._recording) - 1 and not self._events:
             if self._observer == STATE:
@@ -123,22 +176,16 @@ def options_of(recording: Recording) -> Options:
     return Options.from_keywords({**recording.options, "record_dir": None, "recover_from": ()})
 
 
-@contextlib.contextmanager
-def isolated() -> Iterator[None]:
-    """Runs an env without moving the caller's generators, or repeating its warnings."""
-    with contextlib.ExitStack() as stack, warnings.catch_warnings():
-        stack.callback(np.random.set_state, np.random.get_state(legacy=False))
-        stack.callback(random.setstate, random.getstate())
-        warnings.simplefilter("ignore")
-        yield
+def snapshot_room(recording: Recording) -> float:
+    """What one snapshot of attributes could take, when it was recorded."""
+    return options_of(recording).max_history_mb * 1e6 * SHARE
 
 
 def same_fault(recorded: Fault, faults: list[Fault]) -> Fault | None:
     """The one of these faults that is the recorded one again, if any."""
 
     def identity(fault: Fault) -> tuple[object, ...]:
-        # An exception's text can hold an address or a time, which would never be the same.
-        error = re.sub(r"\w*\d[\w.]*", "#", fault.detail) if fault.kind == "exception" else None
+        error = _FLEETING.sub("#", fault.detail) if fault.kind == "exception" else None
         return fault.kind, fault.field, fault.index, str(fault.agent), error
 
     return next((fault for fault in faults if identity(fault) == identity(recorded)), None)

@@ -15,9 +15,10 @@ from ..spaces import leaves
 from ..values import Series, as_numbers, pack, unpack
 from .archive import MAX_BYTES, Archive, Refused, require, tuples
 from .incident import Incident, Step, replay_data
+from .recipe import from_version_1
 from .recording import DIGEST, Recording
 
-FORMAT, VERSION = "nanguard_env incident", 1
+FORMAT, VERSION = "nanguard_env incident", 2
 _PLAIN = {"response": str, "env_name": str, "time": str, "versions": dict, "episode": int}
 _PLAIN |= {"terminated": bool, "truncated": bool, "options": dict}
 _PACKED = {"recent": list, "history": dict, "recipe": dict}
@@ -34,10 +35,11 @@ def write(incident: Incident, file: IO[bytes]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "faults": [dataclasses.asdict(fault) for fault in incident.faults],
-        **{name: getattr(incident, name) for name in _PLAIN},
+        **{name: getattr(incident, name) for name in (*_PLAIN, "total_steps")},
     }
     if isinstance(recording, Recording):
         series.update(actions=recording.actions, marks=recording.marks)
+        series["surroundings"] = Series.of(map(pack, (recording.states, recording.conditions)))
         arrays["digests"] = recording.digests
         header["replay"] = {"from_birth": recording.from_birth, "tracked": recording.tracked}
     else:
@@ -89,6 +91,10 @@ def _read(path: Path) -> Incident:
         if "impossible" not in header["replay"]:
             actions, marks, digests = series["actions"], series["marks"], archive.array("digests")
             guard = {"options": header["options"], "action_layers": values["recipe"]["layers"]}
+            if header["version"] > 1:
+                guard["states"], guard["conditions"] = (
+                    unpack(series["surroundings"][at]) for at in (0, 1)
+                )
             recording = Recording(actions, marks, digests, **header["replay"], **guard)
             require(digests.dtype == DIGEST and 0 < len(digests) <= len(recording), "digests")
 
@@ -97,6 +103,7 @@ def _read(path: Path) -> Incident:
     for name, kind in _PACKED.items():
         require(isinstance(values[name], kind), name)
     require(bool(header["faults"]), "faults")
+    require(isinstance(header.get("total_steps"), int | None), "total_steps")
     return Incident(
         faults=[_fault(fault) for fault in header["faults"]],
         **{name: header[name] for name in _PLAIN},
@@ -104,7 +111,8 @@ def _read(path: Path) -> Incident:
         recent=[Step(*step) for step in values["recent"]],
         history=values["history"],
         path=path,
-        _recipe=values["recipe"],
+        total_steps=header.get("total_steps"),
+        _recipe=values["recipe"] if header["version"] > 1 else from_version_1(values["recipe"]),
         _recording=recording,
     )
 

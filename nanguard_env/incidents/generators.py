@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..stack import innermost, layers
+from ..stack import innermost, is_a, layers
 from .global_generators import GLOBALS
 from .recipe import significant_wrappers
 
@@ -37,7 +38,7 @@ class OwnGenerators:
         self._held, states = {}, {}
         for path in paths:
             self._held[path] = generator = _follow(self._roots, path)
-            if isinstance(generator, _KINDS):
+            if is_generator(generator):
                 states[path] = _state(generator)
         return states
 
@@ -73,20 +74,33 @@ def restore(env: object, states: dict[str, Any]) -> None:
     """Set the captured states. A generator that this env does not have is passed over."""
     for name, state in states.items():
         if name in GLOBALS:
-            GLOBALS[name].set_state(state)
+            if state is not None:
+                GLOBALS[name].set_state(state)
             continue
         holder_path, _, attribute = name.rpartition(".")
         holder = _follow(_roots(env), holder_path)
-        if attribute == "_np_random" and isinstance(holder, gym.Env | gym.Space):
-            generator = holder.np_random  # made now, if it was not there
-        else:
-            generator = _follow(holder, attribute)
-        if isinstance(generator, np.random.Generator):
-            generator.bit_generator.state = state
-        elif isinstance(generator, np.random.RandomState):
-            generator.set_state(state)
-        elif isinstance(generator, random.Random):
-            generator.setstate(state)
+        generator = _follow(holder, attribute)
+        is_lazy = attribute == "_np_random" and isinstance(holder, gym.Env | gym.Space)
+        if is_lazy and generator is None:
+            generator = vars(holder)[attribute] = np.random.default_rng()
+        with contextlib.suppress(ValueError, TypeError):  # this env has another kind there
+            _set_state(generator, state)
+
+
+def is_generator(value: object) -> bool:
+    """Whether it is a generator whose state can be kept."""
+    return isinstance(value, _KINDS) or is_a(value, "torch", "Generator")
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif is_generator(generator):
+        generator.set_state(sys.modules["torch"].from_numpy(state))
 
 
 @contextlib.contextmanager
@@ -101,12 +115,14 @@ def seeded_with(entropy: list[int]) -> Iterator[None]:
         module.randbits = from_system
 
 
-def _state(generator: np.random.Generator | np.random.RandomState | random.Random) -> object:
+def _state(generator: Any) -> object:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     if isinstance(generator, random.Random):
         return generator.getstate()
-    return generator.get_state(legacy=False)
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.get_state().numpy()
 
 
 def _roots(env: object) -> dict[str, Any]:
@@ -116,8 +132,17 @@ def _roots(env: object) -> dict[str, Any]:
 
 def _follow(holder: object, path: str) -> Any:
     for name in path.split("."):
-        holder = _parts(holder).get(name)
+        holder = _np_random_of(holder) if name == "np_random" else _parts(holder).get(name)
     return holder
+
+
+def _np_random_of(holder: Any) -> object:
+    """An adapter's own property may lead to a generator deep inside its simulator."""
+    own = getattr(type(holder), "np_random", None)
+    if isinstance(own, property) and own is not gym.Env.np_random and holder is innermost(holder):
+        with contextlib.suppress(Exception):  # there may be none before the first reset
+            return holder.np_random
+    return _parts(holder).get("np_random")
 
 
 def _parts(holder: object) -> dict[Any, Any]:
@@ -130,12 +155,15 @@ def _search(roots: dict[str, Any]) -> list[str]:
     """The dotted paths of the generators that the env and its wrappers hold, nearest first."""
     found, queue = [], list(roots.items())
     seen = {id(layer) for root in roots.values() for layer in layers(root)}
+    if is_generator(own := _np_random_of(roots["env"])):
+        found.append("env.np_random")
+        seen.add(id(own))
     for prefix, holder in queue:
         for name, value in itertools.islice(list(_parts(holder).items()), _SEARCHED_OBJECTS):
             if id(value) in seen or not isinstance(name, str) or isinstance(value, _PASSED_OVER):
                 continue
             seen.add(id(value))
-            if isinstance(value, _KINDS):
+            if is_generator(value):
                 found.append(f"{prefix}.{name}")
             elif len(queue) < _SEARCHED_OBJECTS and _parts(value):
                 queue.append((f"{prefix}.{name}", value))

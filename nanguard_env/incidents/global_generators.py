@@ -1,4 +1,4 @@
-"""The global generators, `np.random` and `random`, which an env shares with everything else.
+"""The global generators, of NumPy, Python and torch, which an env shares with all else.
 
 Asking one for its state takes 10 to 40 µs, and reading the same from its memory 0.2. So a snapshot
 is read from memory, and becomes a state only when an incident is written.
@@ -79,7 +79,22 @@ class _Python:
         return random.Random.VERSION, _KEY.unpack(key) + _POSITION.unpack(position), spare
 
 
-GLOBALS: dict[str, _Numpy | _Python] = {"numpy.random": _Numpy(), "random": _Python()}
+class _Torch:
+    """Its CPU generator. We never import torch for an env that has not."""
+
+    def set_state(self, state: np.ndarray) -> None:
+        if torch := sys.modules.get("torch"):
+            torch.set_rng_state(torch.from_numpy(state.copy()))
+
+    def snapshot(self) -> Snapshot:
+        get = getattr(sys.modules.get("torch"), "get_rng_state", None)
+        return (get().numpy().tobytes(), b"", None) if get else (pickle.dumps(None), None, None)
+
+    def state(self, key: bytes, position: bytes, spare: None) -> object:
+        return np.frombuffer(key, np.uint8)
+
+
+GLOBALS: dict[str, Any] = {"numpy.random": _Numpy(), "random": _Python(), "torch": _Torch()}
 
 
 def state_of(name: str, key: bytes, position: bytes | None, spare: Any) -> object:
@@ -90,8 +105,10 @@ def state_of(name: str, key: bytes, position: bytes | None, spare: Any) -> objec
 class GlobalDraws:
     """Learns which global generators one env draws from, and says which snapshots replay needs."""
 
-    def __init__(self) -> None:
-        self.watched = list(GLOBALS)
+    def __init__(self, with_torch: bool = False) -> None:
+        # A policy draws from torch's at every step, and its state is 5 kB.
+        self._names = [name for name in GLOBALS if with_torch or name != "torch"]
+        self.watched = self._names
         """Those whose state is known before every step: all at first, then those drawn from."""
         self._probation = _PROBATION_CALLS
         self._uncaptured_steps = self._contested_calls = 0
@@ -106,7 +123,7 @@ class GlobalDraws:
         self._due, self._in_reset, self._left_at = sorted(self._drawn), True, {}
         self._uncaptured_steps += last_episode_steps
         if self._probation or self._uncaptured_steps >= _SPARE_CAPTURE_STEPS:
-            self._due, self._uncaptured_steps = list(GLOBALS), 0
+            self._due, self._uncaptured_steps = self._names, 0
         return bool(self._due)
 
     def before_call(self) -> list[tuple[str, Snapshot]]:
@@ -123,7 +140,7 @@ class GlobalDraws:
         """Note where the env has left them. Returns in how many calls that is next worth doing."""
         self._left_at = {name: GLOBALS[name].snapshot() for name in self.watched}
         if self._probation:
-            drawn = {name for name in GLOBALS if self._left_at[name] != self._found_at.get(name)}
+            drawn = {n for n in self._names if self._left_at[n] != self._found_at.get(n)}
             self._drawn |= drawn
             self._drawn_in_step |= set() if self._in_reset else drawn
             self._probation, self._in_reset = self._probation - 1, False

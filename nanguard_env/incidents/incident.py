@@ -1,9 +1,6 @@
 """One recorded fault."""
 
 import dataclasses
-import os
-import shlex
-import subprocess
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,6 +8,7 @@ import numpy as np
 
 from ..checks import Fault, Kind
 from ..recovery import Response
+from .command import quoted, replay_command
 from .recording import Recording
 
 LearnerResponse = Literal["skipped", "warned", "raised"]
@@ -50,6 +48,8 @@ class Incident:
     path: Path | None = None
     _recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
     _recording: Recording | str = "it holds no actions"
+    total_steps: int | None = None
+    """How many steps the guard had seen, this one included. The oldest files do not say."""
 
     @property
     def fault(self) -> Fault:
@@ -87,13 +87,13 @@ class Incident:
         return self.fault.sub_env
 
     def command(self) -> str:
-        """The shell command that replays it; or, where nothing can, that shows it."""
-        path = str(self.path)
-        path = subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(path)
+        """The shell command that replays it; or, where nothing can, that shows it.
+
+        In a notebook it is a line of Python.
+        """
         if not isinstance(self._recording, Recording):
-            return f"nanguard show {path}"
-        flag = f" {self._recipe.get('env_flag')}" if self._recipe.get("needs_env_flag") else ""
-        return f"nanguard replay {path}{flag}"
+            return f"nanguard show {quoted(self.path)}"
+        return replay_command(self.path, self._recipe)
 
     def __repr__(self) -> str:
         return f"<Incident of {self.env_name}: {self.fault}>"

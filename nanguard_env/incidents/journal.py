@@ -1,7 +1,9 @@
 """What an env was asked to do and what it answered, kept within a memory limit."""
 
+import contextlib
 import functools
 import io
+import itertools
 import pickle
 import zlib
 from collections import deque
@@ -12,6 +14,7 @@ import numpy as np
 
 from ..checks import ABSENT, Inspection, Transition
 from ..values import NONE, Form, Packed, Series, footprint, join, pack, plain_key, size, unpack
+from .checkpoints import Checkpoints
 from .generators import OwnGenerators
 from .global_generators import GlobalDraws, state_of
 from .recording import DIGEST, FAULTY, Recording
@@ -24,19 +27,21 @@ LeadUp = list[tuple[Any, Any, Any]]
 # list of tuples: the action's form and bytes, the observation's, the reward, and whether it ended.
 _WIDTH, _MAX_CALLS = 6, 2048
 # What the Python objects around the data take.
-_CALL_BYTES, _EPISODE_BYTES, _ITEM_BYTES = 400, 400, 50
+_CALL_BYTES, _EPISODE_BYTES, _ITEM_BYTES = 400, 460, 50
 _SNAPSHOT_BYTES = 2750  # not what it takes here, but once an incident is written
+_CHECKPOINT_SHARE = 0.2  # of the limit, that the episodes between two checkpoints take
 _CONTEXT_STEPS = 1000  # reaches back to a capture of the global generators
 
 
 class _Episode:
-    __slots__ = ("actions", "bytes", "calls", "marks", "snapshots")
+    __slots__ = ("actions", "bytes", "calls", "marks", "settings", "snapshots")
 
     def __init__(self) -> None:
         # Pickle only shrinks our own tuples here, in memory. None of it reaches a file.
         self.marks: list[bytes] = []
         self.actions: list[bytes] = []
         self.snapshots: list[Any] = []  # flat too: the call, the name, and the snapshot's three
+        self.settings: list[tuple[int, bytes]] = []  # the call, and what was set before it
         self.calls = self.bytes = 0
 
 
@@ -49,9 +54,14 @@ class Journal:
     _has_new_forms = False
 
     def __init__(self, env: object, max_mb: float) -> None:
+        self._env = env
+        self._checkpoints: Checkpoints | None = None
+        self._checkpoint_in: _Episode | None = None  # the episode at whose start it was taken
+        self._until_checkpoint = max_mb * 1e6 * _CHECKPOINT_SHARE
         self._own, self._draws = OwnGenerators(env), GlobalDraws()
         self.watching = True  # whether `keep_snapshots` must be called before each step
         self._max_bytes = max_mb * 1e6
+        self._room = self._max_bytes * 0.75
         self._past: deque[_Episode] = deque()
         self._episode: _Episode | None = None
         self._digests = bytearray()  # of the calls of this episode that are no longer whole
@@ -60,28 +70,42 @@ class Journal:
         self._from_birth = True
         self._gap = "the guard never saw the env's reset"
 
+    def keep_attributes(self) -> None:
+        """From now on, keep what replay needs of the env's attributes too."""
+        with contextlib.suppress(Exception):  # an env can hold anything, and the run matters more
+            self._checkpoints = checkpoints = Checkpoints(self._env, self._max_bytes)
+            self._draws = GlobalDraws(checkpoints.uses_torch)
+            self._room = self._max_bytes * 0.75 - checkpoints.size
+
     def before_reset(self, seed: int | None, options: object) -> None:
         self._mark_newborn()
         self._keep_actions(self._entries)
         ended = self._episode
         if ended is not None:
             self._past.append(ended)
+            self._until_checkpoint -= ended.bytes
         elif self._entries:
-            self._from_birth = False
+            self._from_birth, self._until_checkpoint = False, 0
         self._entries, self._digests, self._episode = [], bytearray(), _Episode()
         self._mark((seed, pack(options, exact=True)), self._own.before_reset(), _EPISODE_BYTES)
         is_due = self._draws.begin_episode(ended.calls if ended else _CONTEXT_STEPS)
         self._chores_at = 0 if self.watching else self._capacity
-        if is_due:
+        if checkpoints := self._checkpoints:
+            checkpoints.glance()
+            if self._until_checkpoint <= 0:
+                self._take_checkpoint(checkpoints)
+        if is_due or self.watching:
             self.keep_snapshots()
 
     def keep_snapshots(self) -> None:
         """Before a call, keep the state of each global generator that replay will need."""
+        if self._checkpoints and self._checkpoints.watching:
+            self._keep_settings(self._checkpoints.set_from_outside())
         for name, snapshot in self._draws.before_call():
             if episode := self._episode:
                 call = episode.calls + len(self._entries) // _WIDTH
                 episode.snapshots += call, name, snapshot[0], snapshot[1], snapshot[2]
-                self._spend(episode, _SNAPSHOT_BYTES)
+                self._spend(episode, _SNAPSHOT_BYTES * (2 if name == "torch" else 1))
 
     def add(self, action: Packed, observation: Packed, reward: float, ended: object) -> None:
         """Note a reset or step that has been made."""
@@ -111,16 +135,36 @@ class Journal:
         if self._episode is None:
             return self._gap
         episodes, earlier_calls = [self._episode], 0
+        needed = None if self._checkpoint_in is self._episode else self._checkpoint_in
         for episode in reversed(self._past):
-            if not self._from_birth and earlier_calls > _CONTEXT_STEPS:
-                break  # without the first episodes, more of the others would not help
+            if not self._from_birth and earlier_calls > _CONTEXT_STEPS and needed is None:
+                break  # with no state to start from, more of them would not help
+            needed = None if episode is needed else needed
             episodes.append(episode)
             earlier_calls += episode.calls
         episodes.reverse()
         actions, marks = Series.of(self._actions(episodes)), Series.of(_marks(episodes))
         digests = np.frombuffer(self._digests + _digests(self._entries).tobytes(), DIGEST)
         tracked = self._draws.watched
-        return Recording(actions, marks, digests, self._from_birth, tracked, options, layers)
+        recording = Recording(actions, marks, digests, self._from_birth, tracked, options, layers)
+        if self._checkpoints:
+            firsts = itertools.accumulate((episode.calls for episode in episodes), initial=0)
+            starts = (
+                n for n, one in zip(firsts, episodes, strict=False) if one is self._checkpoint_in
+            )
+            recording.states = self._checkpoints.states(next(starts, None))
+        return recording
+
+    def _take_checkpoint(self, checkpoints: Checkpoints) -> None:
+        self._checkpoint_in = self._episode if checkpoints.take() else None
+        self._until_checkpoint = self._max_bytes * _CHECKPOINT_SHARE
+        self._room = self._max_bytes * 0.75 - checkpoints.size
+
+    def _keep_settings(self, changes: list[tuple[str, str, Any]]) -> None:
+        if changes and (episode := self._episode):
+            call, kept = episode.calls + len(self._entries) // _WIDTH, pickle.dumps(changes)
+            episode.settings.append((call, kept))
+            self._spend(episode, len(kept) + 3 * _ITEM_BYTES)
 
     def _actions(self, episodes: list[_Episode]) -> Iterator[Packed]:
         size_of = functools.lru_cache(size)
@@ -134,6 +178,9 @@ class Journal:
         entries = self._entries
         pause = self._draws.after_call() if self.watching else _MAX_CALLS
         self.watching = bool(self._draws.watched)
+        if self._checkpoints and self._checkpoints.watching:
+            self._checkpoints.after_call()
+            self.watching, pause = True, 0
         if len(entries) >= self._capacity:
             calls = self._calls_that_fit(entries[-_WIDTH:])
             self._capacity = calls * _WIDTH
@@ -169,16 +216,20 @@ class Journal:
     def _spend(self, episode: _Episode, cost: int) -> None:
         episode.bytes += cost
         self._bytes += cost
-        while self._bytes + len(self._digests) > self._max_bytes * 0.75:
+        while self._bytes + len(self._digests) > self._room:
             self._from_birth = False
             if not self._past:
                 self._episode, self._digests, self._bytes = None, bytearray(), 0
+                self._checkpoint_in, self._until_checkpoint = None, 0
                 self._gap = (
                     f"the episode outgrew max_history_mb={self._max_bytes / 1e6:g}; "
                     "raise that, or give the env a time limit"
                 )
                 return
-            self._bytes -= self._past.popleft().bytes
+            dropped = self._past.popleft()
+            self._bytes -= dropped.bytes
+            if dropped is self._checkpoint_in:
+                self._checkpoint_in, self._until_checkpoint = None, 0
 
 
 class AgentsJournal(Journal):
@@ -226,4 +277,7 @@ def _marks(episodes: list[_Episode]) -> Iterator[Packed]:
             yield join(keys, [pack(first), how, pack(states)])
         for call, name, *snapshot in _rows(episode.snapshots, 5):
             yield join(keys, [pack(first + call), NONE, pack({name: state_of(name, *snapshot)})])
+        for call, changes in episode.settings:
+            parts = [pack(first + call), NONE, pack({}), pack(pickle.loads(changes))]
+            yield join([*keys, "attributes"], parts)
         first += episode.calls

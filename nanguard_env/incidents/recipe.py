@@ -1,17 +1,19 @@
 """How to build an env again: plain data, taken when the guard is made."""
 
+import contextlib
 import inspect
-import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from ..stack import innermost, layers
-from ..values import Unstored, is_whole, pack, unpack
+from ..values import pack
+from .arguments import SECRET, is_secret, is_stored, stored, stored_arguments
+from .call_sites import Arguments, Callers
+from .places import folder_of, is_importable, place_of, script_path
 
-_MAX_ARGUMENT_BYTES = 1_000_000
 # These change no value, and some would write files or open windows in a replay.
 _ONLOOKERS = {"HumanRendering", "Monitor", "OrderEnforcing", "PassiveEnvChecker"}
 _ONLOOKERS |= {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection"}
@@ -27,71 +29,90 @@ class Recipe:
 
     def __init__(self, env: object, action_layers: list[str] | None = None) -> None:
         self.layers = action_layers  # our own, between the env and its CheckFinite, if it has one
-        base = innermost(env)
+        self._stack = [base := innermost(env), *significant_wrappers(env)]
         spec = getattr(base, "spec", None)
         spec = spec if isinstance(spec, gym.envs.registration.EnvSpec) else None
         self.name: str = spec.id if spec else type(base).__name__
-        self.wrappers = [
-            {"entry_point": entry_point_of(type(wrapper)), "kwargs": _saved_arguments(wrapper)}
-            for wrapper in significant_wrappers(env)
-        ]
-        self.modules: list[str] = []  # to import first, because they register the id
-        self.kwargs: dict[str, Any] | None
         self.id = spec.id if spec else None
-        self.args = [_copy_if_small(value) for value in getattr(base, "_ezpickle_args", ())]
+        self.base, *self.wrappers = map(_part, self._stack)
+        self.modules: list[str] = []  # to import first, because they register the id
+        self.args = [stored(value) for value in getattr(base, "_ezpickle_args", ())]
         if spec and spec.entry_point is not None:
-            self.entry_point = entry_point_of(spec.entry_point)
-            self.args, self.kwargs = [], _storable(spec.kwargs)
-        else:
-            self.entry_point, self.kwargs = entry_point_of(type(base)), _saved_arguments(base)
-        self._script = _script_name(type(base))
-        self._named_as: str | None = None
+            self.args, self.base["kwargs"] = [], stored_arguments(spec.kwargs)
+            if isinstance(spec.entry_point, str):
+                self.base["entry_point"] = spec.entry_point
+            else:
+                self.base |= place_of(spec.entry_point)
+        self._factory: dict[str, Any] | None = None
+        self._env, self._is_named, self._was_touched = env, False, False
 
-    def named_as(self, name: str) -> None:
+    def recover(self) -> None:
+        """Find what the layers did not keep. Call this while the guard is being made."""
+        callers = Callers()
+        for layer, part in zip(self._stack, [self.base, *self.wrappers], strict=True):
+            if part["kwargs"] is None:
+                with contextlib.suppress(Exception):  # the run matters more
+                    part |= _recovered(layer, callers.arguments_of(type(layer)))
+        with contextlib.suppress(Exception):
+            self._was_touched = callers.have_touched(self._env)
+            if not self._is_named and (factory := callers.factory()):
+                script = script_path(factory.file)
+                target = f"{script}:{factory.name}" if script else factory.name
+                kwargs, links = _with_links(factory.arguments)
+                self._factory = {"target": target, "kwargs": kwargs, "links": links}
+
+    def named_as(self, name: str, kwargs: dict[str, Any] | None = None) -> None:
         """Supply the name by which the user asked for the env, which a spec does not keep whole."""
         module, _, rest = name.rpartition(":")
         if module and str(self.id).startswith(rest) and not module.endswith(".py"):
             self.modules.append(module)
         elif module:
-            self._named_as = name
+            self._factory = {"target": name, "kwargs": stored_arguments(kwargs or {})}
+            self._is_named = True
 
-    def built_with(self, *args: object) -> None:
+    def built_with(self, *args: object, **kwargs: object) -> None:
         """Supply the arguments of an env that did not keep them."""
-        self.args, self.kwargs = [_copy_if_small(value) for value in args], {}
+        self.args = [stored(value) for value in args]
+        self.base |= {"kwargs": stored_arguments(kwargs), "guessed": {}, "links": {}}
 
     @property
-    def env_flag(self) -> str:
-        """The `--env` argument to suggest."""
-        return f"--env {self._named_as or f'{self._script}:make_env'}"
-
-    @property
-    def needs_env_flag(self) -> bool:
-        """Whether replay needs the user's help to build the env."""
-        parts: list[Any] = [vars(self), *self.wrappers]
-        return self._named_as is not None or any(
-            part["kwargs"] is None
-            or not is_whole(pack(part["kwargs"])[0])
-            or not is_importable(str(part["entry_point"]))
-            for part in parts
+    def _is_complete(self) -> bool:
+        """Whether replay can build the same env from its classes alone."""
+        return all(
+            part["kwargs"] is not None
+            and is_stored(part["kwargs"])
+            and "<" not in part["entry_point"]
+            for part in (self.base, *self.wrappers)
         )
 
     def as_dict(self) -> dict[str, Any]:
-        names = ("id", "entry_point", "modules", "args", "kwargs", "wrappers", "env_flag")
-        return {name: getattr(self, name) for name in (*names, "needs_env_flag", "layers")}
+        parts = self.base, *self.wrappers
+        has_factory = self._factory is not None and is_stored(self._factory["kwargs"])
+        needs_factory = self._is_named or (has_factory and not self._is_complete)
+        target = self._factory["target"] if self._factory and needs_factory else ""
+        scripts = [part["script"] for part in parts if not is_importable(part["entry_point"])]
+        in_notebook = any(
+            p["entry_point"].startswith("__main__:") and not p["script"] for p in parts
+        )
+        name = target if target.isidentifier() else self.base["entry_point"].rpartition(":")[2]
+        return {
+            **self.base,
+            **{key: getattr(self, key) for key in ("id", "modules", "args", "wrappers", "layers")},
+            "class": type(self._stack[0]).__name__,
+            "folders": sorted({folder_of(type(layer)) for layer in self._stack} - {"."}),
+            "was_touched": self._was_touched,
+            "factory": self._factory,
+            "needs_factory": needs_factory,
+            "notebook_name": name if in_notebook or target.isidentifier() else None,
+            "argv": _arguments() if scripts or target or any(p["links"] for p in parts) else [],
+        }
 
 
-def is_importable(entry_point: str) -> bool:
-    """Whether it can be imported without running a script."""
-    module, _, name = entry_point.partition(":")
-    return "<" not in name and not {"__main__", "__mp_main__"} & set(module.split("."))
-
-
-def entry_point_of(creator: object) -> str:
-    """The `module:name` of a class or function."""
-    if isinstance(creator, str):
-        return creator
-    module = getattr(creator, "__module__", None) or "__main__"
-    return f"{module}:{getattr(creator, '__qualname__', '<callable>')}"
+def from_version_1(recipe: dict[str, Any]) -> dict[str, Any]:
+    """The recipe of such a file, as later ones have it."""
+    target = str(recipe.get("env_flag")).removeprefix("--env ")
+    factory = {"target": target, "kwargs": {}}
+    return {**recipe, "factory": factory, "needs_factory": bool(recipe.get("needs_env_flag"))}
 
 
 def _saved_arguments(layer: object) -> dict[str, Any] | None:
@@ -100,26 +121,47 @@ def _saved_arguments(layer: object) -> dict[str, Any] | None:
         return {"max_episode_steps": vars(layer)["_max_episode_steps"]}
     for name in ("_saved_kwargs", "_ezpickle_kwargs"):
         if name in vars(layer):
-            return _storable({k: v for k, v in vars(layer)[name].items() if k != "env"})
+            return stored_arguments({k: v for k, v in vars(layer)[name].items() if k != "env"})
     init = type(layer).__init__
     parameters = [] if init is object.__init__ else list(inspect.signature(init).parameters)[1:]
     return None if set(parameters) - {"env", "aec_env", "parallel_env", "render_mode"} else {}
 
 
-def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: _copy_if_small(value) for name, value in arguments.items()}
+def _part(layer: object) -> dict[str, Any]:
+    return {**place_of(type(layer)), "kwargs": _saved_arguments(layer), "guessed": {}, "links": {}}
 
 
-def _copy_if_small(value: object) -> Any:
-    is_large = isinstance(value, np.ndarray) and value.nbytes > _MAX_ARGUMENT_BYTES
-    packed = None if is_large else pack(value, exact=True)
-    if packed is None or len(packed[1]) > _MAX_ARGUMENT_BYTES:
-        return Unstored(f"{type(value).__name__} of over {_MAX_ARGUMENT_BYTES:,} bytes")
-    return unpack(packed)
+def _recovered(layer: object, call: Arguments | None) -> dict[str, Any]:
+    """Arguments that the call does not give are guessed, from attributes of the same name."""
+    parameters = dict(inspect.signature(type(layer)).parameters)
+    inner = [next(iter(parameters))] if layer is not innermost(layer) else []
+    kwargs, links = _with_links(call, inner) if call else ({}, {})
+    lost = [name for name, value in kwargs.items() if not is_stored(value)]
+    if call and not lost:
+        return {"kwargs": kwargs, "links": links}
+    own = vars(layer)
+    for name in lost if call else parameters:
+        held = [key for key in (name, f"_{name}") if key in own and name not in inner]
+        if held and name in parameters:
+            value = stored_arguments({name: own[held[0]]})[name]
+            # A default is left out, so that a later change of it takes effect.
+            if call or pack(value) != pack(parameters[name].default):
+                kwargs[name] = value
+    return {"guessed": kwargs, "links": links}
 
 
-def _script_name(env_class: type) -> str:
-    path = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-    in_script = not is_importable(f"{env_class.__module__}:")
-    is_here = path.endswith(".py") and os.path.isfile(os.path.basename(path))  # not a launcher
-    return os.path.basename(path) if path and (in_script or is_here) else "train.py"
+def _with_links(call: Arguments, skipped: Sequence[str] = ()) -> tuple[Any, Any]:
+    """Copies of the arguments. One that cannot be stored is named instead, if it is a global."""
+    kwargs = stored_arguments({k: v for k, v in call.values.items() if k not in skipped})
+    links = {
+        name: [script, link.name]
+        for name, link in call.links.items()
+        if name in kwargs and not is_stored(kwargs[name]) and not is_secret(name, call.values[name])
+        if (script := script_path(link.file))
+    }
+    return {name: value for name, value in kwargs.items() if name not in links}, links
+
+
+def _arguments() -> list[str]:
+    """The command line, which a script's settings may be parsed from."""
+    return [] if any(map(SECRET.search, sys.argv[1:])) else list(map(str, sys.argv[1:]))

@@ -13,10 +13,12 @@ from ..recovery import FaultEvent
 from ..values import unpack
 from ..version import __version__
 from .batch_journal import BatchJournal
+from .conditions import conditions
 from .folder import Folder
 from .incident import Incident, Step
 from .journal import Journal
 from .recipe import Recipe
+from .recording import Recording
 
 _LIBRARIES = ("numpy", "gymnasium", "mujoco", "pettingzoo", "torch", "stable_baselines3", "ray")
 
@@ -29,6 +31,9 @@ class Recorder:
         self._options, self._recipe, self._journal = options, recipe, journal
         self._latest: dict[tuple[str, str], str] = {}
         self._ongoing: dict[Hashable, set[tuple[str, str]]] = {}  # by agent or sub-env
+        if isinstance(journal, Journal):
+            recipe.recover()
+            journal.keep_attributes()
 
     def record(self, event: FaultEvent) -> FaultEvent:
         """Write an incident if the limits allow it. Returns the event, with where to look."""
@@ -76,6 +81,9 @@ class Recorder:
         observation, reward = (None if v is ABSENT else v for v in (raw.observation, raw.reward))
         earlier = self._journal.lead_up(raw)[:-1]
         steps = [*earlier[max(len(earlier) - raw.step, 0) :], (action, observation, reward)]
+        recording = self._journal.recording(options, self._recipe.layers)
+        if isinstance(recording, Recording):
+            recording.conditions = conditions(event.error)
         return Incident(
             [fault, *(other for other in event.faults if other is not fault)],
             event.decision.response,
@@ -91,7 +99,8 @@ class Recorder:
             recent=[Step(at, *step) for at, step in enumerate(steps, raw.step - len(steps) + 1)],
             options=options,
             _recipe=self._recipe.as_dict(),
-            _recording=self._journal.recording(options, self._recipe.layers),
+            _recording=recording,
+            total_steps=event.total_steps,
         )
 
 

@@ -28,11 +28,14 @@ class Recording:
 
     actions: Series  # one for each call
     marks: Series  # each {"call", "reset": None or {"seed", "options"}, "generators"}
+    # A mark may also have "attributes": the layer, name and value of each one set from outside.
     digests: np.ndarray  # what each call of the last episode returned
     from_birth: bool  # whether the first call is the first that the env ever got
     tracked: list[str]  # the global generators whose state is known before every step
     options: dict[str, Any]  # of the guard that made it
     action_layers: list[str] | None  # the wrappers beneath its CheckFinite, if it had one
+    states: dict[str, Any] | None = None  # the env's attributes, from `Checkpoints.states`
+    conditions: dict[str, Any] | None = None  # what made float errors raise
 
     def __len__(self) -> int:
         return len(self.actions)

@@ -25,9 +25,9 @@ ASKED_TO_RAISE = (
     "The fault is on the env's side. Fix it there, or train through it with on_fault='recover'."
 )
 _OLD_API_ERROR = re.compile(r"expected 5, got 4|reset\(\) got an unexpected keyword argument")
-_OLD_API = (
-    "The env seems to follow the old Gym API. In Gymnasium, reset(seed=None, options=None) returns "
-    "(observation, info), and step returns (observation, reward, terminated, truncated, info)."
+OLD_API = (
+    "In Gymnasium, reset(seed=None, options=None) returns (observation, info), "
+    "and step returns (observation, reward, terminated, truncated, info)."
 )
 RESETS_FAILED = "All {attempts} resets in a row were faulty, so the env's reset() needs fixing."
 OVER_BUDGET = (
@@ -64,6 +64,6 @@ def about(fault: Fault, explanation: str, pointer: str) -> str:
     if fault.kind == "empty_mask":
         explanation += " If the env means it, pass check_masks=False."
     elif fault.kind == "exception" and _OLD_API_ERROR.search(fault.detail):
-        explanation = _OLD_API
+        explanation = f"The env seems to follow the old Gym API. {OLD_API}"
     what = str(fault)
     return printable(f"{what[0].upper()}{what[1:]}. {explanation}\n{pointer}")

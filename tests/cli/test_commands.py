@@ -126,4 +126,4 @@ def test_reading_runs_no_env_code(tmp_path, monkeypatch):
     module.write_text("raise SystemExit(7)")
     for arguments in (["list"], ["show", files()[0]], ["report"]):
         assert nanguard(*arguments).returncode == 0
-    assert nanguard("replay", files()[0]).returncode == 7
+    assert "SystemExit: 7" in nanguard("replay", files()[0]).stderr

@@ -11,7 +11,7 @@ import nanguard_env as ng
 from nanguard_env.incidents import format
 
 from ..buggy_envs import PriceTable, Small, floats
-from ..helpers import NAN, Scripted, bad, episode, files, incidents, nanguard, python
+from ..helpers import NAN, Scripted, bad, episode, files, incidents, nanguard
 
 
 class Noisy(Small):
@@ -162,10 +162,13 @@ def test_actions_come_back_in_the_type_and_dtype_that_was_sent():
 
 
 def test_default_arguments_never_pass_for_a_fix():
-    episode(ng.guard(Scripted({2: bad()})))
-    result = ng.replay(files()[0])
-    assert result.outcome == "impossible"
-    assert "--env train.py:make_env" in result.message
+    env = Scripted({2: {"raises": OSError()}})
+    with pytest.raises(OSError):
+        episode(ng.guard(env))
+    for given in (None, Scripted):
+        result = ng.replay(files()[0], given)
+        assert result.outcome == "impossible"
+        assert "--env train.py:make_env" in result.message
 
 
 class TakesOptions(Scripted):
@@ -223,46 +226,6 @@ def test_it_writes_nothing_and_leaves_the_global_generators_alone():
     assert random.getstate() == python_state
 
 
-SCRIPT = """
-import gymnasium as gym, numpy as np, nanguard_env as ng
-
-class Mine(gym.Env):
-    observation_space = gym.spaces.Box(-9, 9, (1,))
-    action_space = gym.spaces.Discrete(2)
-    def reset(self, *, seed=None, options=None):
-        self.left = 3.0
-        return [0.0], {}
-    def step(self, action):
-        self.left -= 1
-        return [np.sqrt(self.left)], 0, False, self.left < 0, {}
-
-def make_env():
-    return ng.guard(Mine())
-
-if %s:
-    env = make_env()
-    env.reset()
-    while not env.step(0)[3]:
-        pass
-    print("trained")
-"""
-
-
-@pytest.mark.parametrize("condition", ["__name__ == '__main__'", "True"])
-def test_an_env_in_the_users_script(condition, tmp_path):
-    (tmp_path / "run.py").write_text(SCRIPT % condition)
-    assert "--env run.py:make_env" in python("run.py").stderr
-    (path,) = files()
-    without = nanguard("replay", path)
-    assert without.returncode == 1
-    assert "--env run.py:make_env" in " ".join(without.stdout.split())
-    result = nanguard("replay", path, "--env", "run.py:make_env")
-    assert result.returncode == 0, result.stderr
-    assert "run.py:12" in result.stdout
-    assert "trained" not in result.stdout
-    assert files() == [path]
-
-
 def test_a_module_that_registers_the_id_is_imported_in_the_new_process(tmp_path, monkeypatch):
     (tmp_path / "my_envs.py").write_text(
         "import gymnasium as gym\nfrom tests.helpers import Scripted, bad\n"
@@ -311,7 +274,7 @@ def test_another_exception_of_the_same_type_is_not_called_reproduced():
     assert not ng.replay(files()[0], raising("a typo")).reproduced
 
 
-@pytest.mark.parametrize("argument", [np.float32, pd.Series([1.0])])
+@pytest.mark.parametrize("argument", [np.float32, pd.Timestamp(0)])
 def test_an_argument_that_would_come_back_changed_counts_as_lost(argument):
     gym.register("Odd-v0", lambda anything: Scripted({2: bad()}))
     episode(ng.guard(gym.make("Odd-v0", anything=argument)))
@@ -372,39 +335,15 @@ def test_an_env_that_lacks_part_of_the_recorded_one_says_so(make, lacking):
     episode(ng.guard(make()))
     path = incidents()[0].path
     assert "lacks" not in ng.replay(path, make, locate=False).message
-    for defaults in ("Leaky-v0", Leaky):
-        result = ng.replay(path, defaults)
-        assert (result.outcome, lacking in result.message) == ("impossible", True)
+    result = ng.replay(path, "Leaky-v0")
+    assert (result.outcome, lacking in result.message) == ("impossible", True)
     on_purpose = ng.replay(path, lambda: gym.make("Leaky-v0"))
     assert (on_purpose.outcome, lacking in on_purpose.message) == ("fixed", True)
 
 
-def test_a_class_whose_arguments_nobody_kept_gets_a_caveat():
-    episode(ng.guard(Leaky(leak=True)))
-    assert "default arguments" in ng.replay(files()[0], Leaky).message
-    assert "default arguments" not in ng.replay(files()[0], lambda: Leaky()).message
-
-
-UNGUARDED = SCRIPT.replace("ng.guard(Mine())", "Mine()") % "True"
-
-
-@pytest.mark.parametrize("target", ["run.py:make_env", "run:make_env"])
-def test_an_unguarded_script_is_stopped_before_it_trains(target, tmp_path):
-    (tmp_path / "run.py").write_text(UNGUARDED)
-    result = nanguard("check", target, "--max-steps", 100)
-    assert "run.py:12" in result.stdout, result.stderr
-    assert "trained" not in result.stdout
-
-
-def test_an_env_may_step_as_it_is_built_but_not_be_defined_after_training(tmp_path):
-    warming = "    def __init__(self):\n        self.reset(), self.step(0)\n    def reset("
-    script = UNGUARDED.replace("    def reset(", warming).replace("def make", "Mine()\ndef make")
-    (tmp_path / "run.py").write_text(script + "late = make_env\n")
-    assert nanguard("check", "run.py:make_env", "--max-steps", 100).returncode == 1
-    assert "until it starts to train" in nanguard("check", "run.py:late").stderr
-
-
-def test_the_suggested_script_is_the_one_that_ran(tmp_path):
-    script = "from tests.helpers import *\nepisode(ng.guard(Scripted({2: bad()})))"
-    (tmp_path / "mine.py").write_text(script)
-    assert "--env mine.py:make_env" in python("mine.py").stderr
+def test_the_recorded_class_gets_the_recorded_arguments_and_wrappers():
+    episode(ng.guard(Leaky(leak=True), record_dir="argument"))
+    episode(ng.guard(Spoiling(Leaky()), record_dir="wrapper"))
+    for (path,) in (files("argument"), files("wrapper")):
+        assert ng.replay(path).reproduced
+        assert ng.replay(path, Leaky).reproduced

@@ -29,7 +29,7 @@ def test_a_snapshot_is_read_from_memory_and_keeps_the_state_of_its_time(draws):
     taken = []
     for draw in draws:
         DRAWS[draw]()
-        taken += [(name, one.snapshot(), STATES[name]()) for name, one in GLOBALS.items()]
+        taken += [(name, GLOBALS[name].snapshot(), state()) for name, state in STATES.items()]
     for name, snapshot, state in taken:
         assert snapshot[1] is not None  # or it would be the slow kind
         assert pack(state_of(name, *snapshot)) == pack(state)

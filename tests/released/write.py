@@ -1,15 +1,16 @@
 """python -m tests.released.write FOLDER: writes the files of a new format version.
 
-Run it once for each version, and never again for that one.
+Run it once for each version, and never again for that one. Run it in the root of the repository,
+so that the files name no other folder.
 """
 
 import contextlib
 import io
+import itertools
 import json
 import random
 import shutil
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 
@@ -48,6 +49,20 @@ def play_until_fault(env, actions):
         env.step(actions)
 
 
+def play_curriculum():
+    bare = envs.Drain()
+    bare.level = 1e9
+    env = ng.guard(bare, max_history_mb=0.05)
+    env.reset(seed=1)
+    for step in itertools.count():
+        *_, truncated, info = env.step(ACTION)
+        if "nanguard" in info:
+            return
+        if truncated:
+            bare.level = 2.0 if step == 3999 else bare.level
+            env.reset()
+
+
 def train():
     import torch
 
@@ -78,16 +93,17 @@ RUNS = {
         gym.vector.SyncVectorEnv([envs.Drain] * 2), np.stack([-ACTION, ACTION])
     ),
     "learner": train,
+    "curriculum": play_curriculum,
 }
 
 
 def write(folder):
     for name, run in RUNS.items():
-        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-            run()
-            (path,) = Path("nanguard_incidents").iterdir()
-            shutil.copy(path, folder / f"{name}.npz")
-            (folder / f"{name}.json").write_text(json.dumps(shown(path)) + "\n")
+        run()
+        (path,) = Path("nanguard_incidents").iterdir()
+        (folder / f"{name}.json").write_text(json.dumps(shown(path)) + "\n")
+        shutil.move(path, folder / f"{name}.npz")
+        path.parent.rmdir()
     specs = {
         "guarded_spec": ng.guard("Pendulum-v1", **OPTIONS).spec,
         "registered_spec": gym.spec(ng.register("Pendulum-v1", **OPTIONS)),

@@ -1,12 +1,16 @@
 """What `check` can say from an env's spaces, and from the range of values that it saw."""
 
+import contextlib
 import dataclasses
+import inspect
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from ...checks import Transition
+from ...checks import Fault, Transition
 from ...spaces import boxes, get, real_bounds
+from ...stack import innermost, is_a
 
 HUGE_ACTION = 1e3
 LARGE_OBSERVATION, LARGE_REWARD = 1e4, 1e3  # where SAC starts to learn worse, with no error
@@ -81,6 +85,35 @@ def review_actions(space: Space) -> list[str]:
             "by that width; the guard does not.": flat,
         }
         notes += [f"{name} {finding}" for finding, holds in findings.items() if holds]
+    return notes
+
+
+def review_api(env: Any, faults: list[Fault]) -> list[str]:
+    """Notes on a `reset` or `step` that is still as the old Gym had it."""
+    base, notes = innermost(env), []
+    name, takes = type(base).__name__, inspect.signature(base.reset)
+    fails_at_reset = any(not fault.step for fault in faults)
+    try:
+        takes.bind(seed=0, options=None)
+    except TypeError:
+        notes += [
+            f"{name}.reset has the old Gym signature. Make it "
+            "`def reset(self, *, seed=None, options=None)`, and call `super().reset(seed=seed)`."
+        ] * fails_at_reset
+    step_sizes = {4 for fault in faults if "expected 5, got 4" in fault.detail}
+    if fails_at_reset and not is_a(base, "pettingzoo", "AECEnv"):
+        with contextlib.suppress(Exception):
+            first = base.reset()
+            if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
+                notes.append(
+                    f"{name}.reset must end with `return observation, {{}}`, not one value."
+                )
+            step_sizes.add(len(base.step(base.action_space.sample())))
+    if 4 in step_sizes:
+        notes.append(
+            f"{name}.step returns the old Gym's four values. Make it "
+            "`return observation, reward, terminated, truncated, info`."
+        )
     return notes
 
 

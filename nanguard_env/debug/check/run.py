@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ...incidents import Recording, load
+from ...errors import NanGuardError
+from ...incidents import Recipe, Recording, load
 from ...options import Directory, Options
 from ...spaces import boxes, is_unbounded
 from ...stack import has_time_limit
 from ..envs.sources import EnvSource, source_for
-from ..player import Player, isolated
+from ..isolation import isolated
+from ..player import Player
 from ..replay.run import Replay
 from .drivers import EnvDriver
-from .review import Range, review_actions, review_ranges
+from .review import Range, review_actions, review_api, review_ranges
 from .search import Budget, Finding, Search
 
 
@@ -57,34 +59,47 @@ def check(
     )
 
 
-def run_check(target: object, seed: int, budget: Budget, given: dict[str, Any]) -> CheckResult:
-    """`check`, with a budget that may show progress. `given` holds the options for the guard."""
+def run_check(
+    target: object,
+    seed: int,
+    budget: Budget,
+    given: dict[str, Any],
+    arguments: dict[str, Any] | None = None,
+) -> CheckResult:
+    """`check`, with a budget that may show progress. `given` is for the guard, not the env."""
     keeps_files = Options.from_keywords(given).record_dir is not None
-    with isolated(), contextlib.ExitStack() as stack:
-        source = source_for(target, seed)
+    search, deterministic, notes = None, None, []
+    with isolated(), contextlib.ExitStack() as stack, budget.watchdog.watching():
+        budget.wait_long()
+        source = source_for(target, seed, arguments)
         env = source.make()
-        stack.callback(source.release, env)
         given = {**source.guard_options, **given}
         options = Options.from_keywords({**given, "normalize_actions": False})
         if not keeps_files:  # an origin is found by replaying a file
             options.record_dir = stack.enter_context(tempfile.TemporaryDirectory())
         search = Search(env, options, seed, budget)
-        recipe = search.guard.recipe
-        if isinstance(target, str):
-            recipe.named_as(target)
-        if recipe.kwargs is None and source.uses_defaults:
-            recipe.built_with(*source.arguments)
-        sample = search.sample()
+        _complete(search.guard.recipe, target, source)
+        sample, has_stepped = search.sample(), bool(search.healthy_steps)
         search.run()
-        deterministic = isinstance(sample, Recording) and _replays(source, sample)
+        budget.wait_long()
+        notes += review_api(env, [finding.fault for finding in search.findings])
+        if has_stepped:
+            deterministic = isinstance(sample, Recording) and _replays(source, sample)
         for finding in search.findings:
             if finding.incident is not None:
-                finding.origin = Replay(load(finding.incident), source).run(locate=True).origin
-            finding.incident = finding.incident if keeps_files else None
+                again = Replay(load(finding.incident), source, progress=budget.report)
+                finding.origin = again.run(locate=True).origin
+        source.release(env)
+    if search is None:
+        raise NanGuardError(f"Building the env did not end. {budget.watchdog.origin}")
+    if budget.watchdog.origin:
+        search.add_hang(budget.watchdog.origin)
+    for finding in search.findings:
+        finding.incident = finding.incident if keeps_files else None
 
     ranges = search.ranges.finish()
     actions = (search.driver.spaces(agent)[1] for agent in search.driver.agents)
-    notes = list(dict.fromkeys(note for space in actions for note in review_actions(space)))
+    notes += list(dict.fromkeys(note for space in actions for note in review_actions(space)))
     unfinished = search.longest_unfinished
     if endless := unfinished > search.longest_finished and not has_time_limit(env):
         notes.append(
@@ -92,7 +107,9 @@ def run_check(target: object, seed: int, budget: Budget, given: dict[str, Any]) 
             "steps. Until one ends, trainers report a NaN mean return."
         )
     notes += review_ranges(ranges)
-    if not deterministic:
+    if not search.healthy_steps:
+        notes.append("No step came out healthy, so nothing more is known about this env.")
+    elif deterministic is False:
         notes.append(
             "The same actions and generator states gave other values, so incidents will not "
             "replay. Draw all randomness from a NumPy Generator that the env keeps, such as "
@@ -100,7 +117,15 @@ def run_check(target: object, seed: int, budget: Budget, given: dict[str, Any]) 
         )
     call = _recommend(given, search, ranges, endless and type(search.driver) is EnvDriver)
     steps, episodes = (search.guard.stats()[name] for name in ("steps", "episodes"))
-    return CheckResult(search.findings, notes, ranges, deterministic, steps, episodes, call)
+    return CheckResult(search.findings, notes, ranges, bool(deterministic), steps, episodes, call)
+
+
+def _complete(recipe: Recipe, target: object, source: EnvSource) -> None:
+    """Tell the incidents what we know of how the env was made."""
+    if isinstance(target, str):
+        recipe.named_as(target, source.keywords)
+    if source.uses_defaults and not recipe.id and not recipe.args:
+        recipe.built_with(**source.keywords)
 
 
 def _replays(source: EnvSource, recording: Recording) -> bool:

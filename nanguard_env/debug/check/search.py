@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import time
+from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
@@ -14,13 +15,15 @@ from ...incidents import Recorder, Recording
 from ...options import Options, positive
 from ...recovery import FaultEvent
 from ..origin.result import Origin
-from ..replay.run import Progress
+from ..player import Progress
 from .drivers import driver_for
 from .policies import STRATEGIES, Policy
 from .review import Ranges
+from .watchdog import Watchdog
 
 _FIRST_EPISODE_CAP = 250  # it doubles with each round of the strategies
 _RESETS_A_ROUND = 50
+_GRACE, _LONG_GRACE = 5, 120  # seconds beyond the budget, after which a call counts as a hang
 
 
 @dataclasses.dataclass
@@ -34,19 +37,37 @@ class Finding:
 
 
 class Budget:
-    """The steps and seconds that a search may take."""
+    """The steps and seconds that a search may take, and how long it waits for one call."""
 
-    def __init__(self, steps: float, seconds: float, progress: Progress | None = None) -> None:
+    def __init__(
+        self,
+        steps: float,
+        seconds: float,
+        progress: Progress | None = None,
+        give_up: Callable[[Origin], None] | None = None,
+    ) -> None:
         self._steps, self._seconds = positive("max_steps", steps), positive("max_seconds", seconds)
         self._progress, self._spent, self._began = progress, 0, 0.0
+        self.watchdog = Watchdog(give_up)
+
+    def wait_long(self) -> None:
+        """For building an env, or tracing some of its steps."""
+        self.watchdog.allow(self._seconds + _LONG_GRACE)
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        """Progress after the search."""
+        self.wait_long()
+        if self._progress:
+            self._progress(stage, done, total)
 
     def spend(self) -> bool:
         """Take one call of the env, if there is one left."""
         self._began = self._began or time.monotonic()
         share = max(self._spent / self._steps, (time.monotonic() - self._began) / self._seconds)
         self._spent += share < 1
+        self.watchdog.allow(self._seconds + _GRACE)
         if self._progress and self._spent % 50 == 0:
-            self._progress(int(1000 * share), 1000)
+            self._progress("Searching", int(1000 * share), 1000)
         return share < 1
 
     def episode_cap(self) -> int:
@@ -71,6 +92,7 @@ class Search:
         self._budget, self._rng = budget, np.random.default_rng(seed)
         self._seed: int | None = seed
         self._strategy, self._faulted = STRATEGIES[0], False
+        self._step = self.healthy_steps = 0
 
     def sample(self) -> Recording | str:
         """The recording of a few short episodes, to try replay on."""
@@ -89,6 +111,12 @@ class Search:
                     if not self._play(strategy, steps):
                         return
 
+    def add_hang(self, origin: Origin) -> None:
+        """The latest call did not return. It gets no incident, whose replay would hang as well."""
+        fault = Fault("hang", "step" if self._step else "reset", step=self._step)
+        origin = dataclasses.replace(origin, step=self._step)
+        self.findings.append(Finding(fault, self._strategy, None, origin))
+
     def _hear(self, event: FaultEvent) -> None:
         self._faulted, fault = True, event.faults[0]
         if (fault.kind, fault.field) in {(f.fault.kind, f.fault.field) for f in self.findings}:
@@ -103,12 +131,13 @@ class Search:
         driver, policy = self.driver, Policy(strategy, self._rng)
         if not self._budget.spend():
             return False
-        self._strategy, self._faulted = strategy, False
+        self._strategy, self._faulted, self._step = strategy, False, 0
         views, ended = driver.reset(self._seed), False
         self._seed = None
         for step in range(cap + 1):
             if self._faulted:
                 return True
+            self._step, self.healthy_steps = step + 1, self.healthy_steps + bool(step)
             for view in views:
                 self.ranges.add(view, driver.spaces(view.agent)[0])
             if ended:

@@ -1,52 +1,108 @@
 """Building an env from the recipe in an incident file."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import importlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from ...incidents import Recipe, entry_point_of, is_importable, significant_wrappers
+from ...errors import NanGuardError
+from ...incidents import Recipe, entry_point_of, is_importable, raised_at, significant_wrappers
 from ...stack import env_types
 from ...values import is_whole, pack
 from ..values import show
+from .arguments import MissingArguments, fitted, revived
+from .scripts import Data, Script, script_at
 
 
 class CannotRebuild(Exception):
     """The text says why an incident's env cannot be built."""
 
 
-def rebuild(recipe: dict[str, Any]) -> Any:
-    """Build the env of an incident. Only envs, wrappers and registered ids are ever called."""
-    try:
-        for module in recipe["modules"]:
-            _import(module)
-        env = _rebuild_base(recipe)
-        for wrapper in recipe["wrappers"][len(significant_wrappers(env)) :]:
-            kind = _env_class(wrapper["entry_point"])
-            env = kind(env, **_whole(wrapper["kwargs"] or {}, kind.__name__))
-    except CannotRebuild:
-        raise
-    except Exception as error:
-        raise CannotRebuild(f"building its env failed with {error!r}") from error
+def rebuild(recipe: Data, given: Data, kind: type | None = None) -> Any:
+    """Build the env of an incident. Only envs, wrappers and registered ids are ever called.
+
+    `given` replaces arguments. `kind` replaces the class, and gets the wrappers that can be built.
+    """
+    env = rebuild_bare(recipe, kind, given)
+    for part in recipe["wrappers"][len(significant_wrappers(env)) :]:
+        with contextlib.suppress(*[CannotRebuild] * bool(kind)), _explained():
+            wrapper = _env_class(part, recipe)
+            _whole(part["kwargs"], wrapper.__name__)
+            env = wrapper(env, **fitted(wrapper, recorded_arguments(part, recipe), {}, taken=1))
     return env
 
 
-def lacks(env: object, recipe: dict[str, Any], has_defaults: bool) -> str:
-    """Says what the recorded env had and this one is known not to, if there is any such thing."""
+def rebuild_bare(recipe: Data, kind: type | None, given: Data | None = None) -> Any:
+    """The same, without wrappers."""
+    with _explained():
+        look_in_folders(recipe)
+        kwargs, given = recorded_arguments(recipe, recipe), given or {}
+        if kwargs.get("render_mode") == "human":
+            kwargs["render_mode"] = None
+        spec = None if kind else _spec(recipe)
+        registered = spec.kwargs if spec else {}  # what the file could not hold, the registry may
+        held = {
+            name: value for name, value in (recipe["kwargs"] or {}).items() if name not in given
+        }
+        lost = {k for k, v in held.items() if k in registered and not is_whole(pack(v)[0])}
+        if not kind:
+            _whole({name: value for name, value in held.items() if name not in lost})
+        if spec is None:
+            kind, args = kind or _env_class(recipe, recipe), _whole(recipe["args"])
+            args = revived(args, functools.partial(_class_at, recipe=recipe))
+            return kind(*args, **fitted(kind, kwargs, given, len(args)))
+        creator = spec.entry_point
+        make: Any = creator if callable(creator) else load_env_creator(str(creator))
+        env = make(**kwargs | {name: copy.deepcopy(registered[name]) for name in lost} | given)
+        plain: Data = {"max_episode_steps": None, "additional_wrappers": ()}
+        env.unwrapped.spec = dataclasses.replace(spec, **plain)
+        return env
 
-    def names(wrappers: list[Any]) -> list[str]:
-        return [wrapper["entry_point"].rpartition(":")[2] for wrapper in wrappers]
 
-    own = Recipe(env)
-    present = {*names(own.wrappers), "TimeLimit"}  # which the env never notices
-    missing = [f"the wrapper {name}" for name in names(recipe["wrappers"]) if name not in present]
-    if own.kwargs is not None or has_defaults:
-        kwargs = own.kwargs or {}
+def look_in_folders(recipe: Data) -> None:
+    """Let imports find the user's modules where the recorded run did."""
+    folders = map(os.path.abspath, recipe.get("folders", ()))
+    sys.path += [folder for folder in folders if folder not in sys.path and os.path.isdir(folder)]
+
+
+def has_exact_arguments(recipe: Data) -> bool:
+    """Whether the file has every argument of the env and its wrappers."""
+    kept = [part["kwargs"] for part in (recipe, *recipe["wrappers"])]
+    return None not in kept and is_whole(pack(kept)[0])
+
+
+def class_name(part: Data) -> str:
+    """That of a recipe's env, or of one of its wrappers."""
+    return str(part.get("class") or part["entry_point"].replace(":", ".").rpartition(".")[2])
+
+
+def wrapper_names(env: object) -> list[str]:
+    """Those of the wrappers that can change what it does."""
+    return [type(wrapper).__name__ for wrapper in significant_wrappers(env)]
+
+
+def lacking_wrappers(env: object, recipe: Data) -> list[str]:
+    """The wrappers that the recorded env had, and this one does not."""
+    present = {*wrapper_names(env), "TimeLimit"}  # which the env never notices
+    names = map(class_name, recipe["wrappers"])
+    return [f"the wrapper {name}" for name in names if name not in present]
+
+
+def lacking_arguments(env: object, recipe: Data, has_defaults: bool) -> list[str]:
+    """The arguments that the recorded env had, and this one is known not to."""
+    own, missing = Recipe(env), []
+    if own.base["kwargs"] is not None or has_defaults:
+        kwargs = own.base["kwargs"] or {}
         missing += [
             f"the argument {name}={show(value)}"
             for name, value in (recipe["kwargs"] or {}).items()
@@ -54,30 +110,55 @@ def lacks(env: object, recipe: dict[str, Any], has_defaults: bool) -> str:
         ]
     if has_defaults and pack(recipe["args"]) not in map(pack, (own.args, [], [{}])):
         missing.append(f"the arguments {show(recipe['args'])}")
-    return f"this env lacks {', '.join(missing)} of the recorded one" if missing else ""
+    return missing
 
 
-def _rebuild_base(recipe: dict[str, Any]) -> Any:
-    entry_point, kwargs = recipe["entry_point"], dict(recipe["kwargs"] or {})
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except MissingArguments as error:
+        raise CannotRebuild(f"the file lacks an argument. {error}") from None
+    except (CannotRebuild, NanGuardError):
+        raise
+    except Exception as error:
+        place = raised_at(error)
+        line = f", at `{place[2]}` in {place[0]}" if place else ""
+        why = f"{type(error).__name__}: {error}{line}"
+        raise CannotRebuild(f"building its env failed with {why}") from error
+
+
+def _spec(recipe: Data) -> EnvSpec | None:
+    """The registered id that makes it, if there is one."""
+    entry_point = recipe["entry_point"]
+    for module in recipe["modules"]:
+        _import(module)
+    if recipe.get("script") and recipe["id"]:
+        _script(recipe["script"], recipe).register()
+        return gym.registry.get(recipe["id"])
     if is_importable(f"{entry_point.partition(':')[0]}:"):
         _import(entry_point.partition(":")[0])  # which may register the id
-    if kwargs.get("render_mode") == "human":
-        kwargs["render_mode"] = None
     specs = [s for s in gym.registry.values() if entry_point_of(s.entry_point) == entry_point]
-    spec = next((s for s in specs if s.id == recipe["id"]), None)
-    registered = spec.kwargs if spec else {}  # what the file could not hold, the registry may
-    lost = {k for k, v in kwargs.items() if k in registered and not is_whole(pack(v)[0])}
-    kwargs = _whole({k: v for k, v in kwargs.items() if k not in lost})
-    kwargs |= {k: copy.deepcopy(registered[k]) for k in lost}
-    if spec is None and specs and is_importable(entry_point):
-        spec = specs[0]
-    if spec is None:
-        return _env_class(entry_point)(*_whole(recipe["args"]), **kwargs)
-    creator = spec.entry_point
-    make: Any = creator if callable(creator) else load_env_creator(str(creator))
-    env = make(**kwargs)
-    env.unwrapped.spec = dataclasses.replace(spec, max_episode_steps=None, additional_wrappers=())
-    return env
+    alike = specs if is_importable(entry_point) and recipe["id"] else []
+    return next((s for s in specs if s.id == recipe["id"]), next(iter(alike), None))
+
+
+def recorded_arguments(part: Data, recipe: Data) -> Data:
+    """Those of a layer or a factory. One that was too large for the file comes from the script."""
+    links = part.get("links", {}).items()
+    linked = {name: _script(file, recipe).get(variable) for name, (file, variable) in links}
+    held = {**part.get("guessed", {}), **(part["kwargs"] or {})}
+    held = revived(held, functools.partial(_class_at, recipe=recipe))
+    return held | {name: value for name, value in linked.items() if value is not None}
+
+
+def _script(file: str, recipe: Data) -> Script:
+    if not (file.endswith(".py") and os.path.isfile(file)):
+        raise CannotRebuild(
+            f"its env needs the script {file}, which is not here. "
+            "Run replay in the folder that training ran in"
+        )
+    return script_at(Path(file), recipe.get("argv", ()), recipe.get("globals", {}))
 
 
 def _whole(arguments: object, owner: str = "the env") -> Any:
@@ -88,22 +169,36 @@ def _whole(arguments: object, owner: str = "the env") -> Any:
 
 def _import(module: str) -> ModuleType:
     if not is_importable(f"{module}:"):
-        raise CannotRebuild("its env is defined in a script, which replay does not run unasked")
+        raise CannotRebuild("its env is defined in a script, which replay does not run as a whole")
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise CannotRebuild(f"its env needs {module}, which cannot be imported ({error})") from None
 
 
-def _env_class(entry_point: str) -> type:
+def _class_at(part: Data, recipe: Data) -> Any:
+    entry_point = part["entry_point"]
     module, _, name = entry_point.partition(":")
-    imported = _import(module)
     if "<" in name:
         raise CannotRebuild(f"its env comes from {entry_point}, which cannot be imported")
-    kind = functools.reduce(lambda holder, part: getattr(holder, part), name.split("."), imported)
+    first, *rest = name.split(".")
+    if part.get("script"):
+        script = _script(part["script"], recipe)
+        top = script.get(first) if script.slicer.defines_class(first) else None
+    elif module == "__main__" and recipe.get("notebook_name"):
+        top = getattr(sys.modules[module], first, None)
+    else:
+        top = getattr(_import(module), first)
+    if top is None:
+        raise CannotRebuild(f"{part.get('script') or 'this process'} defines no class {first}")
+    return functools.reduce(getattr, rest, top)
+
+
+def _env_class(part: Data, recipe: Data) -> type:
+    kind = _class_at(part, recipe)
     if not (isinstance(kind, type) and issubclass(kind, env_types())):
         raise CannotRebuild(
-            f"replay refuses to call {entry_point}, which is neither a registered id "
+            f"replay refuses to call {part['entry_point']}, which is neither a registered id "
             "nor an env or wrapper class"
         )
     return kind

@@ -4,9 +4,9 @@ import contextlib
 import copy
 import functools
 import importlib
-import inspect
+import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,43 +15,76 @@ import numpy as np
 
 from ...core.guard import find_guard
 from ...errors import NanGuardError
-from ...stack import is_batch, is_env
-from .scripts import run_script
+from ...recovery.messages import OLD_API
+from ...stack import innermost, is_a, is_batch, is_env, layers
+from .arguments import fitted
+from .rebuild import class_name, look_in_folders, rebuild, recorded_arguments
+from .scripts import Data, script_at
 
-ENV_FORMS = "an id, module:id, module:callable or script.py:callable"
+ENV_FORMS = "an id, module:id, module:callable or script.py:name"
+_RECORDERS = ("RecordVideo", "HumanRendering")
 
 
 class EnvSource:
     """Makes unguarded envs. With a `seed`, each starts from the same global generator states."""
 
     is_fresh_each_time = True
+    is_one_object = False  # the caller's own env, which may have run before
+    is_used = False  # it is known to have run
+    uses_recorded_arguments = is_from_file = False
 
-    def __init__(self, make: Callable[..., object], seed: int | None = None) -> None:
-        self._make, self._seed = make, seed
+    def __init__(
+        self, make: Callable[..., object], seed: int | None = None, keywords: Data | None = None
+    ) -> None:
+        self._make, self._seed, self.keywords = make, seed, keywords or {}
         # A class or an id says nothing of arguments or wrappers.
         self.uses_defaults = isinstance(make, type) or getattr(make, "func", None) is gym.make
-        self.guard_options: dict[str, Any] = {}  # of the guard that was taken off, if any
-        parameters = inspect.signature(make).parameters.values()
-        required = [one.name for one in parameters if one.default is one.empty]
-        # RLlib's idiom is one required argument, which may be empty.
-        self.arguments: list[object] = [{}] if required in (["config"], ["env_config"]) else []
+        self.guard_options: Data = {}  # of the guard that was taken off, if any
+        self.given: Data = {}  # the arguments that the user chose
+        self._latest: object = None
 
     def make(self) -> Any:
         if self._seed is not None:
             np.random.seed(self._seed % 2**32)
             random.seed(self._seed)
-        env = self._make(*copy.deepcopy(self.arguments))
+        try:
+            env = self._make(**copy.deepcopy(self.keywords))
+        except KeyError as error:
+            if not (empty := [k for k, v in self.keywords.items() if type(v) is dict and not v]):
+                raise
+            raise NanGuardError(
+                f"The env was given an empty {empty[0]}, and needs {error} in it. "
+                f'Give --arg "{empty[0]}={{{error}: VALUE}}".'
+            ) from None
         if callable(env) and not is_env(env):  # SB3's idiom: make_env returns a thunk
             env = env()
+        if is_a(env, "gym", "Env"):
+            raise NanGuardError(
+                f"{type(env).__name__} is written for the old package gym. Import gymnasium as "
+                f"gym instead. {OLD_API}"
+            )
         if not is_env(env):
             name = getattr(self._make, "__name__", self._make)
             raise NanGuardError(f"{name} returned {env!r:.80}, not an env.")
-        return self._unguarded(env)
+        env = self._unguarded(env)
+        if innermost(env) is self._latest:  # as from `lambda: env`
+            self.is_one_object, self.is_fresh_each_time = True, False
+        self._latest = innermost(env)
+        return env if self.is_one_object else _without_recorders(env)
 
     def release(self, env: gym.Env) -> None:
         """Close an env that this made."""
         with contextlib.suppress(Exception):
             env.close()
+
+    @contextlib.contextmanager
+    def looked_at(self) -> Iterator[Any]:
+        """An env that will not be played."""
+        env = self.make()
+        try:
+            yield env
+        finally:
+            self.release(env)
 
     def _unguarded(self, env: object) -> object:
         if is_batch(env):
@@ -59,15 +92,18 @@ class EnvSource:
         if (guard := find_guard(env)) is None:
             return env
         self.guard_options = (guard.composed_with or guard.options).pick()
+        self.is_used |= guard.stats()["steps"] > 0
         return guard.env
 
 
 class _FromInstance(EnvSource):
     """Gives the caller's env, which stays open, and then copies of it as it was at the start."""
 
+    is_one_object = True
+
     def __init__(self, env: object, seed: int | None) -> None:
         super().__init__(self._next, seed)
-        self._original, self._is_used = self._unguarded(env), False
+        self._original, self._was_given = self._unguarded(env), False
         try:
             self._unused = copy.deepcopy(self._original)
         except Exception:  # it holds a lock, a socket or the like
@@ -77,39 +113,78 @@ class _FromInstance(EnvSource):
         if env is not self._original:
             super().release(env)
 
+    @contextlib.contextmanager
+    def looked_at(self) -> Iterator[Any]:
+        yield self._original
+
     def _next(self) -> object:
-        copies, self._is_used = self._is_used and self.is_fresh_each_time, True
+        copies, self._was_given = self._was_given and self.is_fresh_each_time, True
         return copy.deepcopy(self._unused) if copies else self._original
 
 
-def source_for(env: object, seed: int | None = None) -> EnvSource:
-    """The source for an env, a factory, or a name in any of the forms."""
-    if isinstance(env, str):
-        return _named(env, seed)
-    if is_env(env):
-        return _FromInstance(env, seed)
-    if callable(env):
-        return EnvSource(env, seed)
-    raise NanGuardError(f"Expected an env, a function that makes one, or {ENV_FORMS}.")
+def source_for(
+    env: object, seed: int | None = None, given: Data | None = None, recipe: Data | None = None
+) -> EnvSource:
+    """The source for an env, a factory, or a name in any of the forms; or for None, the recipe's.
+
+    The recipe's own class or function gets the recorded arguments, but for those that are `given`.
+    """
+    given, recipe = given or {}, recipe or {}
+    look_in_folders(recipe)
+    found = _named(env, recipe) if isinstance(env, str) else env
+    bases = {base.__name__ for base in found.__mro__} if isinstance(found, type) else set()
+    if recipe and (env is None or class_name(recipe) in bases):
+        source = EnvSource(functools.partial(rebuild, recipe, given, found), seed)  # type: ignore[arg-type]
+        source.uses_recorded_arguments, source.is_from_file = True, env is None
+    elif isinstance(found, str):
+        source = EnvSource(functools.partial(gym.make, found), seed, given)
+    elif is_env(found):
+        source = _FromInstance(found, seed)
+    elif callable(found):
+        source = EnvSource(found, seed, fitted(found, _recorded_for(found, recipe), given))
+    else:
+        raise NanGuardError(f"Expected an env, a function that makes one, or {ENV_FORMS}.")
+    source.given = given
+    return source
 
 
-def _named(target: str, seed: int | None) -> EnvSource:
+def _recorded_for(make: object, recipe: Data) -> Data:
+    factory = recipe.get("factory") or {}
+    name = str(factory.get("target")).rpartition(":")[2]
+    is_recorded = factory and name == getattr(make, "__name__", None)
+    return recorded_arguments(factory, recipe) if is_recorded else {}
+
+
+def _named(target: str, recipe: Data) -> object:
+    """The class or function that it names, or else the id, once that is registered."""
     place, _, name = target.rpartition(":")
     if target.endswith(".py"):
         raise NanGuardError(f"Name what makes the env, too: {target}:make_env.")
-    script = Path(f"{place.removesuffix('.py')}.py")
-    is_script = place.endswith(".py") or script.is_file()
+    path = Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py")
     try:
-        if place:
-            module = run_script(script) if is_script else importlib.import_module(place)
-            if callable(getattr(module, name, None)):
-                return EnvSource(getattr(module, name), seed)
+        if place.endswith(".py") or (place and path.is_file()):
+            script = script_at(path, recipe.get("argv", ()), recipe.get("globals", {}))
+            if is_env(found := script.get(name)):
+                return functools.partial(script.remade, name)
+            if callable(found):
+                return found
+            script.register()
+        elif place and callable(found := getattr(importlib.import_module(place), name, None)):
+            return found
         gym.spec(name)
     except (ImportError, gym.error.Error) as error:
         missing = place and not isinstance(error, ImportError)
         why = f"{place} neither defines nor registers {name!r}" if missing else str(error)
-        why += " (a script runs only until it starts to train)" if missing and is_script else ""
         raise NanGuardError(
             f"Cannot find the env {target!r}: {why.rstrip('.')}. An env is {ENV_FORMS}."
         ) from None
-    return EnvSource(functools.partial(gym.make, name), seed)
+    return name
+
+
+def _without_recorders(env: object) -> object:
+    """A new RecordVideo would count from 0 again, and have ffmpeg write over the run's videos."""
+    stack = list(layers(env))
+    for outer, inner in reversed(list(itertools.pairwise(stack))):
+        if type(inner).__name__ in _RECORDERS:
+            outer.env = inner.env
+    return stack[0].env if type(env).__name__ in _RECORDERS else env

@@ -10,9 +10,9 @@ from typing import Any
 
 import gymnasium as gym
 
+from ...incidents import UserCode
 from ...stack import layers
 from ..values import CONTAINERS, is_number, is_pandas
-from .instrument import UserCode
 
 _MAX_OBJECTS = 2000
 

@@ -12,21 +12,14 @@ import dataclasses
 import functools
 import gc
 import linecache
-import os
-import re
-import sys
-import sysconfig
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, Literal
 
-from ...stack import layers
+from ...incidents import UserCode
 
 SiteKind = Literal["arithmetic", "matmul", "call", "index", "attribute", "constant", "store"]
 _HOOKS = "<the tracer>"  # a constant that is swapped for the tracer after compiling
-_PACKAGE = str(Path(__file__).parents[2])
-_LIBRARIES = (_PACKAGE + os.sep, sysconfig.get_path("stdlib") + os.sep, "<frozen")
 _IN_PLACE = {ast.Add: "iadd", ast.Sub: "isub", ast.Mult: "imul", ast.Div: "itruediv"}
 _IN_PLACE |= {ast.FloorDiv: "ifloordiv", ast.Mod: "imod", ast.Pow: "ipow", ast.MatMult: "imatmul"}
 
@@ -43,26 +36,6 @@ class Site:
     @property
     def source(self) -> str:
         return linecache.getline(self.file, self.line).strip()
-
-
-class UserCode:
-    """Tells the user's files from libraries'. An env's own package counts as the user's."""
-
-    def __init__(self, env: object) -> None:
-        self._files: set[str] = set()
-        self._packages: set[str] = set()
-        for kind in {kind for layer in layers(env) for kind in type(layer).__mro__}:
-            root = kind.__module__.partition(".")[0]
-            file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-            if file and root not in sys.stdlib_module_names and kind.__module__ != "gymnasium.core":
-                self._files.add(file)
-                if root not in ("gymnasium", "pettingzoo", "ray", "nanguard_env"):
-                    self._packages.update(getattr(sys.modules.get(root), "__path__", ()))
-
-    def __contains__(self, file: str) -> bool:
-        if file in self._files or file.startswith(tuple(p + os.sep for p in self._packages)):
-            return True
-        return not (file.startswith(_LIBRARIES) or re.search("(site|dist)-packages", file))
 
 
 class Instrumenter:

@@ -8,29 +8,26 @@ since has been traced. The env's construction is step -1.
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import linecache
 import math
 import pdb
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from ...checks import Fault
-from ...incidents import Call, Recording
+from ...incidents import Call, Recording, UserCode
 from ...options import magnitude_limit
 from ...recovery import FaultEvent
 from ...spaces import leaves
-from ..envs.sources import EnvSource
 from ..player import Player, options_of, same_fault
 from ..values import numbers_in
 from .holders import Holder, holders
-from .instrument import UserCode
 from .labels import UNSEEN, Source, filled_with
 from .result import Origin, OriginKind
 from .tracer import Tracer
@@ -53,9 +50,10 @@ _NOT_A_NUMBER = {
 class Locator:
     """Traces a fault that comes again when the recording is played from the call `start`."""
 
-    def __init__(self, envs: EnvSource, recording: Recording, start: int, fault: Fault) -> None:
-        self._player = functools.partial(Player, envs, recording, fault.agent)
-        self._recording, self._fault = recording, fault
+    def __init__(
+        self, players: Callable[[], Player], recording: Recording, start: int, fault: Fault
+    ) -> None:
+        self._player, self._recording, self._fault = players, recording, fault
         self._calls = range(start, len(recording))
         self._traced: set[int] = {self._calls[-1]}
         self._watched: set[Holder] = set()

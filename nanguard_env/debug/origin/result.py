@@ -1,7 +1,7 @@
 import dataclasses
 from typing import Literal
 
-OriginKind = Literal["operation", "constant", "data", "exception", "policy", "unknown"]
+OriginKind = Literal["operation", "constant", "data", "exception", "policy", "hang", "unknown"]
 
 
 @dataclasses.dataclass(frozen=True)

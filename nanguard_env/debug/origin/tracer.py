@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ...incidents import UserCode
 from ..values import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
 from . import callees, provenance
-from .instrument import Instrumenter, Site, UserCode
+from .instrument import Instrumenter, Site
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
 from .operation import Operand, Operation
 from .result import OriginKind
@@ -118,7 +119,8 @@ class Tracer:
         """Looking at a value can run the user's code, such as a `__getattr__`."""
         thread, self._thread = self._thread, None
         try:
-            yield
+            with np.errstate(all="ignore"):  # the env may run with float errors set to raise
+                yield
         finally:
             self._thread = thread
 

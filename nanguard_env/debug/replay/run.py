@@ -1,40 +1,26 @@
 """`replay`: run an incident again, and say truthfully what came of it."""
 
-import dataclasses
-import math
-from collections.abc import Callable
+import functools
+import re
+from collections.abc import Iterator
 from os import PathLike
-from typing import Literal
+from typing import Any
 
-from ...checks import Fault
 from ...errors import NanGuardError
-from ...incidents import Incident, Recording, circumstances, load, replay_data
-from ..envs.rebuild import CannotRebuild, lacks, rebuild
+from ...incidents import Incident, Recording, env_target, load, quoted, replay_data
+from ...stack import innermost
+from ..envs import rebuild
+from ..envs.rebuild import CannotRebuild
 from ..envs.sources import EnvSource, source_for
+from ..isolation import isolated
 from ..origin.locate import Locator
 from ..origin.result import Origin
-from ..player import Player, isolated, options_of, same_fault
-
-Outcome = Literal["reproduced", "fixed", "differed", "impossible"]
-Progress = Callable[[int, int], None]
-
-
-@dataclasses.dataclass
-class ReplayResult:
-    """What came of a replay. docs/debugging.md says what each outcome means."""
-
-    outcome: Outcome
-    message: str
-    fault: Fault | None = None
-    """The recorded fault if it came again; otherwise the first other one, if any."""
-    first_mismatch: int | None = None
-    """The first step of the episode at which the env differed from the recording."""
-    origin: Origin | None = None
-
-    @property
-    def reproduced(self) -> bool:
-        """Whether every step matched, and the same fault came again."""
-        return self.outcome == "reproduced"
+from ..player import Plan, Player, Progress, options_of
+from .attempt import Attempt, attempt
+from .comparison import Comparison
+from .plans import Start, starts, starts_without_states, with_outside_changes
+from .states import States
+from .verdict import ReplayResult, deciding, impossible, listed, verdict
 
 
 def replay(
@@ -46,143 +32,161 @@ def replay(
     """
     incident = path if isinstance(path, Incident) else load(path)
     with isolated():
-        return Replay(incident, None if env is None else source_for(env)).run(locate)
+        return Replay(incident, env).run(locate)
 
 
 class Replay:
-    """One incident on one source of envs, by default the file's own. Run it `isolated`."""
+    """One incident on one env, by default the file's own. Run it `isolated`."""
 
     def __init__(
-        self, incident: Incident, source: EnvSource | None, progress: Progress | None = None
+        self,
+        incident: Incident,
+        env: object = None,
+        given: dict[str, Any] | None = None,
+        progress: Progress | None = None,
     ) -> None:
-        self._incident, self._progress = incident, progress
+        self._incident, self._env, self._given, self._progress = incident, env, given, progress
         self._recipe, self._recorded = replay_data(incident)
-        self._from_file = source is None
-        self.source = source or EnvSource(lambda: rebuild(self._recipe))
+        self._source: EnvSource
+        self._states: States | None = None
+        self._comparison: Comparison | None = None
+        self._lacks: list[str] = []
         self.recording: Recording
-        self.first_call = 0  # where the attempt that decided the outcome began
+        self.plan = Plan(0)  # that of the attempt that decided the outcome
         self.locator: Locator | None = None
-        self._lacks = ""
 
     def run(self, locate: bool) -> ReplayResult:
         """Replay it, and with `locate` trace the fault if it comes again."""
-        incident, recipe = self._incident, self._recipe
-        if incident.fault.side == "learner":
-            return _impossible("the fault was in the learner, and the env had no part in it")
+        if self._incident.fault.side == "learner":
+            return impossible("the fault was in the learner, and the env had no part in it")
         if isinstance(self._recorded, str):
-            return _impossible(self._recorded)
+            return impossible(self._recorded)
         self.recording = recording = self._recorded
         try:
             options_of(recording), recording.marks_by_call
+            self._states = States(recording.states) if recording.states else None
+            if self._states:
+                self._recipe = {**self._recipe, "globals": self._states.globals_at_birth()}
         except Exception as error:
-            raise NanGuardError(f"{incident.path} is damaged ({error}).") from None
+            raise NanGuardError(f"{self._incident.path} is damaged ({error}).") from None
+        env: Any = self._env
+        is_source = isinstance(env, EnvSource)
         try:
-            result = self._best_attempt()
-            came_again = result.fault and same_fault(incident.fault, [result.fault])
-            if not came_again:
-                self._require_the_recorded_env()
+            self._source = env if is_source else source_for(env, None, self._given, self._recipe)
+            return self._run(locate)
         except CannotRebuild as why:
-            flag = f"{recipe.get('env_flag')} (in Python, env=make_env)"
-            return _impossible(f"{why}. Pass a function that returns the env: {flag}")
-        if not (came_again or recording.is_whole):
-            return _impossible("a reset option or an action held what a file cannot")
-        if came_again and locate:
-            self.locator = Locator(self.source, recording, self.first_call, came_again)
-            result.origin = self.locator.locate()
-        has_defaults = self._from_file or self.source.uses_defaults
-        if self._lacks:
-            result.message += f" But {self._lacks}."
-        elif has_defaults and not result.reproduced and recipe.get("kwargs") is None:
-            result.message += (
-                " But this env has default arguments, and the file does not have those of the "
-                "recorded one. If they differ, pass a function that returns the env."
+            way_out = "Write a function that returns the env, and pass --env train.py:make_env"
+            if env is None and (target := env_target(self._recipe)):
+                way_out = f"Pass --env {quoted(target)}"
+            return impossible(
+                str(why) + f". {way_out} (in Python, env=)" * ("--arg" not in str(why))
             )
+
+    def player(self, stage: str, plan: Plan | None = None) -> Player:
+        """For a new env. `stage` says what it is played for."""
+        progress = functools.partial(self._progress, stage) if self._progress else None
+        observer = self._incident.fault.agent
+        return Player(self._source, self.recording, observer, plan or self.plan, progress)
+
+    def _run(self, locate: bool) -> ReplayResult:
+        attempts, more = list[Attempt](), self._attempts()
+        for one in more:
+            attempts.append(one)
+            if one.reproduced:
+                break
+        best = deciding(attempts)
+        self.plan = best.plan
+        if not best.again:
+            self._require_the_recorded_env(best)
+            if not self.recording.is_whole:
+                return impossible("a reset option or an action held what a file cannot")
+        result = verdict(self._incident, attempts, self._comparison)
+        result.message += f" But {self._lacking}." if self._lacks else ""
+        recorded = {**self._recipe.get("guessed", {}), **(self._recipe["kwargs"] or {})}
+        names = [name for name in recorded if name not in self._source.given]
+        if best.again and names and self._source.uses_recorded_arguments:
+            target = env_target(self._recipe)
+            others = f"--arg, or --env {quoted(target)}" if target else "--arg or --env"
+            result.message += (
+                f" The env got the recorded {listed(names)}. For others, pass {others}."
+            )
+        if best.again and locate:
+            result.origin = self._locate(best, more)
         return result
 
-    def _require_the_recorded_env(self) -> None:
+    def _attempts(self) -> Iterator[Attempt]:
+        """One for each start. Where the run set attributes within the episode, the best of many."""
+        is_proven = False
+        for start in self._starts():
+            if start.has_bad_values and is_proven:
+                return
+            first = self._attempt(start.plan, start.doubt)
+            tries = []
+            if self._states and not first.reproduced:
+                for plan in with_outside_changes(start, first, self.recording, self._states):
+                    tries.append(self._attempt(plan, start.doubt))
+                    if tries[-1].reproduced:
+                        break
+            one = deciding([*tries, first] if first.again or not tries else tries)
+            is_proven |= one.is_clean and not one.doubt and bool(self._changes)
+            yield one
+
+    def _starts(self) -> Iterator[Start]:
+        if self._states:
+            self._comparison = Comparison(self._incident, self._states, self._source)
+            return starts(self.recording, self._states, self._comparison)
+        with self._source.looked_at() as env:
+            has_drawn = vars(innermost(env)).get("_np_random") is not None
+        is_used = self._source.is_used or (self._source.is_one_object and has_drawn)
+        found = starts_without_states(self.recording, is_used)
+        return iter(found if self._source.is_fresh_each_time else found[::-1])
+
+    def _attempt(self, plan: Plan, doubt: str) -> Attempt:
+        source, recipe = self._source, self._recipe
+        with self.player("Replaying", plan) as player:
+            self._lacks = rebuild.lacking_wrappers(player.env, recipe)
+            if not source.uses_recorded_arguments:
+                self._lacks += rebuild.lacking_arguments(player.env, recipe, source.uses_defaults)
+            made = attempt(player, self._incident, self.recording, doubt)
+        if self._comparison:
+            made.missed = made.missed + self._comparison.not_restored(made.snapshots[-1])
+        return made
+
+    @property
+    def _changes(self) -> list[str]:
+        return self._comparison.changes if self._comparison else []
+
+    @property
+    def _lacking(self) -> str:
+        return f"this env lacks {', '.join(self._lacks)} of the recorded one"
+
+    def _require_the_recorded_env(self, best: Attempt) -> None:
         """That the fault stayed away proves nothing, if we had to guess at the env."""
-        parts = self._recipe, *self._recipe["wrappers"]
-        if self._from_file and any(part["kwargs"] is None for part in parts):
+        source, comparison = self._source, self._comparison
+        is_guess = source.uses_recorded_arguments and not rebuild.has_exact_arguments(self._recipe)
+        is_off = not comparison or comparison.has_other_arguments or best.missed
+        if is_guess and is_off and not source.given:
             raise CannotRebuild(
-                "the file does not have the arguments that the env was built with, and the "
+                "the file does not have all the arguments that the env was built with, and the "
                 "default ones do not give the fault"
             )
-        if self._lacks and self.source.uses_defaults:  # in a function, the change may be the fix
-            raise CannotRebuild(f"{self._lacks}, and does not give the fault")
+        is_chosen = source.given or not (source.uses_defaults or source.uses_recorded_arguments)
+        if self._lacks and not is_chosen:  # in a function, the change may be the fix
+            raise CannotRebuild(f"{self._lacking}, and does not give the fault")
 
-    def _best_attempt(self) -> ReplayResult:
-        """The episode alone is quickest. State that outlives reset needs the ones before it."""
-        starts = list(dict.fromkeys([self.recording.last_reset, 0]))
-        if not self.source.is_fresh_each_time:
-            starts.reverse()
-        results = []
-        for start in starts:
-            results.append((self._attempt(start), start))
-            if results[-1][0].reproduced:
-                break
-
-        def closeness(attempt: tuple[ReplayResult, int]) -> tuple[float, ...]:
-            result, start = attempt
-            matched = math.inf if result.first_mismatch is None else result.first_mismatch
-            return result.reproduced, matched, -start
-
-        result, self.first_call = max(results, key=closeness)
-        return result
-
-    def _attempt(self, start: int) -> ReplayResult:
-        recording, recorded = self.recording, self._incident.fault
-        mismatch, again, other, drew_untracked = None, None, None, False
-        with Player(self.source, recording, recorded.agent) as player:
-            if not self._from_file:
-                self._lacks = lacks(player.env, self._recipe, self.source.uses_defaults)
-            for played in player.play(recording[start:]):
-                number, step = played.call[:2]
-                if self._progress and number % 100 == 0:
-                    self._progress(number - start, len(recording) - start)
-                if step is not None:
-                    other = other or next(iter(played.faults), None)
-                mismatch = step if mismatch is None and not played.matches else mismatch
-                drew_untracked |= played.drew_untracked
-                if number == len(recording) - 1:
-                    again = same_fault(recorded, played.faults)
-                elif played.is_stuck:
-                    break
-        result = self._verdict(again, other, mismatch)
-        if result.outcome == "fixed" and drew_untracked:
-            return _impossible(
-                "the env draws from np.random or random too rarely for the guard to have followed "
-                "it, so that no fault came up proves nothing. Draw from self.np_random instead"
-            )
-        return result
-
-    def _verdict(
-        self, again: Fault | None, other: Fault | None, mismatch: int | None
-    ) -> ReplayResult:
-        last_step = self._incident.step
-        if mismatch is None and again is not None:
-            return ReplayResult("reproduced", f"Reproduced: {again}.", again)
-        lost = "" if self.recording.from_birth else ", or on episodes too old to have been kept"
-        if mismatch is None and other is None:
-            message = (
-                f"Ran to the end with no fault, matching the recording up to step {last_step}. "
-                f"The fault is fixed, unless it depends on something that is not recorded{lost}."
-            )
-            return ReplayResult("fixed", message)
-        mismatch = last_step if mismatch is None else mismatch
-        fault = again or other
-        after = "No fault came up."
-        if fault is not None:
-            lead = "The same fault came up" if again else "The recorded fault did not come, but"
-            after = f"{lead}{':' if again else ''} {fault}."
-        message = (
-            f"Differed from the recording at step {mismatch}. {after} The env has changed, or it "
-            f"depends on something that is not recorded, such as the clock or a file{lost}."
+    def _locate(self, best: Attempt, more: Iterator[Attempt]) -> Origin:
+        """A bad value that replay put into the env was made before the plan's start."""
+        assert best.again
+        players = functools.partial(self.player, "Tracing", best.plan)
+        self.locator = Locator(players, self.recording, best.plan.start, best.again)
+        origin = self.locator.locate()
+        names = set(re.findall(r"\w+", origin.attribute or "")[1:])
+        if origin.kind != "data" or not names & best.changed:
+            return origin
+        if earlier := next((one for one in more if one.reproduced), None):
+            return self._locate(earlier, more)
+        explanation = (
+            f"Cannot tell which line made it. It was in {origin.attribute}, and got there from "
+            "outside the env, or before the oldest step that can be replayed."
         )
-        then, now = self._incident.versions, circumstances()["versions"]
-        if changed := [f"{k} {v}" for k, v in then.items() if now.get(k, v) != v]:
-            message += f" It was recorded with other versions: {', '.join(changed)}."
-        return ReplayResult("differed", message, fault, mismatch)
-
-
-def _impossible(reason: str) -> ReplayResult:
-    return ReplayResult("impossible", f"Cannot be replayed: {reason}.")
+        return Origin("unknown", explanation, attribute=origin.attribute, index=origin.index)

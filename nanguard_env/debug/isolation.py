@@ -1,0 +1,81 @@
+"""Running the user's env so that the caller, and the caller's other threads, notice nothing."""
+
+import contextlib
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..errors import NanGuardWarning
+from ..incidents import GLOBALS, state_of
+from .files import sparing_files
+
+
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """Silences this thread's warnings, spares files, and puts the global generators back."""
+    thread = threading.get_ident()
+    with contextlib.ExitStack() as stack:
+        for name, generator in GLOBALS.items():
+            if name != "torch" or "torch" in sys.modules:
+                stack.callback(generator.set_state, state_of(name, *generator.snapshot()))
+        stack.callback(os.chdir, os.getcwd())
+        stack.enter_context(_filter("ignore", lambda _: threading.get_ident() == thread))
+        stack.enter_context(sparing_files())
+        yield
+
+
+class Strictness:
+    """Within `applied`, float errors and warnings raise as they did in a recorded run."""
+
+    def __init__(self, conditions: dict[str, Any] | None) -> None:
+        self._errstate = dict((conditions or {}).get("errstate", {}))
+        self._filters = list((conditions or {}).get("filters", ()))
+        self._thread: int | None = None
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for raises, message, name, module in reversed(self._filters):
+                action = "error" if raises else "ignore"
+                stack.enter_context(_filter(action, self._matcher(name), message, module))
+            yield
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        modes: Any = {
+            k: v if v in ("raise", "warn") else "ignore" for k, v in self._errstate.items()
+        }
+        self._thread = threading.get_ident()
+        try:
+            with np.errstate(**modes):
+                yield
+        finally:
+            self._thread = None
+
+    def _matcher(self, name: str) -> Callable[[type], bool]:
+        def matches(category: type) -> bool:
+            is_named = any(base.__name__ == name for base in category.__mro__)
+            is_now = self._thread == threading.get_ident()
+            return is_now and is_named and category is not NanGuardWarning
+
+        return matches
+
+
+@contextlib.contextmanager
+def _filter(
+    action: Any, matches: Callable[[type], bool], message: str = "", module: str = ""
+) -> Iterator[None]:
+    """Filters are shared by all threads, but a category can choose when it matches."""
+    choosing = type("Choosing", (type,), {"__subclasscheck__": lambda _, kind: matches(kind)})
+    category = choosing("Chosen", (Warning,), {})
+    warnings.filterwarnings(action, message, category, module)
+    try:
+        yield
+    finally:
+        filters: Any = warnings.filters
+        filters[:] = [one for one in filters if one[2] is not category]
