@@ -49,8 +49,7 @@ class Checkpoints:
         self._names = list(self._attributes.roots)
         self._spaces = [vars(layer) for layer in self._attributes.roots.values()]
         self._left = [space.copy() for space in self._spaces]
-        self._getters: list[tuple[Callable[[Any], Any], dict[str, Any]]] = []
-        self._count = -1
+        self._getters: list[tuple[Callable[[Any], Any], dict[str, Any], int]] = []
 
     @property
     def size(self) -> int:
@@ -62,13 +61,17 @@ class Checkpoints:
         return bool(self._checkpoint)
 
     def glance(self) -> None:
-        if self._count != sum(map(len, self._spaces)):
-            self._find_scalars()
+        self._glance = glance = []
+        with_new_names = not self._getters
         try:
-            self._glance = [get(space) for get, space in self._getters]
+            for get, space, count in self._getters:  # a plain loop is the quickest
+                with_new_names |= len(space) != count
+                glance.append(get(space))
         except KeyError:
-            self._count = -1
-            self.glance()
+            with_new_names = True
+        if with_new_names:
+            self._find_scalars()
+            self._glance = [get(space) for get, space, _ in self._getters]
 
     def after_call(self) -> None:
         self.watching -= 1
@@ -111,13 +114,13 @@ class Checkpoints:
         return b""
 
     def _find_scalars(self) -> None:
-        self._count, self._keys, self._getters = sum(map(len, self._spaces)), [], []
+        self._keys, self._getters = [], []
         for space in self._spaces:
             # What is None may become a simulator, which we must not keep alive.
             keys = [k for k, v in list(space.items()) if v is not None and _is_kept(k, v)]
             self._keys.append(keys)
             get = operator.itemgetter(*keys, keys[0]) if keys else _nothing  # always a tuple
-            self._getters.append((get, space))
+            self._getters.append((get, space, len(space)))
 
 
 def _nothing(space: object) -> tuple[()]:

@@ -18,6 +18,7 @@ from .recipe import significant_wrappers
 _SEARCHED_EPISODES, _SEARCHED_OBJECTS, _SEARCHED_ITEMS, _MAX_OWN = 3, 300, 16, 16
 _PASSED_OVER = (type, types.ModuleType, types.FunctionType, random.SystemRandom)
 _KINDS = (np.random.Generator, np.random.RandomState, random.Random)
+_USUAL = "env._np_random"
 ENTROPY = "entropy"
 """Among the states: the seeds that the system gave to generators made in a reset."""
 
@@ -34,6 +35,11 @@ class OwnGenerators:
     def before_reset(self) -> dict[str, Any]:
         """The states of those that it holds now."""
         self._episodes += 1
+        if self._episodes > _SEARCHED_EPISODES and len(self._held) == 1 and _USUAL in self._held:
+            generator = getattr(self._roots["env"], "_np_random", None)
+            if type(generator) is np.random.Generator:  # as most envs have it, and in half the time
+                self._held[_USUAL] = generator
+                return {_USUAL: generator.bit_generator.state}
         paths = _search(self._roots) if self._episodes <= _SEARCHED_EPISODES else self._held
         self._held, states = {}, {}
         for path in paths:
