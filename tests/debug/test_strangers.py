@@ -8,11 +8,14 @@ import time
 import warnings
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 import nanguard_env as ng
 from nanguard_env.debug.check import search
+from nanguard_env.debug.envs.sources import source_for
+from nanguard_env.stack import layers
 
 from ..helpers import Scripted, nanguard
 
@@ -147,3 +150,23 @@ def test_an_env_writes_to_a_copy_of_a_database():
     before = Path("runs.db").read_bytes()
     assert ng.check(make, max_steps=50).ok
     assert Path("runs.db").read_bytes() == before
+
+
+def test_the_env_is_closed_after_a_hang(impatient):
+    closed = []
+
+    class Closing(Waiting):
+        def close(self):
+            closed.append(True)
+
+    assert not ng.check(Closing, max_seconds=0.5).ok
+    assert closed == [True]
+
+
+def test_a_wrapper_that_would_show_or_film_the_env_is_taken_off():
+    def make():
+        shown = gym.wrappers.HumanRendering(gym.make("CartPole-v1", render_mode="rgb_array"))
+        return gym.wrappers.TransformReward(shown, float)
+
+    names = [type(layer).__name__ for layer in layers(source_for(make).make())]
+    assert names[:2] == ["TransformReward", "TimeLimit"]

@@ -73,6 +73,7 @@ def run_check(
         budget.wait_long()
         source = source_for(target, seed, arguments)
         env = source.make()
+        stack.callback(source.release, env)
         given = {**source.guard_options, **given}
         options = Options.from_keywords({**given, "normalize_actions": False})
         if not keeps_files:  # an origin is found by replaying a file
@@ -89,7 +90,6 @@ def run_check(
             if finding.incident is not None:
                 again = Replay(load(finding.incident), source, progress=budget.report)
                 finding.origin = again.run(locate=True).origin
-        source.release(env)
     if search is None:
         raise NanGuardError(f"Building the env did not end. {budget.watchdog.origin}")
     if budget.watchdog.origin:
