@@ -33,7 +33,8 @@ class Strictness:
     """Within `applied`, float errors and warnings raise as they did in a recorded run."""
 
     def __init__(self, conditions: dict[str, Any] | None) -> None:
-        self._errstate = dict((conditions or {}).get("errstate", {}))
+        modes = dict((conditions or {}).get("errstate", {})).items()
+        self._errstate: Any = {k: v if v in ("raise", "warn") else "ignore" for k, v in modes}
         self._filters = list((conditions or {}).get("filters", ()))
         self._thread: int | None = None
 
@@ -47,12 +48,9 @@ class Strictness:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        modes: Any = {
-            k: v if v in ("raise", "warn") else "ignore" for k, v in self._errstate.items()
-        }
         self._thread = threading.get_ident()
         try:
-            with np.errstate(**modes):
+            with np.errstate(**self._errstate):
                 yield
         finally:
             self._thread = None

@@ -30,6 +30,11 @@ def is_held(entry: Entry | None) -> bool:
     return entry is None or entry.kind not in ("large", "opaque", "function")
 
 
+def last_name(path: Path) -> str:
+    """The name that code would assign to."""
+    return str(path[-1]).rpartition(".")[2]
+
+
 class Restorer:
     """Sets attributes without running the env's code. The env may share them with the caller."""
 
@@ -47,7 +52,7 @@ class Restorer:
                 continue
             try:
                 self._put(path, entry)
-                self.changed.add(str(path[-1]).rpartition(".")[2])
+                self.changed.add(last_name(path))
             except (AttributeError, LookupError, TypeError, ValueError):
                 self.missed += [path] if entry else []
 

@@ -33,6 +33,11 @@ def is_stored(value: object) -> bool:
     return not isinstance(value, Unstored)
 
 
+def is_table(value: object) -> bool:
+    """Whether it is a pandas DataFrame or Series."""
+    return is_a(value, "pandas", "DataFrame") or is_a(value, "pandas", "Series")
+
+
 def is_config_class(kind: type) -> bool:
     """Whether its objects are no more than their attributes."""
     if kind in (argparse.Namespace, types.SimpleNamespace):
@@ -59,8 +64,8 @@ def stored(value: object) -> Any:
 
 def _tagged(value: Any, depth: int) -> Any:
     kind = type(value)
-    is_table = is_a(value, "pandas", "DataFrame") or is_a(value, "pandas", "Series")
-    if (8 * value.size if is_table else value.nbytes if kind is np.ndarray else 0) > _MAX_BYTES:
+    size = 8 * value.size if is_table(value) else value.nbytes if kind is np.ndarray else 0
+    if size > _MAX_BYTES:
         raise OverflowError
     if depth > _MAX_DEPTH or (kind in (dict, list, tuple) and len(value) > _MAX_ITEMS):
         return value
@@ -73,7 +78,7 @@ def _tagged(value: Any, depth: int) -> Any:
         return kind(_tagged(item, depth + 1) for item in value)
     if isinstance(value, enum.Enum):
         return {MEMBER: place_of(kind), "name": value.name}
-    if is_table:
+    if is_table(value):
         columns = value.items() if value.ndim == 2 else [(value.name, value)]
         index = _column(value.index.name, value.index)
         return {TABLE: value.ndim, "index": index, "columns": [_column(*one) for one in columns]}

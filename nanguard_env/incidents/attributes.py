@@ -17,7 +17,7 @@ import numpy as np
 
 from ..stack import innermost, is_a, layers
 from ..values import pack, unpack
-from .arguments import is_secret
+from .arguments import is_secret, is_table
 from .code import Code
 from .generators import is_generator
 from .recipe import significant_wrappers
@@ -160,7 +160,7 @@ class Attributes:
         if cost is None and kind in (list, tuple, deque):
             items = enumerate(itertools.islice(value, _MAX_ENTRIES))
             return _entry("list", (kind.__name__, len(value))), 0, list(items)
-        if cost is not None or _is_table(value):
+        if cost is not None or is_table(value):
             return Entry("large", self._checksum(whole)), 0, ()
         self.code.include([kind, value])
         is_known = str(kind.__module__).startswith(("gymnasium.", "pettingzoo."))
@@ -175,7 +175,7 @@ class Attributes:
         return is_frame or self.code.user_code.has_class(kind)
 
     def _checksum(self, large: Any) -> int:
-        if _is_table(large):
+        if is_table(large):
             columns = [column for _, column in large.items()] if large.ndim == 2 else [large]
             return hash(tuple(self._checksum(np.asarray(column)) for column in columns)) % 2**32
         if not isinstance(large, np.ndarray):
@@ -250,7 +250,3 @@ def _signs_of(function: Any) -> str:
     code = getattr(function, "__code__", None)
     numbers = [one for one in code.co_consts if type(one) in (int, float)] if code else []
     return ascii((getattr(function, "__name__", ""), code and code.co_names, numbers))
-
-
-def _is_table(value: object) -> bool:
-    return is_a(value, "pandas", "DataFrame") or is_a(value, "pandas", "Series")

@@ -100,7 +100,7 @@ def review_api(env: Any, faults: list[Fault]) -> list[str]:
             f"{name}.reset has the old Gym signature. Make it "
             "`def reset(self, *, seed=None, options=None)`, and call `super().reset(seed=seed)`."
         ] * fails_at_reset
-    step_sizes = {4 for fault in faults if "expected 5, got 4" in fault.detail}
+    steps_as_gym = any("expected 5, got 4" in fault.detail for fault in faults)
     if fails_at_reset and not is_a(base, "pettingzoo", "AECEnv"):
         with contextlib.suppress(Exception):
             first = base.reset()
@@ -108,8 +108,8 @@ def review_api(env: Any, faults: list[Fault]) -> list[str]:
                 notes.append(
                     f"{name}.reset must end with `return observation, {{}}`, not one value."
                 )
-            step_sizes.add(len(base.step(base.action_space.sample())))
-    if 4 in step_sizes:
+            steps_as_gym |= len(base.step(base.action_space.sample())) == 4
+    if steps_as_gym:
         notes.append(
             f"{name}.step returns the old Gym's four values. Make it "
             "`return observation, reward, terminated, truncated, info`."

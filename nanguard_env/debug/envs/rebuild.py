@@ -17,6 +17,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ...errors import NanGuardError
 from ...incidents import Recipe, entry_point_of, is_importable, raised_at, significant_wrappers
+from ...incidents.arguments import is_stored
 from ...stack import env_types
 from ...values import is_whole, pack
 from ..values import show
@@ -45,7 +46,6 @@ def rebuild(recipe: Data, given: Data, kind: type | None = None) -> Any:
 def rebuild_bare(recipe: Data, kind: type | None, given: Data | None = None) -> Any:
     """The same, without wrappers."""
     with _explained():
-        look_in_folders(recipe)
         kwargs, given = recorded_arguments(recipe, recipe), given or {}
         if kwargs.get("render_mode") == "human":
             kwargs["render_mode"] = None
@@ -54,7 +54,7 @@ def rebuild_bare(recipe: Data, kind: type | None, given: Data | None = None) -> 
         held = {
             name: value for name, value in (recipe["kwargs"] or {}).items() if name not in given
         }
-        lost = {k for k, v in held.items() if k in registered and not is_whole(pack(v)[0])}
+        lost = {k for k, v in held.items() if k in registered and not is_stored(v)}
         if not kind:
             _whole({name: value for name, value in held.items() if name not in lost})
         if spec is None:
@@ -78,12 +78,17 @@ def look_in_folders(recipe: Data) -> None:
 def has_exact_arguments(recipe: Data) -> bool:
     """Whether the file has every argument of the env and its wrappers."""
     kept = [part["kwargs"] for part in (recipe, *recipe["wrappers"])]
-    return None not in kept and is_whole(pack(kept)[0])
+    return None not in kept and is_stored(kept)
 
 
 def class_name(part: Data) -> str:
     """That of a recipe's env, or of one of its wrappers."""
     return str(part.get("class") or part["entry_point"].replace(":", ".").rpartition(".")[2])
+
+
+def is_recorded_class(kind: object, recipe: Data) -> bool:
+    """Whether it is the class of the recipe's env, or a subclass, going by names."""
+    return isinstance(kind, type) and class_name(recipe) in (k.__name__ for k in kind.__mro__)
 
 
 def wrapper_names(env: object) -> list[str]:

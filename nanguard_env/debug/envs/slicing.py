@@ -1,4 +1,4 @@
-"""Chooses the statements of a script that a name depends on. docs/debugging.md has the rules."""
+"""Chooses the statements of a script that a name depends on. docs/replay.md has the rules."""
 
 import ast
 import builtins
@@ -18,7 +18,6 @@ _MAKING = {"make", "make_vec", "make_vec_env"}
 _STARTING = {"guard", "learn", "train", "step"}
 _HARMLESS = _REGISTERING | _SEEDING | {*dir(builtins), "items", "format"} - {"open", "exec", "eval"}
 _CHANCE = re.compile(r"time|now|getpid|uuid4|default_rng|rand(n|int|om)?|normal|uniform|choice")
-_DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 
 
 class Slicer:
@@ -114,8 +113,7 @@ class Slicer:
         reads = set().union(*(one.reads for one in required))
         nodes = [node for one in required for node in ast.walk(one.node)]
         wants_ids |= any(getattr(n, "attr", getattr(n, "id", "")) in _MAKING for n in nodes)
-        computed = (o for o in required if o.calls and not isinstance(o.node, _DEFINITIONS))
-        last_computed = max((one.node.lineno for one in computed), default=0)
+        last_computed = max((one.node.lineno for one in required if one.calls), default=0)
         all_reads = set().union(*(one.reads for one in self._all))
 
         def sets_up(one: Statement) -> bool:

@@ -18,7 +18,7 @@ from ...errors import NanGuardError
 from ...recovery.messages import OLD_API
 from ...stack import innermost, is_a, is_batch, is_env, layers
 from .arguments import fitted
-from .rebuild import class_name, look_in_folders, rebuild, recorded_arguments
+from .rebuild import is_recorded_class, look_in_folders, rebuild, recorded_arguments
 from .scripts import Data, script_at
 
 ENV_FORMS = "an id, module:id, module:callable or script.py:name"
@@ -31,7 +31,7 @@ class EnvSource:
     is_fresh_each_time = True
     is_one_object = False  # the caller's own env, which may have run before
     is_used = False  # it is known to have run
-    uses_recorded_arguments = is_from_file = False
+    uses_recorded_arguments = False
 
     def __init__(
         self, make: Callable[..., object], seed: int | None = None, keywords: Data | None = None
@@ -132,10 +132,9 @@ def source_for(
     given, recipe = given or {}, recipe or {}
     look_in_folders(recipe)
     found = _named(env, recipe) if isinstance(env, str) else env
-    bases = {base.__name__ for base in found.__mro__} if isinstance(found, type) else set()
-    if recipe and (env is None or class_name(recipe) in bases):
+    if recipe and (env is None or is_recorded_class(found, recipe)):
         source = EnvSource(functools.partial(rebuild, recipe, given, found), seed)  # type: ignore[arg-type]
-        source.uses_recorded_arguments, source.is_from_file = True, env is None
+        source.uses_recorded_arguments = True
     elif isinstance(found, str):
         source = EnvSource(functools.partial(gym.make, found), seed, given)
     elif is_env(found):

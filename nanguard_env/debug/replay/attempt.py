@@ -10,7 +10,7 @@ from ...incidents import Incident, Recording, replay_data
 from ...incidents.attributes import Path, Snapshot
 from ...stack import innermost
 from ...values import pack
-from ..envs.rebuild import class_name
+from ..envs.rebuild import is_recorded_class
 from ..player import Plan, Played, Player, same_fault
 from ..values import as_floats, numbers_in
 
@@ -47,8 +47,8 @@ class Attempt:
 def attempt(player: Player, incident: Incident, recording: Recording, doubt: str) -> Attempt:
     """Play the player's plan."""
     made, recent = Attempt(player.plan, doubt), {step.step: step for step in incident.recent}
-    bases = {base.__name__ for base in type(innermost(player.env)).__mro__}
-    made.is_of_recorded_class = class_name(replay_data(incident)[0]) in bases
+    kind, (recipe, _) = type(innermost(player.env)), replay_data(incident)
+    made.is_of_recorded_class = is_recorded_class(kind, recipe)
     unchecked, checked = None, False
     for played in player.play(recording[player.plan.start :]):
         number, step = played.call[:2]

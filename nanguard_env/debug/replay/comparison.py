@@ -21,9 +21,9 @@ from ..envs.rebuild import class_name, has_exact_arguments, rebuild_bare, wrappe
 from ..envs.scripts import unsteady_names
 from ..envs.sources import EnvSource
 from ..player import snapshot_room
-from ..restore import Values, differ
+from ..restore import Values, differ, last_name
 from ..values import numbers_in, show
-from .states import States, differing, is_finite, is_shared, last_name, spelled
+from .states import States, differing, is_finite, is_shared, spelled
 
 _DATA_SIZE = 64  # an array of more elements than this is data, and no setting
 _SAMPLES, _SAMPLING_SECONDS = 20, 2
@@ -84,7 +84,8 @@ class Comparison:
         if source.is_one_object and paths and self._as_recorded is not None:
             self._random |= _varying(self._snapshot_as_recorded, self._as_recorded, paths)
         self._is_used = source.is_used or (source.is_one_object and any(map(self._is_state, paths)))
-        shared = [p for p in paths if is_shared(p) and self._is_meant_shared(p)]
+        set_in_runs = self._states.written | unsteady_names()
+        shared = [p for p in paths if is_shared(p) and self._is_meant_shared(p, set_in_runs)]
         self._is_built_otherwise |= bool(shared)
         is_set_up = any(is_shared(p) and p not in shared and not self._is_state(p) for p in paths)
         self._was_prepared = self._recipe["was_touched"] or is_set_up
@@ -105,9 +106,8 @@ class Comparison:
     def _is_state(self, path: Path) -> bool:
         return path in self._states.changing
 
-    def _is_meant_shared(self, path: Path) -> bool:
-        names = {last_name(path), last_name(path[:1])}
-        is_set = names & (self._states.written | unsteady_names())
+    def _is_meant_shared(self, path: Path, set_in_runs: set[str]) -> bool:
+        is_set = {last_name(path), last_name(path[:1])} & set_in_runs
         return self._is_edited and not (is_set or self._is_state(path))
 
     def _is_meant(self, path: Path) -> bool:

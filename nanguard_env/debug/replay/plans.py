@@ -40,11 +40,11 @@ def starts(recording: Recording, states: States, comparison: Comparison) -> Iter
     last, adopted = recording.last_reset, comparison.adopted
     glanced: Values = {p: e for p, e in states.last_reset.items() if p in states.changing}
     settings = {p: e for p, e in glanced.items() if not states.is_written(p)}
-    on_the_way = {last: settings if comparison.changes else glanced}
+    on_the_way = settings if comparison.changes else glanced
     checkpoint = adopted | states.since_birth(states.checkpoint)
 
     def start(call: int, values: Values, doubt: str) -> Start:
-        at_last_reset = (values if call == last else {}) | on_the_way[last]
+        at_last_reset = (values if call == last else {}) | on_the_way
         return Start(Plan(call, {call: values, last: at_last_reset}), doubt)
 
     found = [Start(Plan(last, {last: checkpoint | glanced}), _LOST_EPISODES)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...incidents.attributes import CUT_SHORT, Entry, Path, Snapshot
-from ..restore import Values, differ
+from ..restore import Values, differ, last_name
 from ..values import as_floats, numbers_in
 
 
@@ -61,11 +61,6 @@ def differing(one: Snapshot, other: Snapshot) -> list[Path]:
 def is_shared(path: Path) -> bool:
     """Whether it is in a global, a class attribute or a closure."""
     return "." in path[0]
-
-
-def last_name(path: Path) -> str:
-    """The name that code would assign to."""
-    return str(path[-1]).rpartition(".")[2]
 
 
 def spelled(path: Path) -> str:
