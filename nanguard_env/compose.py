@@ -6,13 +6,14 @@ from typing import Any, NoReturn
 import gymnasium as gym
 
 from . import options as opt
-from .core.guard import Guard, find_guard, guard_of, stats_of_sub_envs
+from .core.guard import Guard, find_guard, guard_of
+from .core.sub_envs import stats_of_sub_envs
 from .errors import warn
 from .options import CHECK_OPTIONS, MAX_MAGNITUDE, RECORD_OPTIONS, Options
 from .recovery import messages, total
 from .spaces import action_map, boxes, require_known_fields, unchanged
-from .spaces.bounds import finite_observation_space, is_unbounded
-from .stack import is_a, is_batch, true_action_space
+from .spaces.bounds import finite_observation_space, is_huge, is_unbounded
+from .stack import is_a, is_batch, is_old_gym, true_action_space
 from .wrappers import CheckFinite, ClampAction, ClampObservation, NormalizeAction, RecordIncidents
 from .wrappers.base import our_wrappers
 
@@ -40,6 +41,7 @@ def guard(
     fault_budget: float | None = 0.5,
     recover_from: opt.Exceptions = (),
     check_masks: bool = True,
+    annotate_info: bool = True,
     max_incidents: int = 5,
     max_disk_mb: float = 256,
     max_history_mb: float = 16,
@@ -56,6 +58,7 @@ def guard(
     name = env if isinstance(env, str) else None
     if isinstance(env, str | gym.envs.registration.EnvSpec):
         env = gym.make(env)
+    env = as_gymnasium(env)
     if (existing := find_guard(env)) is not None:
         _review_second_guard(env, existing, options)
         return env
@@ -77,6 +80,13 @@ def stats(env: object) -> dict[str, Any]:
     return guard_of(env).stats()
 
 
+def as_gymnasium(env: object) -> Any:
+    """An env of the old package gym behind a shim; any other as it is."""
+    if not is_old_gym(env):
+        return env
+    return importlib.import_module(f"{__package__}.adapters.old_gym").from_old_gym(env)
+
+
 def compose(env: object, options: Options) -> Any:
     """An unguarded env inside its library's adapter, or inside the wrappers that it needs."""
     for library, base, module, adapter in _ADAPTERS:
@@ -88,8 +98,8 @@ def compose(env: object, options: Options) -> Any:
     if not isinstance(env, gym.Env):
         what = "class or function, so call it first" if callable(env) else type(env).__name__
         raise TypeError(
-            "guard takes an id, a Gymnasium Env or VectorEnv, an SB3 VecEnv, a PettingZoo env or "
-            f"an RLlib MultiAgentEnv. This is a {what}."
+            "guard takes an id, a Gymnasium Env or VectorEnv, a gym Env, an SB3 VecEnv, a "
+            f"PettingZoo env or an RLlib MultiAgentEnv. This is a {what}."
         )
     for wrapper, arguments in _wrappers_for(env, options).items():
         env = wrapper(env, **arguments)
@@ -104,7 +114,8 @@ def _wrappers_for(env: gym.Env, options: Options) -> dict[type, dict[str, Any]]:
     normalizes = options.normalize_actions and bool(action_boxes)
     wrappers: dict[type, dict[str, Any]] = {}
     clips = not normalizes and action_map(actions, False) is not unchanged
-    if clips or any(map(is_unbounded, action_boxes)):
+    narrows = options.action_bounds != "auto" and any(map(is_huge, action_boxes))
+    if clips or narrows or any(map(is_unbounded, action_boxes)):
         wrappers[ClampAction] = options.pick("action_bounds")
     if normalizes:
         wrappers[NormalizeAction] = {}

@@ -1,5 +1,6 @@
 """The package's error and warning."""
 
+import re
 import sys
 import warnings
 
@@ -17,12 +18,31 @@ class NanGuardWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Warn, at the nearest line of the caller's own."""
+    """Warn, at the nearest line of the caller's own.
+
+    Some packages turn all warnings into errors on import. Only a filter that names ours may.
+    """
     level, frame = 1, sys._getframe()  # noqa: SLF001
     wrappers = ("nanguard_env.", "gymnasium.")
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(wrappers):
         level, frame = level + 1, frame.f_back
-    warnings.warn(printable(message), NanGuardWarning, stacklevel=level)
+    try:
+        warnings.warn(printable(message), NanGuardWarning, stacklevel=level)
+    except NanGuardWarning as warning:
+        action = chosen_action(str(warning), frame.f_globals.get("__name__", ""))
+        if action == "error":
+            raise
+        if action != "ignore":
+            warnings.showwarning(warning, NanGuardWarning, frame.f_code.co_filename, frame.f_lineno)
+
+
+def chosen_action(message: str, module: str = "") -> str | None:
+    """What the first filter that names our category does with this message."""
+    for action, text, category, place, _ in warnings.filters:
+        fits = re.match(text or "", message) and re.match(place or "", module)
+        if category is NanGuardWarning and fits:
+            return action
+    return None
 
 
 def printable(text: str) -> str:

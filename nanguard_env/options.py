@@ -29,7 +29,7 @@ FaultReward = float | Literal["auto"]
 Exceptions = type[Exception] | str | Sequence[type[Exception] | str]
 
 CHECK_OPTIONS = ["on_fault", "max_magnitude", "fill", "fault_reward", "fault_budget"]
-CHECK_OPTIONS += ["recover_from", "check_masks"]
+CHECK_OPTIONS += ["recover_from", "check_masks", "annotate_info"]
 RECORD_OPTIONS = ["record_dir", "max_incidents", "max_disk_mb", "max_history_mb"]
 
 
@@ -48,6 +48,7 @@ class Options:
     fault_budget: float | None = 0.5
     recover_from: Exceptions = ()
     check_masks: bool = True
+    annotate_info: bool = True
     max_incidents: int = 5
     max_disk_mb: float = 256
     max_history_mb: float = 16
@@ -57,7 +58,7 @@ class Options:
             raise ValueError(f"on_fault must be 'recover' or 'raise', not {self.on_fault!r}.")
         if self.record_dir is not None:
             self.record_dir = os.fspath(self.record_dir)
-        for label in ("normalize_actions", "check_masks"):
+        for label in ("normalize_actions", "check_masks", "annotate_info"):
             if getattr(self, label) not in (True, False):
                 raise ValueError(f"{label} must be True or False, not {getattr(self, label)!r}.")
             setattr(self, label, bool(getattr(self, label)))

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 _SB3 = "stable_baselines3.common.vec_env"
+_SHIMS = "GymV21CompatibilityV0", "GymV26CompatibilityV0"
 
 
 def layers(env: object) -> Iterator[Any]:
@@ -16,7 +17,9 @@ def layers(env: object) -> Iterator[Any]:
         yield env
         inner = (getattr(env, "__dict__", {}).get(name) for name in ("env", "aec_env", "venv"))
         beneath = next((layer for layer in inner if layer is not None), None)
-        if beneath is None or getattr(env, "unwrapped", None) is env:
+        if is_shim(env):
+            beneath = env.gym_env  # type: ignore[attr-defined]
+        elif beneath is None or getattr(env, "unwrapped", None) is env:
             return
         env = beneath
 
@@ -31,6 +34,11 @@ def local_sub_envs(batch: object) -> list[gym.Env]:
     base = innermost(batch)
     is_dummy = is_a(base, _SB3, "DummyVecEnv")
     return base.envs if is_dummy or isinstance(base, gym.vector.SyncVectorEnv) else []
+
+
+def _layers_and_sub_env(env: object) -> Iterator[Any]:
+    """Its layers, and then those of a batch's first sub-env."""
+    return (layer for one in [env, *local_sub_envs(env)[:1]] for layer in layers(one))
 
 
 def has_workers(batch: object) -> bool:
@@ -68,13 +76,45 @@ def mask_method(env: object) -> Callable[[], object] | None:
 
 def has_time_limit(env: object) -> bool:
     """Whether there is a TimeLimit around the env, or around a batch's sub-envs."""
-    stacks = map(layers, [env, *local_sub_envs(env)[:1]])
-    return any(isinstance(layer, gym.wrappers.TimeLimit) for stack in stacks for layer in stack)
+    return any(
+        type(layer).__name__ == "TimeLimit" or isinstance(layer, gym.wrappers.TimeLimit)
+        for layer in _layers_and_sub_env(env)
+    )
+
+
+def stacked_frames(env: object) -> int:
+    """For how many steps frame stacks show one observation."""
+    frames, in_workers = 1, has_workers(env) and sub_env_method(env, "stack_size")
+    if in_workers and isinstance(size := innermost(env).get_attr("stack_size")[0], int):
+        frames = size
+    for layer in _layers_and_sub_env(env):
+        if "FrameStack" in type(layer).__name__:
+            own = vars(vars(layer).get("stacked_obs", layer)) if is_batch(layer) else vars(layer)
+            sizes = (own.get(name) for name in ("stack_size", "n_stack", "num_stack", "k"))
+            frames += next((size - 1 for size in sizes if isinstance(size, int)), 0)
+    return frames
+
+
+def reward_space(env: object) -> gym.spaces.Box | None:
+    """The space of a vector reward, as in MO-Gymnasium. A wrapper may still make it one number."""
+    declared = (getattr(layer, "reward_space", None) for layer in _layers_and_sub_env(env))
+    return next((space for space in declared if isinstance(space, gym.spaces.Box)), None)
 
 
 def is_a(env: object, module: str, name: str) -> bool:
     """`isinstance`, without importing a library that the user has not."""
     return isinstance(env, getattr(sys.modules.get(module), name, ()))
+
+
+def is_old_gym(env: object) -> bool:
+    """Whether it is an env of the old package gym, and of no other."""
+    return is_a(env, "gym", "Env") and not isinstance(env, gym.Env)
+
+
+def is_shim(env: object) -> bool:
+    """Whether it is shimmy's Gymnasium env around one of the old package gym."""
+    module = "shimmy.openai_gym_compatibility"
+    return module in sys.modules and any(is_a(env, module, name) for name in _SHIMS)
 
 
 def is_batch(env: object) -> bool:
@@ -85,7 +125,8 @@ def is_batch(env: object) -> bool:
 def env_types() -> tuple[type, ...]:
     """The base classes of envs that are no batch, among the libraries in use."""
     zoo: Any = sys.modules.get("pettingzoo")
-    return (gym.Env, zoo.AECEnv, zoo.ParallelEnv) if hasattr(zoo, "ParallelEnv") else (gym.Env,)
+    several = (zoo.AECEnv, zoo.ParallelEnv) if hasattr(zoo, "ParallelEnv") else ()
+    return gym.Env, getattr(sys.modules.get("gym"), "Env", gym.Env), *several
 
 
 def is_env(thing: object) -> bool:

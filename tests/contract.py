@@ -91,6 +91,11 @@ class Contract:
         seen = self.play({1: {"reward": -4.0}, 2: {"reward": 9.0}, 3: {"reward": NAN}}, 4)
         assert [reward for _, reward, _, _ in seen] == pytest.approx([-4, 9, -4, -0.4])
 
+    def test_info_can_be_left_alone(self):
+        script = {2: bad(t=2)} | ({0: {**bad(), "in_episodes": [1]}} if self.can_cut else {})
+        observation, _, _, note = self.play(script, 2, annotate_info=False)[1]
+        assert (observation.tolist(), note, ng.stats(self.env)["bridged"]) == ([2, 1, 2], None, 1)
+
     def test_a_lasting_fault_ends_the_episode(self):
         script = {t: bad() for t in range(2, 10)}
         if self.can_cut:

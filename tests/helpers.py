@@ -1,5 +1,7 @@
+import contextlib
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -64,6 +66,17 @@ def episode(env, action=None, seed=None, options=None):
     while not (steps and (steps[-1][2] or steps[-1][3])):
         steps.append(env.step(env.action_space.sample() if action is None else action))
     return steps
+
+
+@contextlib.contextmanager
+def said():
+    """The texts of our warnings, once the block has ended. A RuntimeWarning is an error."""
+    messages = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("error", RuntimeWarning)
+        warnings.simplefilter("always", ng.NanGuardWarning)
+        yield messages
+    messages += [str(one.message) for one in caught if one.category is ng.NanGuardWarning]
 
 
 def files(directory="nanguard_incidents"):

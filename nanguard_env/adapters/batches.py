@@ -2,8 +2,10 @@
 
 import gymnasium as gym
 
-from ..core.guard import Limits, stats_of_sub_envs
+from ..core.guard import Limits
+from ..core.sub_envs import stats_of_sub_envs
 from ..stack import has_workers, layers, local_sub_envs, sub_env_method, true_action_space
+from ..values import quietly
 
 
 def batch_limits(batch: object, guard_each: str) -> Limits:
@@ -21,6 +23,7 @@ def batch_limits(batch: object, guard_each: str) -> Limits:
     return limits if has_mujoco and not stats_of_sub_envs(batch) else limits._replace(alarm=None)
 
 
+@quietly
 def true_single_action_space(batch: object, advertised: gym.Space) -> gym.Space:
     """The real bounds beneath a ClipAction, around the batch or around sub-envs in this process."""
     for layer in layers(batch):

@@ -13,10 +13,14 @@ from ..checks import ABSENT
 from ..core.agents import AgentsGuard, ByAgent
 from ..options import Options
 from ..stack import layers
+from ..transparent import Transparent
 from ..values import number_or_nan
 
+_AEC_STATE = {"agents", "agent_selection", "terminations", "truncations", "rewards", "infos"}
+_AEC_STATE |= {"_cumulative_rewards", "_skip_agent_selection"}
 
-class _PettingZooAdapter:
+
+class _PettingZooAdapter(Transparent):
     env: Any
 
     def __init__(self, env: ParallelEnv | AECEnv, options: Options) -> None:
@@ -26,6 +30,11 @@ class _PettingZooAdapter:
         self._is_cut = False
         agents = getattr(self.env, "possible_agents", ())
         self._guard = AgentsGuard(self.env, options, agents, self._own_spaces, self._acts_next)
+        self._become_transparent()
+
+    def close(self) -> None:
+        self._guard.close()
+        self.env.close()
 
     def _own_spaces(self, agent: Hashable) -> tuple[Space, Space]:
         return self.env.observation_space(agent), self.env.action_space(agent)
@@ -92,10 +101,13 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
     _cumulative_rewards: ByAgent
 
     def __init__(self, env: AECEnv, options: Options) -> None:
-        super().__init__(env, options)
         self._observed: ByAgent = {}
         self._latest: ByAgent = {}
         self._repaired: set[Any] = set()
+        super().__init__(env, options)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        (object.__setattr__ if name in _AEC_STATE else Transparent.__setattr__)(self, name, value)
 
     def reset(self, seed: int | None = None, options: object = None) -> None:
         def reset_env(seed: int | None) -> tuple[ByAgent, ByAgent]:

@@ -6,9 +6,12 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from ..core.agents import AgentsGuard, ByAgent
 from ..options import Options
+from ..transparent import Transparent
+
+_COPIED = {"agents", "possible_agents", "metadata", "render_mode", "np_random"}  # both have these
 
 
-class GuardMultiAgentEnv(MultiAgentEnv):
+class GuardMultiAgentEnv(Transparent, MultiAgentEnv):
     """RLlib's adapter. It is no Wrapper, since RLlib reads spaces from `unwrapped` and steps it."""
 
     def __init__(self, env: MultiAgentEnv, options: Options) -> None:
@@ -23,6 +26,15 @@ class GuardMultiAgentEnv(MultiAgentEnv):
         self._guard = AgentsGuard(env, options, self.possible_agents, self._own_spaces)
         for name in ("observation_space", "action_space"):
             self._present(name)
+        self._become_transparent()
+
+    def _beneath(self) -> object:
+        return self.env.unwrapped
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _COPIED and self._is_transparent:
+            setattr(self._beneath(), name, value)
+        super().__setattr__(name, value)
 
     def get_observation_space(self, agent_id: Hashable) -> Space:
         return self._guard.check_for(agent_id).observation_space
@@ -56,6 +68,7 @@ class GuardMultiAgentEnv(MultiAgentEnv):
         return self.env.render()
 
     def close(self) -> None:
+        self._guard.close()
         self.env.close()
 
     def get_wrapper_attr(self, name: str) -> Any:
@@ -63,8 +76,8 @@ class GuardMultiAgentEnv(MultiAgentEnv):
 
     def _follow_agents(self) -> None:
         base = self.env.unwrapped
-        self.agents = list(base.agents) or self.agents
-        self.possible_agents = list(base.possible_agents) or self.possible_agents
+        for name in ("agents", "possible_agents"):
+            object.__setattr__(self, name, list(getattr(base, name)) or getattr(self, name))
 
     def _own_spaces(self, agent: Hashable) -> tuple[Space, Space]:
         base = self.env.unwrapped

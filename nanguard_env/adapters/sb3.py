@@ -1,5 +1,5 @@
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,15 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 from ..checks import ABSENT, KEY, info_mask
 from ..core.batch import BatchGuard, BatchResult
 from ..options import Options
-from ..spaces import Path, get, replace, walk
+from ..spaces import Path, children, get, replace, walk
+from ..transparent import Transparent
 from ..values import as_numbers
 from .batches import batch_limits, true_single_action_space
 
 _FINAL = "terminal_observation"
 
 
-class GuardVecEnv(VecEnvWrapper):
+class GuardVecEnv(VecEnvWrapper, Transparent):
     """The adapter for an SB3 VecEnv, which keeps a row's last observation in its info."""
 
     def __init__(self, venv: VecEnv, options: Options) -> None:
@@ -24,6 +25,8 @@ class GuardVecEnv(VecEnvWrapper):
         self._guard = BatchGuard(venv, options, limits, venv.observation_space, actions)
         super().__init__(venv, self._guard.check.observation_space, self._guard.check.action_space)
         self._casts = _LossyCasts(venv)
+        self._has_parts = children(actions) is not None
+        self._become_transparent()
 
     def reset(self) -> Any:
         observations = self._guard.call(self.venv.reset)
@@ -32,8 +35,11 @@ class GuardVecEnv(VecEnvWrapper):
         self._guard.check_reset(result)
         return result.observations
 
-    def step_async(self, actions: np.ndarray) -> None:
-        self.venv.step_async(self._guard.admit(actions))
+    def step_async(self, actions: Any) -> None:
+        if self._has_parts and not isinstance(actions, Mapping):
+            self.venv.step_async(self._guard.admit_rows(actions))  # type: ignore[arg-type]
+        else:
+            self.venv.step_async(self._guard.admit(actions))
 
     def step_wait(self) -> Any:
         observations, rewards, dones, infos = self._guard.call(self.venv.step_wait)
@@ -41,12 +47,14 @@ class GuardVecEnv(VecEnvWrapper):
         result = BatchResult(self._casts.undo(observations), ended, ABSENT, rewards, dones, dones)
         if ended:
             result.terminated, result.truncated = np.array(dones), np.array(dones)
-            self.reset_infos, current = self.venv.reset_infos, list(infos)
+            reset_infos, current = self.venv.reset_infos, list(infos)
+            if reset_infos is not self.reset_infos:  # a write is slow, as it may be the env's
+                self.reset_infos = reset_infos
             for row in ended:
                 result.finals[row] = infos[row].get(_FINAL, ABSENT)
                 timed_out = bool(infos[row].get("TimeLimit.truncated"))
                 result.terminated[row], result.truncated[row] = not timed_out, timed_out
-                current[row] = self.reset_infos[row]
+                current[row] = reset_infos[row]
         result.info_masks = self._masks(current)
         self._guard.check_step(result)
         if not (ended or result.notes):
@@ -61,11 +69,14 @@ class GuardVecEnv(VecEnvWrapper):
         return result.observations, result.rewards, dones, infos
 
     def close(self) -> None:
-        self._guard.stats()  # the last chance to ask any guards in the workers
+        self._guard.close()
         super().close()
 
+    def _beneath(self) -> object:
+        return self.venv
+
     def _masks(self, infos: Sequence[dict[str, Any]]) -> object:
-        has_masks = self._guard.check.masks.enabled and any(KEY in info for info in infos)
+        has_masks = self._guard.check.masks.enabled and any(info and KEY in info for info in infos)
         return list(map(info_mask, infos)) if has_masks else ABSENT
 
 

@@ -1,4 +1,5 @@
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -10,11 +11,14 @@ from ..checks import ABSENT, KEY, mask_row
 from ..core.batch import BatchGuard, BatchResult
 from ..options import Options
 from ..stack import layers
+from ..transparent import Transparent
 from .batches import batch_limits, true_single_action_space
 
 
-class GuardVectorEnv(gym.vector.VectorWrapper):
+class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
     """The adapter for a Gymnasium VectorEnv, in each of its autoreset modes."""
+
+    env: Any
 
     def __init__(self, env: gym.vector.VectorEnv, options: Options) -> None:
         super().__init__(env)
@@ -34,17 +38,34 @@ class GuardVectorEnv(gym.vector.VectorWrapper):
         mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
         self._mode = getattr(mode, "value", mode) or "NextStep"
         self._ended: list[int] = []
+        self._become_transparent()
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
-        observations, infos = self._guard.call(self.env.reset, seed=seed, options=options)
+        return self._checked_reset(self.env.reset, seed=seed, options=options)
+
+    def step(self, actions: object) -> Any:
+        return self._checked_step(self._guard.call(self.env.step, self._guard.admit(actions)))
+
+    # An AsyncVectorEnv has these too, and they must not lead round the guard.
+
+    def reset_wait(self, *args: object, **kwargs: object) -> Any:
+        return self._checked_reset(self.env.reset_wait, *args, **kwargs)
+
+    def step_async(self, actions: object) -> None:
+        self.env.step_async(self._guard.admit(actions))
+
+    def step_wait(self, *args: object, **kwargs: object) -> Any:
+        return self._checked_step(self._guard.call(self.env.step_wait, *args, **kwargs))
+
+    def _checked_reset(self, reset: Callable[..., Any], *args: object, **kwargs: Any) -> Any:
+        chosen = (kwargs.get("options") or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        observations, infos = self._guard.call(reset, *args, **kwargs)
         result = BatchResult(observations, np.flatnonzero(chosen).tolist(), _masks(infos))
         self._ended = [row for row in self._ended if not chosen[row]]
         self._guard.check_reset(result)
         return result.observations, infos
 
-    def step(self, actions: object) -> Any:
-        returned = self._guard.call(self.env.step, self._guard.admit(actions))
+    def _checked_step(self, returned: Any) -> Any:
         observations, rewards, terminated, truncated, infos = returned
         result = BatchResult(observations, [], _masks(infos), rewards, terminated, truncated)
         ended = np.logical_or(np.asarray(terminated), np.asarray(truncated)).nonzero()[0].tolist()
@@ -65,7 +86,7 @@ class GuardVectorEnv(gym.vector.VectorWrapper):
         return result.observations, result.rewards, terminated, truncated, infos
 
     def close(self, **kwargs: object) -> None:
-        self._guard.stats()  # the last chance to ask any guards in the workers
+        self._guard.close()
         super().close(**kwargs)
 
 

@@ -1,6 +1,7 @@
 """Finding faults in one numeric field: a cheap screen, and the careful look behind it."""
 
 import functools
+import math
 import operator
 import struct
 import sys
@@ -12,7 +13,7 @@ from numpy import ndarray
 
 from ..options import FLOAT32_MAX, FillValues, Options, for_field
 from ..spaces import healthy_range
-from ..values import Form, Packed, as_numbers, describe, number_or_nan, pack, vdot, widen
+from ..values import Form, Packed, as_numbers, describe, number_or_nan, pack, quietly, vdot, widen
 from .fault import Fault, Kind
 
 Bound = np.ndarray | float
@@ -39,6 +40,15 @@ def first_bad(name: str, array: np.ndarray, low: Bound, high: Bound) -> list[Fau
     return []
 
 
+def allowing_limit(fault: Fault) -> float | None:
+    """A round `max_magnitude` that leaves room for the env's large value, if there is one."""
+    if fault.kind != "magnitude" or fault.side != "env":
+        return None
+    size = abs(float(fault.detail.partition(",")[0]))
+    return 10.0 ** min(math.ceil(math.log10(size)) + 1, 38) if size < 1e38 else None
+
+
+@quietly
 def filled(array: np.ndarray, fill: FillValues) -> np.ndarray:
     """The array with its expected non-finite values replaced; itself, if it has none."""
     if array.dtype.kind == "f":
@@ -107,7 +117,7 @@ class NumbersCheck:
 
     def faults(self, value: object) -> list[Fault]:
         """The careful look."""
-        array = self._shaped(value)
+        array = self.shaped(value)
         if array is not None:
             return first_bad(self.name, array, self._low, self._high)
         array = as_numbers(value)
@@ -117,7 +127,7 @@ class NumbersCheck:
 
     def bad_rows(self, batch: object) -> np.ndarray | None:
         """Which rows of a batch have a fault; None if the batch as a whole is malformed."""
-        array = self._shaped(batch)
+        array = self.shaped(batch)
         if array is None:
             raw = np.asarray(batch, dtype=object)  # such as rewards with one None among them
             if raw.shape != self._shape:
@@ -127,7 +137,7 @@ class NumbersCheck:
 
     def repair(self, value: object, last_good: object) -> object:
         """The value with each bad element taken from `last_good`, in the space's dtype."""
-        array, good = self._shaped(value), np.asarray(last_good).reshape(self._shape)
+        array, good = self.shaped(value), np.asarray(last_good).reshape(self._shape)
         if array is not None:
             healthy = self._healthy(array)
             if healthy.all():
@@ -143,7 +153,13 @@ class NumbersCheck:
             return np.asarray(np.clip(np.zeros_like(space.low), space.low, space.high))
         return np.zeros(self._shape, space.dtype) + getattr(space, "start", 0)
 
-    def _shaped(self, value: object) -> np.ndarray | None:
+    def fits(self, value: object) -> bool:
+        """Whether it has the right number of elements, whatever those are."""
+        array = as_numbers(value)
+        return array is not None and array.size == self._size
+
+    def shaped(self, value: object) -> np.ndarray | None:
+        """The value as float64 in the field's shape, if it fits."""
         array = as_numbers(value)
         if array is None or array.size != self._size:
             return None

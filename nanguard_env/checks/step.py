@@ -11,10 +11,11 @@ from gymnasium import Space, spaces
 from ..options import Options, magnitude_limit
 from ..spaces.actions import ActionMap, action_map, unit_action_space
 from ..spaces.bounds import ObservationClip, finite_action_space, finite_observation_space
-from ..values import NONE, Packed, number_or_nan, pack
+from ..values import NONE, Packed, pack, total_or_nan
 from .fault import Fault
 from .fields import FieldCheck, field_check
 from .masks import MaskCheck
+from .numbers import NumbersCheck
 from .transition import ABSENT, Transition
 
 _FLOATS, _INTS = frozenset({float, np.float64, np.float32}), frozenset({int, np.int64})
@@ -29,25 +30,44 @@ class Inspection(NamedTuple):
     filled: Transition  # after the option `fill`
     faults: list[Fault]
     observation: Packed = NONE  # a copy of the filled one
-    reward: float | None = None  # if it is healthy
+    reward: float | None = None  # if it is healthy; of a vector, the sum
+
+    @property
+    def objectives(self) -> np.ndarray | None:
+        """The filled reward, if it is a vector that fits its space."""
+        vector, reward = self.check.objectives, self.filled.reward
+        return vector.shaped(reward) if vector and vector.fits(reward) and np.ndim(reward) else None
 
     @property
     def logged_reward(self) -> float:
         """The unrepaired reward as a float, or NaN if there is none."""
         if self.reward is not None:
             return self.reward
-        return math.nan if self.raw.reward is ABSENT else number_or_nan(self.raw.reward)
+        return math.nan if self.raw.reward is ABSENT else total_or_nan(self.raw.reward)
 
 
 class StepCheck:
-    """One agent's spaces and limits; with `lead`, those of a batch. It has no state."""
+    """One agent's spaces and limits; with `lead`, those of a batch. It has no state.
+
+    `paid` is the space of its reward, if that may be a vector of objectives.
+    """
 
     def __init__(
-        self, observed: Space, acted: Space, to_env: ActionMap, options: Options, *lead: int
+        self,
+        observed: Space,
+        acted: Space,
+        to_env: ActionMap,
+        options: Options,
+        *lead: int,
+        paid: spaces.Box | None = None,
     ) -> None:
+        self.observed, self.acted = observed, acted
         self.observation = field_check(observed, "observation", options, lead)
         self.action = field_check(acted, "action", options, lead)
-        self.reward = field_check(_REWARD_SPACE, "reward", options, lead)
+        self.reward = NumbersCheck(_REWARD_SPACE, "reward", options, lead)
+        self.objectives: NumbersCheck | None = None
+        if paid is not None and paid.shape:
+            self.objectives = NumbersCheck(paid, "reward", options, lead)
         self.masks = MaskCheck(observed, acted, options.check_masks)
         self.to_env = to_env
         keys = observed.spaces if isinstance(observed, spaces.Dict) else ()
@@ -61,6 +81,12 @@ class StepCheck:
                 return None
             reward = float(reward)
         return reward if abs(reward) <= self._max_reward else None
+
+    def reward_check(self, reward: object) -> FieldCheck:
+        """The check of a vector, unless this is one number, as a wrapper may have made it."""
+        if self.objectives is None or self.reward.fits(reward):
+            return self.reward
+        return self.objectives
 
     def inspect_action(
         self, action: object, step: int, agent: Hashable = None, sub_env: int | None = None
@@ -83,8 +109,8 @@ class StepCheck:
             observation, packed, found = _inspect(self.observation, observation)
             faults += found
         if reward is not ABSENT and (pay := self.screen_reward(reward)) is None:
-            reward, _, found = _inspect(self.reward, reward)
-            pay = None if found else number_or_nan(reward)
+            reward, _, found = _inspect(self.reward_check(reward), reward)
+            pay = None if found else total_or_nan(reward)
             faults += found
         must_choose = self.masks.enabled and observation is not ABSENT and raw.acts_next
         if must_choose and not raw.ended and not (faults and self.masks.is_spoilt_by(faults)):
@@ -101,14 +127,21 @@ class StepCheck:
 class StandaloneCheck(StepCheck):
     """For an env that cannot take our action and observation wrappers: it has their maps too."""
 
-    def __init__(self, observed: Space, acted: Space, options: Options, *lead: int) -> None:
+    def __init__(
+        self,
+        observed: Space,
+        acted: Space,
+        options: Options,
+        *lead: int,
+        paid: spaces.Box | None = None,
+    ) -> None:
         finite, self.invented_bounds = finite_action_space(acted, options)
         self.declared_spaces = observed, acted
         self.action_space = unit_action_space(finite) if options.normalize_actions else finite
         self.observation_space = finite_observation_space(observed, options)
         self.clip = ObservationClip(observed, self.observation_space, options.max_magnitude)
         to_env = action_map(finite, options.normalize_actions, lead)
-        super().__init__(observed, self.action_space, to_env, options, *lead)
+        super().__init__(observed, self.action_space, to_env, options, *lead, paid=paid)
 
 
 def _located(faults: list[Fault], at: Transition) -> list[Fault]:

@@ -23,6 +23,7 @@ class Transition(NamedTuple):
     acts_next: bool = True
     agent: Hashable = None
     sub_env: int | None = None
+    note: dict[str, str] | None = None  # what the guard did, if it repaired this
 
     @property
     def ended(self) -> bool:

@@ -1,6 +1,7 @@
 """The guard for several agents, in terms of dicts by agent."""
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -11,9 +12,9 @@ from ..checks import ABSENT, Inspection, MujocoAlarm, StandaloneCheck, Transitio
 from ..incidents import AgentsJournal
 from ..options import Options
 from ..recovery import rules
-from ..spaces import require_known_fields
+from ..spaces import require_known_fields, with_own_keys
 from ..stack import innermost
-from ..values import NONE, Packed, join
+from ..values import NONE, Packed, join, plain_key, quietly, unpack
 from .guard import Guard, Limits
 
 ByAgent = dict[Any, Any]
@@ -62,8 +63,9 @@ class AgentsGuard(Guard):
         """An agent's check, which has the spaces to present for it."""
         if agent not in self._confirmed:  # an agent may have other spaces after a reset
             declared = self._declared_spaces(agent)
-            if agent not in self._checks or declared != self._checks[agent].declared_spaces:
-                self._checks[agent] = self._new_check(*declared)
+            known = self._checks.get(agent)
+            if known is None or quietly(operator.ne)(declared, known.declared_spaces):
+                self._checks[agent] = self._new_check(*declared, self._reward_space(agent))
             self._confirmed.add(agent)
         return self._checks[agent]
 
@@ -136,6 +138,19 @@ class AgentsGuard(Guard):
             self._repaired.add(agent)
         return check.clip(transition.observation)
 
+    def unpack_action(self, action: Packed) -> ByAgent:
+        known = {plain_key(agent): agent for agent in self._checks}
+        actions = {known.get(name, name): one for name, one in unpack(action).items()}
+        for agent in actions.keys() & self._checks.keys():
+            actions[agent] = with_own_keys(self._checks[agent].acted, actions[agent])
+        return actions
+
+    def _reward_space(self, agent: Hashable) -> spaces.Box | None:
+        """MOMAland's envs have a method for it."""
+        ask = getattr(self._base, "reward_space", None)
+        space = ask(agent) if callable(ask) else ask
+        return space if isinstance(space, spaces.Box) else None
+
     def _lasts(self, found: Inspection) -> bool:
         """Where agents take turns, the others' moves come between those of a lasting fault."""
         episode, step = self._last_faulty.get(found.raw.agent, (-1, 0))
@@ -167,14 +182,15 @@ class AgentsGuard(Guard):
                 continue
             values = observations.get(agent, ABSENT), rewards.get(agent, ABSENT)
             terminated, truncated = (one.get(agent) or one.get("__all__", False) for one in ends)
-            parts = *values, terminated, truncated, infos.get(agent, {}), sent.get(agent, NONE)
+            info = (infos or {}).get(agent, {})
+            parts = *values, terminated, truncated, info, sent.get(agent, NONE)
             acts_next = self._acts_next is None or self._acts_next(agent)
             raw = Transition(self._step, *parts, alarm=alarm, acts_next=acts_next, agent=agent)
             inspections.append(check.inspect(raw))
         return inspections
 
     def _merge(self, results: Results, transitions: list[Transition]) -> Results:
-        observations, rewards, infos = (dict(results[at]) for at in (0, 1, 4))
+        observations, rewards, infos = dict(results[0]), dict(results[1]), results.infos
         for one in transitions:
             if one.agent not in self._checks:
                 continue
@@ -183,6 +199,6 @@ class AgentsGuard(Guard):
             if one.reward is not ABSENT:
                 rewards[one.agent] = one.reward
             # RLlib refuses an info for an agent that has no observation.
-            if "nanguard" in (one.info or ()) and (one.agent in observations or one.agent in infos):
-                infos[one.agent] = one.info
+            if one.note and (one.agent in observations or one.agent in (infos or ())):
+                infos = {**(infos or {}), one.agent: one.info}
         return Results(observations, rewards, results.terminations, results.truncations, infos)

@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import multiprocessing
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -14,10 +15,21 @@ from ..errors import warn
 from ..incidents import BatchJournal
 from ..options import CHECK_OPTIONS, Options
 from ..recovery import AgentState, BatchReturns, Stats, messages, rules
-from ..spaces import require_known_fields, row_of, with_rewards, with_rows
-from ..stack import has_workers, local_sub_envs, sub_env_method
-from ..values import NONE, Packed, number_or_nan, pack, unpack
-from .guard import Guard, Limits, stats_of_sub_envs
+from ..spaces import (
+    boxes,
+    get,
+    replace,
+    require_known_fields,
+    row_of,
+    stack_rows,
+    unpack_as,
+    with_rewards,
+    with_rows,
+)
+from ..stack import has_workers, local_sub_envs, reward_space, sub_env_method
+from ..values import NONE, Packed, number_or_nan, pack
+from .guard import Guard, Limits
+from .sub_envs import stats_of_sub_envs
 
 
 @dataclasses.dataclass
@@ -45,8 +57,9 @@ class BatchGuard(Guard):
         self._size = size = env.num_envs
         super().__init__(env, options, limits, size)
         self._space = observation
-        self.check = self._new_check(observation, action)
-        self._whole = StandaloneCheck(observation, action, options, size)
+        paid = reward_space(env)
+        self.check = self._new_check(observation, action, paid)
+        self._whole = StandaloneCheck(observation, action, options, size, paid=paid)
         self._ask_masks = self.check.masks.enabled and sub_env_method(env, "action_masks")
         self._sub_envs = local_sub_envs(env)
         self._alarms: dict[int, MujocoAlarm] = {}
@@ -79,11 +92,21 @@ class BatchGuard(Guard):
         self._sent, self._is_idle = sent, False
         return self._whole.to_env(actions)
 
+    def admit_rows(self, actions: Sequence[Any]) -> list[Any]:
+        """The same, for Dict or Tuple actions that come as one for each sub-env."""
+        space, rows = self.check.acted, list(actions)
+        mapped = self.admit(stack_rows(space, rows))
+        for _, path, _ in boxes(space, "action"):
+            rows = [replace(one, path, get(mapped, path)[at]) for at, one in enumerate(rows)]
+        return rows
+
     def call(self, method: Callable[..., Any], *args: object, **kwargs: object) -> Any:
         """Call a method of the env. An exception is recorded, and raised again."""
         self._is_idle = False
         try:
             returned = method(*args, **kwargs)
+        except multiprocessing.TimeoutError:  # the caller's own limit on a wait for workers
+            raise
         except Exception as error:
             self._conclude([self._crashed(self.check, Transition(self._calls), error)], None)
             raise
@@ -94,7 +117,8 @@ class BatchGuard(Guard):
         """Check the rows that were reset. The others show again what was handed on for them."""
         self._sent = NONE
         if self._last_good is not NONE and len(result.fresh) < self._size:
-            held, bad = unpack(self._last_good), self._bad_rows("observation", result.observations)
+            held = unpack_as(self._space, self._last_good)
+            bad = self._bad_rows("observation", result.observations)
             stale = {row: row_of(self._space, held, row) for row in bad if row not in result.fresh}
             result.observations = with_rows(self._space, result.observations, stale)
         self._find_alarms(result.fresh)
@@ -143,12 +167,14 @@ class BatchGuard(Guard):
         self, result: BatchResult, suspects: list[int], asked: object, alarms: dict[int, str]
     ) -> None:
         observations = self._whole.observation.fill(result.observations)
-        rewards = self._whole.reward.fill(result.rewards)
+        is_vector = self._pays_vectors(result.rewards)
+        reward_field = "objectives" if is_vector else "reward"
+        rewards = getattr(self._whole, reward_field).fill(result.rewards)
         rows = {*suspects, *self._bad_rows("observation", observations)}
         if rewards is None:
             rows &= set(result.fresh)
         else:
-            rows.update(self._bad_rows("reward", rewards))
+            rows.update(self._bad_rows(reward_field, rewards))
         found = list(
             map(self.check.inspect, self._transitions(result, sorted(rows), asked, alarms))
         )
@@ -160,22 +186,27 @@ class BatchGuard(Guard):
             row, is_first = inspection.raw.sub_env or 0, inspection.raw.step == 0
             if is_first:
                 self._states[row].begin_episode()
-            (one,), response = self._conclude([inspection], None)
+            (one,), _ = self._conclude([inspection], None)
             (seen if is_first or row not in result.finals else result.finals)[row] = one.observation
             if one.reward is not inspection.raw.reward:
-                paid[row] = number_or_nan(one.reward)
-            if response is not None:
-                result.notes[row] = one.info["nanguard"]
+                paid[row] = one.reward if is_vector else number_or_nan(one.reward)
+            if one.note and self.options.annotate_info:
+                result.notes[row] = one.note
         result.observations = with_rows(self._space, observations, seen)
         result.rewards = with_rewards(rewards, paid)
 
     def _single_out(self, rows: set[int], found: list[Inspection], rewards: object) -> None:
         """Count the step's healthy rewards, and give these rows a state. The rest need none."""
         paying = (one for one in found if one.raw.reward is not ABSENT)
-        healthy = {one.raw.sub_env or 0: 0.0 if one.faults else one.reward for one in paying}
-        self._returns.accept(with_rewards(rewards, healthy))
+        if self._pays_vectors(rewards):
+            unpaid = {one.raw.sub_env or 0: 0.0 for one in paying if one.faults}
+            self._returns.accept_objectives(np.asarray(with_rewards(rewards, unpaid), float))
+        else:
+            healthy = {one.raw.sub_env or 0: 0.0 if one.faults else one.reward for one in paying}
+            self._returns.accept(with_rewards(rewards, healthy))
         bad_steps = {row: self._states[row].bad_steps for row in rows}
-        held, worst = unpack(self._last_good) if rows else None, self._returns.worst()
+        held = unpack_as(self._space, self._last_good) if rows else None
+        worst = self._returns.worst()
         self._states.clear()
         for row in rows:
             state = self._states[row] = AgentState(*worst)
@@ -186,7 +217,8 @@ class BatchGuard(Guard):
         self, result: BatchResult, rows: list[int], asked: object, alarms: dict[int, str]
     ) -> Iterator[Transition]:
         """Each row's step or reset; or both, if it ended and was reset in the same call."""
-        actions, fresh = unpack(self._sent) if rows else None, set(result.fresh)
+        actions = unpack_as(self.check.acted, self._sent) if rows else None
+        fresh = set(result.fresh)
         for row in rows:
             seen = row_of(self._space, result.observations, row)
             reward = ABSENT if result.rewards is None else result.rewards[row]
@@ -205,6 +237,10 @@ class BatchGuard(Guard):
             if row in fresh:
                 yield one
 
+    def _pays_vectors(self, rewards: Any) -> bool:
+        vectors = self._whole.objectives
+        return bool(vectors and vectors.fits(rewards) and np.ndim(rewards) > 1)
+
     def _find_alarms(self, rows: list[int]) -> None:
         for row in rows if self._sub_envs else ():
             if alarm := MujocoAlarm.find(self._sub_envs[row].unwrapped):
@@ -214,7 +250,7 @@ class BatchGuard(Guard):
         field = getattr(self._whole, name)
         bad = field.bad_rows(batch)
         if bad is None:  # no row can be told from another, so none can be bridged
-            self._states[None].bad_steps = rules.MAX_BRIDGED
+            self._states[None].bad_steps = rules.MAX_BRIDGED + self._frames
             self._conclude([self.check.blame(Transition(self._calls), field.faults(batch))], None)
         return [] if bad is None else np.flatnonzero(bad).tolist()
 

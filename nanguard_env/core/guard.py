@@ -11,11 +11,17 @@ from ..checks import ABSENT, Inspection, StandaloneCheck, StepCheck, Transition
 from ..errors import NanGuardError, warn
 from ..incidents import Journal, Recipe, Recorder
 from ..options import Options
-from ..recovery import AgentState, FaultEvent, Listener, Response, messages, rules
+from ..recovery import AgentState, FaultEvent, Listener, Response, messages, rules, summary
 from ..recovery.counts import Budget, Stats, count, total
-from ..stack import has_time_limit, is_env, layers, local_sub_envs, sub_env_method
-from ..values import NONE, Packed, pack
-from .listeners import WarnOnce, raise_if_decided
+from ..spaces import unchosen_huge_fields
+from ..stack import (
+    has_time_limit,
+    is_env,
+    layers,
+    stacked_frames,
+)
+from ..values import NONE, Packed, pack, unpack
+from .listeners import OweSummary, WarnOnce, raise_if_decided
 
 _BELONG_ABOVE = {"Monitor", "NormalizeObservation", "NormalizeReward", "RecordEpisodeStatistics"}
 _BELONG_ABOVE |= {"VecMonitor", "VecNormalize"}
@@ -44,13 +50,14 @@ class Guard:
         self._journal: Any = None
         self._recipe: Recipe | None = None
         self._recorder: Recorder | None = None
-        self._listeners: list[Listener] = [WarnOnce(), raise_if_decided]
         self._retries_resets, self._warned_of_bounds = True, False
         self._counts = total([])
+        self._listeners: list[Listener] = [OweSummary(self._counts), WarnOnce(), raise_if_decided]
         self._states: dict[Hashable, AgentState] = defaultdict(AgentState)  # by agent or sub-env
         self._budget = None if options.fault_budget is None else Budget(options.fault_budget, size)
         self._steps = self._episodes = 0  # less those of `_step`
         self._step = 0  # of the episode, where the env has one at a time
+        self._frames = stacked_frames(env)
         self._endless_at = -1 if has_time_limit(env) else rules.ENDLESS_STEPS
         for name in (type(layer).__name__ for layer in layers(env)):
             if name in _BELONG_ABOVE:
@@ -68,6 +75,21 @@ class Guard:
         """The counts. They take in the faults of any guard beneath, which this one never sees."""
         counts = total([self._counts, *self._stats_beneath()])
         return counts | {"steps": self._steps + self._step, "episodes": self._episode}
+
+    def close(self) -> None:
+        """Call this before the env is closed. It tells the summary, if it has faults to add."""
+        self.stats()  # the last chance to ask any guards in workers
+        if self.leave_summary():
+            summary.tell(self._counts)
+
+    def leave_summary(self) -> bool:
+        """Leave the faults so far to another's summary. Returns whether any were untold."""
+        return summary.forget(self._counts)
+
+    def stay_out_of_summary(self) -> None:
+        """The same, for good."""
+        self.leave_summary()
+        self._listeners = [one for one in self._listeners if not isinstance(one, OweSummary)]
 
     def note_composition(self, options: Options) -> None:
         """Keep the options that `guard` was given. A CheckFinite has only some of them."""
@@ -92,11 +114,22 @@ class Guard:
         """Leave all to this listener. Nothing then warns or raises, and no reset is tried again."""
         self._listeners, self._retries_resets = [listener], False
 
-    def _new_check(self, observed: gym.Space, acted: gym.Space) -> StandaloneCheck:
-        check = StandaloneCheck(observed, acted, self.options)
-        if check.invented_bounds and not self._warned_of_bounds:
+    def unpack_action(self, action: Packed) -> Any:
+        """A recorded action, as this guard's `step` takes it."""
+        return unpack(action)
+
+    def _new_check(
+        self, observed: gym.Space, acted: gym.Space, paid: gym.spaces.Box | None = None
+    ) -> StandaloneCheck:
+        options = self.options
+        check = StandaloneCheck(observed, acted, options, paid=paid)
+        huge = options.normalize_actions and unchosen_huge_fields(acted, options.action_bounds)
+        if (huge or check.invented_bounds) and not self._warned_of_bounds:
             self._warned_of_bounds = True
-            warn(messages.INVENTED_BOUNDS.format(limits=check.invented_bounds))
+            if check.invented_bounds:
+                warn(messages.INVENTED_BOUNDS.format(limits=check.invented_bounds))
+            if huge:
+                warn(messages.HUGE_BOUNDS.format(fields=huge))
         return check
 
     def _stats_beneath(self) -> list[Stats]:
@@ -111,7 +144,7 @@ class Guard:
     ) -> list[Transition]:
         """Begin an episode. `attempt(seed)` resets the env, and is repeated until that is clean."""
         self._steps, self._episodes, self._step = self._steps + self._step, self._episode, 0
-        notes: dict[Hashable, object] = {}
+        notes: dict[Hashable, Any] = {}
         for resets_left in reversed(range(rules.RESET_ATTEMPTS)):
             for state in self._states.values():
                 state.begin_episode()
@@ -123,11 +156,11 @@ class Guard:
                 break
             for found, transition in zip(inspections, transitions, strict=True):
                 if found.faults:
-                    notes.setdefault(transition.agent, transition.info["nanguard"])
+                    notes.setdefault(transition.agent, transition.note)
             seed = None  # the same seed would give the same fault
         if not notes:
             return transitions
-        return [_noted(t, notes[t.agent]) if t.agent in notes else t for t in transitions]
+        return [self._noted(t, notes[t.agent]) if t.agent in notes else t for t in transitions]
 
     def _crashed(self, check: StepCheck, whose: Transition, error: Exception) -> Inspection:
         """The inspection of a call in which the env raised."""
@@ -153,14 +186,20 @@ class Guard:
             else:
                 seen = None if found.raw.observation is ABSENT else found.observation
                 state.accept(seen, found.reward or 0.0)
+                if (objectives := found.objectives) is not None:
+                    state.accept_objectives(objectives)
         if not faulty:
             return [found.filled for found in inspections], None
         episode = self._episode + (faulty[0][0].raw.step == 0)
-        decision = rules.decide(faulty, self.options, self.limits.restart, resets_left)
+        decision = rules.decide(
+            faulty, self.options, self.limits.restart, resets_left, self._frames
+        )
+        if decision.response != "bridged" or not rules.is_echo(faulty, self._frames):
+            decision = self._within_budget(decision)
         is_retry = resets_left is not None and resets_left < rules.RESET_ATTEMPTS - 1
         lasting = {found.raw.owner for found, _ in faulty if self._lasts(found) or is_retry}
         when = episode, self._steps + self._step, lasting
-        event = FaultEvent([found for found, _ in faulty], self._within_budget(decision), *when)
+        event = FaultEvent([found for found, _ in faulty], decision, *when)
         if self._recorder is not None:
             event = self._recorder.record(event)
         count(self._counts, event)
@@ -188,14 +227,18 @@ class Guard:
         return rules.stop(messages.OVER_BUDGET.format(**figures))
 
     def _repair(self, found: Inspection, event: FaultEvent) -> Transition:
-        state, penalty = self._states[found.raw.owner], self.options.fault_reward
-        if penalty == "auto":
-            penalty = min(one.worst_reward for one in self._states.values())
-        repaired = rules.repair(found, state, penalty)
+        state = self._states[found.raw.owner]
+        worst = min(one.worst_reward for one in self._states.values())
+        repaired = rules.repair(found, state, self.options.fault_reward, worst)
         state.hold(None if repaired.observation is ABSENT else pack(repaired.observation))
         fault = found.faults[0]
         note = {"kind": fault.kind, "field": fault.field, "response": event.decision.response}
-        return _noted(repaired, note | ({"incident": event.path} if event.path else {}))
+        return self._noted(repaired, note | ({"incident": event.path} if event.path else {}))
+
+    def _noted(self, transition: Transition, note: dict[str, str]) -> Transition:
+        if not self.options.annotate_info:
+            return transition._replace(note=note)
+        return transition._replace(note=note, info={**(transition.info or {}), "nanguard": note})
 
     def _warn_of_endless_episode(self) -> None:
         self._endless_at = -1
@@ -214,14 +257,3 @@ def guard_of(env: object) -> Guard:
         advice = "wrap it in nanguard_env.guard first" if is_env(env) else "pass the guarded env"
         raise ValueError(f"{type(env).__name__} has no guard: {advice}.")
     return guard
-
-
-def stats_of_sub_envs(batch: object) -> list[Stats]:
-    """The counts of each guarded sub-env of a batch."""
-    if sub_envs := local_sub_envs(batch):
-        return [guard.stats() for guard in map(find_guard, sub_envs) if guard]
-    return list(ask()) if (ask := sub_env_method(batch, "_nanguard_stats")) else []
-
-
-def _noted(transition: Transition, note: object) -> Transition:
-    return transition._replace(info={**(transition.info or {}), "nanguard": note})

@@ -1,4 +1,4 @@
-"""The listeners that every guard starts with. They warn, and raise."""
+"""The listeners that every guard starts with. They warn, raise, and see to the summary."""
 
 import contextlib
 import multiprocessing.util
@@ -6,23 +6,37 @@ import os
 import traceback
 
 from ..errors import NanGuardError, warn
-from ..recovery import FaultEvent, messages
+from ..recovery import FaultEvent, Stats, messages, summary
 
+MAX_WARNINGS = 10
 _SB3_WORKER = "stable_baselines3.common.vec_env.subproc_vec_env"
 _latest: dict[int, NanGuardError] = {}  # by process, since a forked one inherits this
 
 
 class WarnOnce:
-    """Warns of the first fault of each kind and field."""
+    """Warns of a faulty call that has a new kind and field, up to a limit."""
 
     def __init__(self) -> None:
         self._announced: set[tuple[str, str]] = set()
+        self._warnings_left = MAX_WARNINGS
 
     def __call__(self, event: FaultEvent) -> None:
-        for fault in () if event.decision.is_fatal else event.faults:
-            if (fault.kind, fault.field) not in self._announced:
-                self._announced.add((fault.kind, fault.field))
-                warn(f"{event.message(fault)}\n{messages.COUNTED}")
+        faults = () if event.decision.is_fatal or not self._warnings_left else event.faults
+        new = [fault for fault in faults if (fault.kind, fault.field) not in self._announced]
+        if new:
+            self._announced.update((fault.kind, fault.field) for fault in new)
+            self._warnings_left -= 1
+            warn(f"{event.message(new[0])}\n{messages.COUNTED}")
+
+
+class OweSummary:
+    """Has the run's summary take in a guard's counts, once there is a fault among them."""
+
+    def __init__(self, counts: Stats) -> None:
+        self._counts = counts
+
+    def __call__(self, event: FaultEvent) -> None:
+        summary.owe(self._counts)
 
 
 def raise_if_decided(event: FaultEvent) -> None:

@@ -1,12 +1,14 @@
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 
 from ..checks import ABSENT, Inspection, MujocoAlarm, StepCheck, Transition
 from ..options import Options
-from ..spaces import ActionMap, Rescale
-from ..stack import mask_method
-from ..values import Packed
+from ..spaces import ActionMap, Rescale, unpack_as
+from ..stack import innermost, mask_method, reward_space
+from ..values import FLOAT_ERRORS, Packed, quietly
 from .guard import Guard, Limits
 
 StepResult = tuple[Any, Any, Any, Any, Any]
@@ -22,14 +24,17 @@ class EnvGuard(Guard):
     ) -> None:
         super().__init__(env, options, Limits())
         self.action_layers = layers
-        self._check = check = StepCheck(env.observation_space, space, to_env, options)
+        self._check = check = StepCheck(
+            env.observation_space, space, to_env, options, paid=reward_space(env)
+        )
         self._state = self._states[None]
         self._screen_action, self._convert = check.action.screen, to_env
         if isinstance(to_env, Rescale):  # an action inside [-1, 1] needs no other screen, or clip
             self._screen_action, self._convert = to_env.screen, to_env.convert
+        self._reset_lacks = _lacking_parameters(env.reset, "seed", "options")
         self._ask_mask = mask_method(env) if check.masks.enabled else None
         self._has_masks = bool(self._ask_mask or check.masks.observed)
-        self._alarm, self._may_have_alarm = MujocoAlarm.find(env.unwrapped), True
+        self._alarm, self._may_have_alarm = MujocoAlarm.find(innermost(env), env.unwrapped), True
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
         """Reset the env, until that is clean."""
@@ -44,7 +49,10 @@ class EnvGuard(Guard):
         if journal is not None and journal.watching:
             journal.keep_snapshots()
         if (sent := screen_action(action)) is not None:
-            action = convert(action)
+            try:
+                action = convert(action)
+            except FLOAT_ERRORS:
+                action = quietly(convert)(action)
         else:
             action, sent, refused = check.inspect_action(action, self._step)
             if refused:
@@ -72,6 +80,9 @@ class EnvGuard(Guard):
             journal.add(sent, seen, pay, ended)
         return result
 
+    def unpack_action(self, action: Packed) -> Any:
+        return unpack_as(self._check.acted, action)
+
     def _recover(self, sent: Packed, found: Inspection) -> StepResult:
         (one,), response = self._conclude([found], sent)
         truncated = response == "cut" or one.truncated
@@ -79,12 +90,26 @@ class EnvGuard(Guard):
 
     def _reset_once(self, seed: int | None, options: dict[str, Any] | None) -> Inspection:
         try:
-            observation, info = self.env.reset(seed=seed, options=options)
+            given: dict[str, Any] = {"seed": seed, "options": options}
+            for name in self._reset_lacks:
+                if given[name] is None:
+                    del given[name]
+            observation, info = self.env.reset(**given)
             mask = ABSENT if self._ask_mask is None else self._ask_mask()
         except Exception as error:
             return self._crashed(self._check, Transition(0), error)
         if self._may_have_alarm:  # a reset may load a new model, or the first
-            self._alarm = MujocoAlarm.find(self.env.unwrapped)
+            self._alarm = MujocoAlarm.find(innermost(self.env), self.env.unwrapped)
             self._may_have_alarm = self._alarm is not None
         alarm = "" if self._alarm is None else self._alarm.read()
         return self._check.inspect(Transition(0, observation, info=info, mask=mask, alarm=alarm))
+
+
+def _lacking_parameters(method: Callable[..., object], *names: str) -> list[str]:
+    """A trainer that leaves them out works with an env that does not take them."""
+    try:
+        parameters = inspect.signature(method).parameters
+    except ValueError:  # compiled code need not say
+        return []
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    return [] if takes_any else [name for name in names if name not in parameters]

@@ -17,7 +17,7 @@ from ..incidents.checkpoints import SHARE
 from ..options import CHECK_OPTIONS, Options
 from ..recovery import FaultEvent
 from ..stack import is_a
-from ..values import Unstored, unpack
+from ..values import Unstored
 from ..wrappers import CheckFinite, ClampAction, NormalizeAction
 from .envs.rebuild import CannotRebuild
 from .envs.sources import EnvSource
@@ -160,7 +160,7 @@ class Player:
                 with generators.seeded_with(entropy) if entropy else contextlib.nullcontext():
                     guarded.reset(seed=reset["seed"], options=_stored_part(reset["options"]))
             else:
-                action = unpack(call.action)
+                action = guard_of(guarded).unpack_action(call.action)
                 guarded.step(next(iter(action.values())) if is_aec else action)
         drew = before != [one.snapshot() for one in watched]
         if call.number == len(self._recording) - 1 and not self._events:

@@ -3,8 +3,8 @@ from collections import deque
 from gymnasium import Space
 
 from ..checks import Transition
-from ..spaces import row_of
-from ..values import Packed, unpack
+from ..spaces import row_of, unpack_as
+from ..values import Packed
 from .journal import LEAD_UP_STEPS, LeadUp
 
 
@@ -25,8 +25,8 @@ class BatchJournal:
     def lead_up(self, whose: Transition) -> LeadUp:
         if (row := whose.sub_env) is None:
             return []
-        calls = (zip(self._spaces, map(unpack, call), strict=True) for call in self._calls)
-        return [tuple(row_of(space, batch, row) for space, batch in call) for call in calls]
+        calls = (zip(self._spaces, call, strict=True) for call in self._calls)
+        return [tuple(row_of(s, unpack_as(s, batch), row) for s, batch in call) for call in calls]
 
     def recording(self, options: object, layers: object) -> str:
         return self._no_replay

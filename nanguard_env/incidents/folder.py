@@ -44,6 +44,10 @@ class Folder:
         alike = [name for name, stat in self._files() if stat.st_mtime >= self._opened]
         return sum(f"-{label}-" in name for name in alike) < SHARED_QUOTA * self._max_incidents
 
+    def charge(self, faults: list[Fault], admitted: Fault, fatal: bool) -> None:
+        """Let the file of the admitted fault count for the others that it holds."""
+        self._attempts.update({_label(one, fatal) for one in faults} - {_label(admitted, fatal)})
+
     def save(self, incident: Incident) -> str | None:
         """Write an incident under a new name. Returns its path, if it was written."""
         label = _label(incident.fault, incident.response == "raised")

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from ..stack import innermost, layers
+from ..stack import innermost, is_a, is_shim, layers
 from ..values import pack
 from .arguments import SECRET, is_secret, is_stored, stored, stored_arguments
 from .call_sites import Arguments, Callers
@@ -21,7 +21,8 @@ _ONLOOKERS |= {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection"}
 
 def significant_wrappers(env: object) -> list[Any]:
     """The wrappers that can change what the env does, innermost first."""
-    return [w for w in reversed(list(layers(env))[:-1]) if type(w).__name__ not in _ONLOOKERS]
+    wrappers = reversed(list(layers(env))[:-1])
+    return [w for w in wrappers if type(w).__name__ not in _ONLOOKERS and not is_shim(w)]
 
 
 class Recipe:
@@ -117,7 +118,7 @@ def from_version_1(recipe: dict[str, Any]) -> dict[str, Any]:
 
 def _saved_arguments(layer: object) -> dict[str, Any] | None:
     """The arguments that the layer was built with, or None if nobody kept them."""
-    if isinstance(layer, gym.wrappers.TimeLimit):
+    if isinstance(layer, gym.wrappers.TimeLimit) or is_a(layer, "gym.wrappers", "TimeLimit"):
         return {"max_episode_steps": vars(layer)["_max_episode_steps"]}
     for name in ("_saved_kwargs", "_ezpickle_kwargs"):
         if name in vars(layer):

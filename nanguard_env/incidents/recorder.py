@@ -7,10 +7,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from ..checks import ABSENT, Fault, Inspection
-from ..errors import warn
+from ..errors import NanGuardWarning, warn
 from ..options import Options
 from ..recovery import FaultEvent
-from ..values import unpack
+from ..spaces import unpack_as
 from ..version import __version__
 from .batch_journal import BatchJournal
 from .conditions import conditions
@@ -51,10 +51,11 @@ class Recorder:
         chosen = next((pair for pair in found if self._folder.admits(pair[1], is_last)), None)
         if chosen is None:
             return None
+        self._folder.charge([fault for _, fault in found], chosen[1], is_last)
         try:
             incident = self._incident(event, *chosen)
             path = self._folder.save(incident)
-        except Warning:
+        except NanGuardWarning:
             raise
         except Exception as error:  # an env can return anything, and the run matters more
             warn(f"No incident was written, because recording it failed: {error!r}")
@@ -76,7 +77,7 @@ class Recorder:
 
     def _incident(self, event: FaultEvent, found: Inspection, fault: Fault) -> Incident:
         raw, options = found.raw, self._options.pick()
-        action = unpack(raw.action)
+        action = unpack_as(found.check.acted, raw.action)
         reached_env = action is not None and fault.side != "policy"
         observation, reward = (None if v is ABSENT else v for v in (raw.observation, raw.reward))
         earlier = self._journal.lead_up(raw)[:-1]

@@ -1,8 +1,7 @@
 """Keeps bad gradients out of torch optimizers. The guards for each trainer build on this."""
 
-import contextlib
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch._utils import _flatten_dense_tensors
+from torch.amp import GradScaler
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
@@ -19,12 +18,13 @@ from ..compose import stats
 from ..errors import NanGuardError, printable, warn
 from ..incidents import Folder, Incident, LearnerResponse, circumstances
 from ..options import Directory, Options, finite, positive
+from ..recovery import summary
+from ._gradients import dense, is_bad, limit, sum_of_squares
+from ._scaler import Overflows, register_overflow_hook, stepping_scaler
 
-MAX_NORM = 1e18  # Adam keeps the square of a gradient in float32, which overflows from 1.8e19
 LOG_STD_ALARM = 5.0
 """A standard deviation of 150, for actions of size 1. The variance overflows near 44."""
 _HISTORY, _SKIP_WINDOW = 500, 100
-_SMALL = 200_000  # parameters
 
 
 def share_at_bounds(actions: ArrayLike, low: np.ndarray | float, high: np.ndarray | float) -> float:
@@ -68,18 +68,23 @@ class LearnerGuard:
         self.log_std_parameters: list[Tensor] = []
         self._log_std_outputs: list[Tensor] = []
         self._first_log_std = self._log_std = math.nan
-        self._updates = self._skipped = 0
+        self._updates, self._counts = 0, {"skipped": 0}
         self._streaks: dict[int, int] = {}
+        self._overflows: dict[int, Overflows] = defaultdict(Overflows)
         self._recent_skips: deque[int] = deque()
         self._history: deque[tuple[int, float, float]] = deque(maxlen=_HISTORY)
         self._announced: set[str] = set()
         self._tell = tell or _warn_or_raise
 
     def stats(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {"updates": self._updates, "skipped": self._skipped}
+        figures: dict[str, Any] = {"updates": self._updates, **self._counts}
         norm = self._history[-1][1] if self._history else math.nan
         latest = {"grad_norm": norm, "log_std": self._log_std}
         return figures | {name: value for name, value in latest.items() if math.isfinite(value)}
+
+    def leave_summary(self) -> None:
+        """Leave the skips so far to another's summary."""
+        summary.forget(self._counts)
 
     def remove(self) -> None:
         while self.hooks:
@@ -87,10 +92,11 @@ class LearnerGuard:
 
     def attach(self, optimizer: Optimizer, named: Iterable[tuple[str, Tensor]]) -> None:
         """Check the gradients before each of the optimizer's steps."""
-        self.names.update({parameter: name for name, parameter in named})
+        self.names.update({parameter: name.replace("_orig_mod.", "") for name, parameter in named})
         own = [p for p in _parameters(optimizer) if _is_log_std(self.names.get(p, ""))]
         self.log_std_parameters += own
         self.hooks.append(optimizer.register_step_pre_hook(self._before_step))
+        self.hooks.append(register_overflow_hook(optimizer, self._screen))
         if own and (cap := self.cap) is not None:
 
             def hold(*_: object) -> None:
@@ -109,26 +115,46 @@ class LearnerGuard:
         if closure is None:
             self._screen(optimizer)
             return None
+        good_losses = []
 
         def screened() -> Any:
             loss = closure()
-            self._screen(optimizer)
+            if self._screen(optimizer):
+                good_losses.append(loss)
+            elif good_losses and loss is not None:
+                return max(good_losses)  # a line search backs off from that, and dies on NaN
             return loss
 
         return args[:1], {**kwargs, "closure": screened}
 
-    def _screen(self, optimizer: Optimizer) -> None:
+    def _screen(self, optimizer: Optimizer) -> bool:
         parameters = [p for p in _parameters(optimizer) if p.grad is not None]
-        if not self.admits(parameters, [p.grad for p in parameters], id(optimizer)):
-            for parameter in parameters:
-                parameter.grad = None  # optimizers leave such a parameter, and its state, alone
+        scaler = stepping_scaler(optimizer)  # which leaves a fused optimizer to unscale
+        scale = None if scaler is None else getattr(optimizer, "grad_scale", None)
+        if self.admits(parameters, [p.grad for p in parameters], optimizer, scaler, scale):
+            return True
+        for parameter in parameters:
+            parameter.grad = None  # optimizers leave such a parameter, and its state, alone
+        return False
 
-    def admits(self, parameters: list[Any], gradients: list[Any], stream: int = 0) -> bool:
-        """Whether to apply these gradients. `stream` tells a learner's optimizers apart."""
+    def admits(
+        self,
+        parameters: list[Any],
+        gradients: list[Any],
+        optimizer: Optimizer | None = None,
+        scaler: GradScaler | None = None,
+        scale: Tensor | float | None = None,
+    ) -> bool:
+        """Whether to apply these gradients. `scale` is a factor of the scaler's that they hold.
+
+        An overflow that is normal for the scaler is admitted, since the scaler skips it.
+        """
         if not gradients:
             return True
         watched, self._log_std_outputs = self._log_std_outputs or self.log_std_parameters, []
-        squares = _sum_of_squares(gradients)
+        squares = sum_of_squares(gradients)
+        if scale is not None:
+            squares = squares / scale / scale
         if watched:  # read together, in one device sync
             peaks = [values.data.max().to(squares.device) for values in watched]
             total, *log_stds = torch.stack([squares, *peaks]).tolist()
@@ -139,10 +165,17 @@ class LearnerGuard:
             self._note_log_std(max(log_stds))
         self._updates += 1
         self._history.append((self._updates, norm, self._log_std))
-        if norm <= _limit(gradients[0]) or not self._skips(parameters, gradients, stream):
-            self._streaks[stream] = 0
-            return True
-        return False
+        stream = id(optimizer)
+        if not norm <= limit(gradients[0], optimizer):
+            gradients = list(map(dense, gradients))
+            if bad := [at for at, one in enumerate(gradients) if is_bad(one, optimizer, scale)]:
+                if scaler and not math.isfinite(norm) and self._overflows[stream].is_normal(scaler):
+                    return True
+                self._skip(parameters, gradients, bad, stream)
+                return False
+        self._streaks[stream] = 0
+        self._overflows.pop(stream, None)
+        return True
 
     def _note_log_std(self, value: float) -> None:
         self._log_std = value
@@ -158,13 +191,13 @@ class LearnerGuard:
             )
             self._announce(Fault("magnitude", "log_std", detail=detail), outlook, "warned")
 
-    def _skips(self, parameters: list[Any], gradients: list[Any], stream: int) -> bool:
-        """The careful look, gradient by gradient, after their joint norm was not fine."""
-        gradients = [_dense(gradient) for gradient in gradients]
-        bad = [at for at, g in enumerate(gradients) if not g.double().norm() <= _limit(g)]
-        if not bad:
-            return False
-        self._skipped += 1
+    @torch.compiler.disable  # a compiled step cannot trace the writing of a file
+    def _skip(
+        self, parameters: list[Any], gradients: list[Any], bad: list[int], stream: int
+    ) -> None:
+        self._counts["skipped"] += 1
+        if self._tell is _warn_or_raise:  # otherwise the trainer's driver has the summary
+            summary.owe(self._counts)
         streak = self._streaks[stream] = self._streaks.get(stream, 0) + 1
         self._recent_skips.append(self._updates)
         while self._recent_skips[0] <= self._updates - _SKIP_WINDOW:
@@ -176,6 +209,8 @@ class LearnerGuard:
         name = self.names.get(parameters[bad[0]], f"parameter {bad[0]} {tuple(first.shape)}")
         state = {"nan": "NaN", "inf": "infinite", "magnitude": "too large for the optimizer"}[kind]
         others = f", and {len(bad) - 1} more of the {len(gradients)} are bad too" if bad[1:] else ""
+        if overflows := self._overflows.get(stream):
+            others += f", with the gradient scaler's scale down to {overflows.scale:.2g},"
         fault = Fault(kind, f"gradient.{name}", detail=f"the gradient of {name} is {state}{others}")
         recent = len(self._recent_skips)
         if streak >= self._max_skips or recent > max(_SKIP_WINDOW / 2, self._max_skips):
@@ -188,8 +223,8 @@ class LearnerGuard:
         elif kind not in self._announced:
             consequence = "The update was skipped, and more like it are counted."
             self._announce(fault, consequence, "skipped")
-        return True
 
+    @torch.compiler.disable
     def _announce(self, fault: Fault, consequence: str, response: LearnerResponse) -> None:
         self._announced.add(fault.field if fault.field == "log_std" else fault.kind)
         detail = f"{fault.detail} at update {self._updates:,}. Verdict: {self._verdict()}"
@@ -237,21 +272,3 @@ def _parameters(optimizer: Optimizer) -> list[Any]:
 
 def _is_log_std(name: str) -> bool:
     return name.rpartition(".")[2].replace("_", "").lower().endswith("logstd")
-
-
-def _dense(gradient: Tensor) -> Tensor:
-    return gradient.coalesce().values() if gradient.is_sparse else gradient
-
-
-def _sum_of_squares(gradients: list[Tensor]) -> Tensor:
-    """For a small model, one copy and one product beat a norm of each."""
-    if sum(map(Tensor.numel, gradients)) <= _SMALL:
-        with contextlib.suppress(RuntimeError):  # they are sparse, or on several devices
-            flat = _flatten_dense_tensors(gradients)
-            return torch.vdot(flat, flat)
-    norms = torch._foreach_norm(list(map(_dense, gradients)))  # noqa: SLF001
-    return torch.stack([norm.to(norms[0].device) for norm in norms]).square().sum()
-
-
-def _limit(gradient: Tensor) -> float:
-    return 255.0 if gradient.dtype == torch.float16 else MAX_NORM  # its square must fit

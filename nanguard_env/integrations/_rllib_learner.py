@@ -60,16 +60,16 @@ class LearnerWatch(Watch):
 
     def admits(self, gradients: dict[Any, Any]) -> bool:
         learner = self._learner
-        # Scaled gradients overflow by design.
-        if learner._grad_scalers is not None:  # noqa: SLF001
-            return True
+        scalers = (learner._grad_scalers or {}).values()  # noqa: SLF001
+        scaler = min(scalers, key=lambda one: one.get_scale(), default=None)
+        scale = scaler and scaler.get_scale()
         parameters = learner._params  # noqa: SLF001
         known = {parameters[key]: one for key, one in gradients.items() if one is not None}
         if not known.keys() <= self.guard.names.keys():  # modules can be added during a run
             for module_id, module in learner.module.items():
                 for name, parameter in module.named_parameters():
                     self.guard.names[parameter] = f"{module_id}.{name}"
-        admitted = self.guard.admits(list(known), list(known.values()))
+        admitted = self.guard.admits(list(known), list(known.values()), None, scaler, scale)
         self._host.after_update()
         return admitted
 

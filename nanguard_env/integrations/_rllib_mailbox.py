@@ -1,6 +1,8 @@
-"""Messages from RLlib's runners and learners to its driver.
+"""Messages from RLlib's runners and learners to their driver.
 
 They go through Ray's key-value store, so they outlive a runner that dies right after sending.
+Several algorithms can share a token, as one loaded from a checkpoint does with the one that saved
+it. So a driver claims each sender that has no driver yet, and reads only its own.
 """
 
 import pickle
@@ -15,41 +17,69 @@ _LOCAL: dict[bytes, bytes] = {}  # for a run that never starts Ray
 
 
 class Mailbox:
-    """Letters are read once. A board holds the latest figures of each process."""
+    """Letters are read once. A board holds the latest figures of each sender."""
 
     def __init__(self, token: str) -> None:
         self._token, self._sender = token, secrets.token_hex(8)
+        self._drivers: dict[str, bytes] = {}  # by sender
+
+    def become_driver(self) -> None:
+        """Claim the senders that have posted so far, and from now on any new ones."""
+        self._drivers[self._sender] = self._sender.encode()
+        _put(self._key(f"driver/{self._sender}"), self._sender.encode())
+        for board in ("envs", "learners"):
+            self.read(board)
 
     def send(self, **letter: object) -> None:
-        self._put(f"letter/{time.time_ns()}-{self._sender}", letter)
+        _put(self._key(f"letter/{time.time_ns()}/{self._sender}"), pickle.dumps(letter))
 
     def post(self, board: str, figures: dict[str, Any]) -> None:
-        """Replace this process's figures on a board."""
-        self._put(f"{board}/{self._sender}", figures)
+        """Replace this sender's figures on a board."""
+        _put(self._key(f"{board}/{self._sender}"), pickle.dumps(figures))
 
-    def take(self, board: str = "letter") -> list[dict[str, Any]]:
-        """Read a board, or the letters, and leave nothing there."""
-        return self.read(board, remove=True)
+    def take(self) -> list[dict[str, Any]]:
+        """Read the letters, and leave none there."""
+        keys = self._keys("letter")
+        letters = _values(keys)
+        for key in keys:
+            internal_kv._internal_kv_del(key) if ray.is_initialized() else _LOCAL.pop(key)
+        return letters
+
+    def read(self, board: str) -> list[dict[str, Any]]:
+        """The figures of each sender that has the same driver as this one."""
+        return _values(self._keys(board))
+
+    def _keys(self, board: str) -> list[bytes]:
+        prefix, own = self._key(f"{board}/"), self._driver_of(self._sender)
+        keys = internal_kv._internal_kv_list(prefix) if ray.is_initialized() else _LOCAL
+        listed = [key for key in sorted(keys) if key.startswith(prefix)]  # threads add to it
+        return [key for key in listed if self._driver_of(key.decode().rpartition("/")[2]) == own]
+
+    def _driver_of(self, sender: str) -> bytes | None:
+        if sender not in self._drivers:
+            key, own = self._key(f"driver/{sender}"), self._sender.encode()
+            if (driver := _get(key)) is None and self._drivers.get(self._sender) == own:
+                _put(key, driver := own)
+            if driver is not None:
+                self._drivers[sender] = driver
+        return self._drivers.get(sender)
 
     def _key(self, name: str) -> bytes:
         # Tune's trials share a config, and so a token, but each has its own placement group.
         group = ray.get_runtime_context().get_placement_group_id() if ray.is_initialized() else ""
         return f"nanguard/{self._token}/{group}/{name}".encode()
 
-    def _put(self, name: str, value: object) -> None:
-        if ray.is_initialized():
-            internal_kv._internal_kv_put(self._key(name), pickle.dumps(value))
-        else:
-            _LOCAL[self._key(name)] = pickle.dumps(value)
 
-    def read(self, board: str, remove: bool = False) -> list[dict[str, Any]]:
-        prefix = self._key(f"{board}/")
-        if not ray.is_initialized():
-            keys = [key for key in sorted(_LOCAL) if key.startswith(prefix)]  # threads add to it
-            return [pickle.loads(_LOCAL.pop(key) if remove else _LOCAL[key]) for key in keys]
-        values = []
-        for key in sorted(internal_kv._internal_kv_list(prefix)):
-            values.append(internal_kv._internal_kv_get(key))
-            if remove:
-                internal_kv._internal_kv_del(key)
-        return [pickle.loads(value) for value in values if value is not None]
+def _put(key: bytes, value: bytes) -> None:
+    if ray.is_initialized():
+        internal_kv._internal_kv_put(key, value)
+    else:
+        _LOCAL[key] = value
+
+
+def _get(key: bytes) -> bytes | None:
+    return internal_kv._internal_kv_get(key) if ray.is_initialized() else _LOCAL.get(key)
+
+
+def _values(keys: list[bytes]) -> list[dict[str, Any]]:
+    return [pickle.loads(value) for value in map(_get, keys) if value is not None]

@@ -2,9 +2,8 @@
 
 import functools
 import multiprocessing
-import operator
 import time
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from ray.rllib.algorithms import Algorithm, AlgorithmConfig
@@ -14,14 +13,18 @@ from ray.rllib.policy import Policy
 
 from ..compose import guard
 from ..core.guard import Guard, find_guard, guard_of
-from ..errors import NanGuardError, warn
+from ..errors import warn
 from ..incidents import Folder
 from ..recovery import FaultEvent, total
 from ._learner import LearnerGuard
+from ._rllib_driver import Driver
 from ._rllib_learner import LearnerWatch, PolicyWatch, Watch
 from ._rllib_mailbox import Mailbox
+from ._rllib_scores import Scores
 
 _PERIOD = 0.5  # seconds between routine trips to the mailbox
+# Kept on the algorithm, a runner and a policy, because `of` gives a driver's hooks a new Run.
+_DRIVER, _SCORES, _WATCH = "_nanguard_driver", "_nanguard_scores", "_nanguard_watch"
 
 
 class Run:
@@ -41,11 +44,8 @@ class Run:
         self._guards: list[Guard] = []
         self._watches: dict[Any, Watch] = {}
         self._runner: Any = None
-        self._earlier: list[Any] = []
         self._due: dict[str, float] = {}
-        self._announced: set[tuple[str, str]] = set()
         self._is_driver = self._learner_gave_up = False
-        self._driver_paths: dict[str, str] = {}
 
     # The env runner's part.
 
@@ -61,16 +61,27 @@ class Run:
         if not multiprocessing.current_process().name.startswith("Worker<"):
             self._guards.append(guard_of(env))
             self._guards[-1].listen(self._heard_fault)
+            self._guards[-1].stay_out_of_summary()  # the driver has one for the whole run
         return env
 
     def on_environment_created(self, *, env_runner: EnvRunner, **_: object) -> None:
-        self._runner = env_runner
+        self._adopt(env_runner)
 
     def on_sub_environment_created(self, *, worker: EnvRunner, **_: object) -> None:
-        self._runner = worker
+        self._adopt(worker)
+
+    def _adopt(self, runner: EnvRunner) -> None:
+        self._runner = runner
+        scores = Scores(lambda text: self._send(text, None, False, (text,)))
+        vars(runner).setdefault(_SCORES, scores)
+        self._post_env_counts()  # so that the driver that is being built claims this runner
+
+    def on_episode_end(self, *, env_runner: Any = None, worker: Any = None, **given: Any) -> None:
+        if scores := vars(runner := env_runner or worker).get(_SCORES):
+            scores.on_episode_end(runner, **given)
 
     def on_sample_end(self, **_: object) -> None:
-        if self._is_due("envs"):
+        if self._guards and self._is_due("envs"):
             self._post_env_counts()
 
     def _heard_fault(self, event: FaultEvent) -> None:
@@ -92,14 +103,15 @@ class Run:
 
     def watch_learner(self, learner: Learner) -> LearnerWatch:
         watch = self._watches[learner] = LearnerWatch(learner, self)
+        self._post_learner_figures()  # so that the driver that is being built claims this learner
         return watch
 
     def on_create_policy(self, *, policy: Policy, **_: object) -> None:
         if getattr(policy, "_optimizers", None):
-            self._watches[policy] = PolicyWatch(policy, self)
+            self._watches[policy] = vars(policy)[_WATCH] = PolicyWatch(policy, self)
 
     def on_learn_on_batch(self, *, policy: Policy, train_batch: dict, **_: object) -> None:
-        if isinstance(watch := self._watches.get(policy), PolicyWatch):
+        if watch := vars(policy).get(_WATCH):
             watch.saw_batch(train_batch)
 
     def make_guard(self, config: AlgorithmConfig, built_in_cap: float) -> LearnerGuard:
@@ -139,61 +151,29 @@ class Run:
     # The driver's part.
 
     def on_algorithm_init(self, *, algorithm: Algorithm, **_: object) -> None:
-        self._is_driver, self._learner_gave_up = True, False
-        # Forget what an earlier algorithm, built from the same config, left behind.
-        self._guards = [one for one in self._guards if one not in self._earlier]
-        self._watches = {k: one for k, one in self._watches.items() if one not in self._earlier}
-        self._earlier = [*self._guards, *self._watches.values()]
-        for board in ("envs", "learners", "letter"):
-            self._mailbox.take(board)
+        del self._runs[self._settings["token"]]  # another algorithm gets another
+        self._mailbox.become_driver()
+        self._mailbox.take()  # those of a build that failed
+        limits = self._options["max_incidents"], self._options["max_disk_mb"]
+        folder = Folder(self._settings["driver_dir"] or "nanguard_incidents", *limits)
+        is_due = functools.partial(self._is_due, "letters")
+        self._is_driver = True
+        vars(algorithm)[_DRIVER] = Driver(algorithm, self._mailbox, folder, is_due, self._figures)
 
-        # No callback runs when a training step fails, and RLlib's error has lost our message.
-        training_step = algorithm.training_step
+    def on_train_result(self, *, algorithm: Algorithm, result: dict[str, Any], **_: object) -> None:
+        result["nanguard"] = vars(algorithm)[_DRIVER].report()
 
-        @functools.wraps(training_step)
-        def guarded_training_step() -> Any:
-            try:
-                result = training_step()
-            except Exception:
-                self._read_letters()
-                raise
-            if self._is_due("letters"):
-                self._read_letters()
-            return result
+    def on_evaluate_end(self, *, algorithm: Algorithm, **_: object) -> None:
+        vars(algorithm)[_DRIVER].read_letters()
 
-        algorithm.training_step = guarded_training_step
-
-    def on_train_result(self, *, result: dict[str, Any], **_: object) -> None:
-        self._read_letters()
+    def _figures(self) -> dict[str, Any]:
         if self._watches:
             self._post_learner_figures()
-        result["nanguard"] = {**self._env_counts(), **_combined(self._mailbox.read("learners"))}
+        return {**self._env_counts(), **_combined(self._mailbox.read("learners"))}
 
     def _env_counts(self) -> dict[str, Any]:
         self._post_env_counts()
         return total(self._mailbox.read("envs"))
-
-    @functools.cached_property
-    def _folder(self) -> Folder:
-        limits = self._options["max_incidents"], self._options["max_disk_mb"]
-        return Folder(self._settings["driver_dir"] or "nanguard_incidents", *limits)
-
-    def _read_letters(self) -> None:
-        letters = self._mailbox.take()
-        for letter in letters:
-            if letter["path"]:
-                name = PureWindowsPath(letter["path"]).name  # which knows both separators
-                if here := self._folder.put(name, operator.methodcaller("write", letter["data"])):
-                    self._driver_paths[letter["path"]] = here
-        for letter in sorted(letters, key=lambda letter: letter["fatal"]):
-            message = letter["message"]
-            for there, here in self._driver_paths.items():
-                message = message.replace(there, here)
-            if letter["fatal"]:
-                raise NanGuardError(message)
-            if letter["topic"] is None or letter["topic"] not in self._announced:
-                self._announced.add(letter["topic"])
-                warn(message)
 
     def _is_due(self, errand: str) -> bool:
         now = time.monotonic()

@@ -1,6 +1,6 @@
 """`guard_config`: the guard on every RLlib env runner, and on the learner."""
 
-import dataclasses
+import functools
 import inspect
 import re
 import secrets
@@ -16,6 +16,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from ..errors import NanGuardError
 from ..options import Options, finite, positive
+from ._rllib_config import cap_log_std, choices, is_atari, map_choices, names_own_action_space
 
 __all__ = ["guard_config"]
 
@@ -35,8 +36,9 @@ def guard_config(
     >>> config = guard_config(PPOConfig().environment("Pendulum-v1"), max_log_std=2)
     """
     checked = Options.from_keywords(options)
-    new_stack = config.enable_rl_module_and_learner
     _review(config)
+    if names_own_action_space(config):
+        checked.normalize_actions = False
     directory = checked.record_dir
     settings = {
         "token": secrets.token_hex(8),
@@ -46,26 +48,13 @@ def guard_config(
         "max_skips": positive("max_skips", max_skips),
         "max_log_std": None if max_log_std is None else finite("max_log_std", max_log_std),
     }
-    run = _portable_run(settings)
-    guarded = config.copy(copy_frozen=False)
-    guarded.environment(_env_class(config.env, run))
-    own = config.callbacks_class
-    listed = list(own) if isinstance(own, list | tuple) else [own]
-    if new_stack:
-        guarded.callbacks([_callback(RLlibCallback, run, new_stack), *listed])
-        guarded.learners(learner_class=_learner_class(config.learner_class, run))
-        if max_log_std is not None:
-            _cap_log_std(guarded, positive("On RLlib's new API stack, max_log_std", max_log_std))
-    else:  # it takes only one class
-        base = own if isinstance(own, type) else make_multi_callbacks(listed)
-        guarded.callbacks(_callback(base, run, new_stack))
-    return guarded
+    return _guard(config, _portable_run(settings), max_log_std)
 
 
 def _review(config: AlgorithmConfig) -> None:
     if config.env is None:
         raise ValueError("guard_config needs an env: call config.environment(...) first.")
-    if getattr(config.env, "guarded_by_nanguard", False):
+    if any(getattr(env, "guarded_by_nanguard", False) for env in choices(config.env)):
         raise ValueError("This config is guarded already. Call guard_config once.")
     if config.framework_str != "torch":
         raise ValueError(f"guard_config needs framework 'torch', not {config.framework_str!r}.")
@@ -78,11 +67,39 @@ def _review(config: AlgorithmConfig) -> None:
         )
 
 
-def _cap_log_std(config: AlgorithmConfig, cap: float) -> None:
-    own = config._model_config  # noqa: SLF001 (the public one has the defaults merged in)
-    if dataclasses.is_dataclass(own):
-        own = dataclasses.asdict(own)  # type: ignore[arg-type]
-    config.rl_module(model_config={**own, "log_std_clip_param": cap})
+def _guard(
+    config: AlgorithmConfig, run: Callable[[], Any], max_log_std: float | None
+) -> AlgorithmConfig:
+    new_stack = config.enable_rl_module_and_learner
+    guarded = config.copy(copy_frozen=False)
+    guard_env = functools.partial(map_choices, change=lambda env: _env_class(env, run))
+    if config.env is not None:
+        if not new_stack:
+            guarded.environment(is_atari=is_atari(config))
+        guarded.environment(guard_env(config.env))
+    guarded.callbacks(_with_our_callback(config.callbacks_class, run, new_stack))
+    if new_stack:
+        # The method that sets it has moved between Ray's releases.
+        guarded._learner_class = _learner_class(config.learner_class, run)  # noqa: SLF001
+        if max_log_std is not None:
+            cap_log_std(guarded, positive("On RLlib's new API stack, max_log_std", max_log_std))
+    overrides = guarded.evaluation_config
+    if isinstance(overrides, AlgorithmConfig):
+        guarded.evaluation_config = _guard(overrides, run, max_log_std)
+    elif overrides:
+        if overrides.get("env") is not None:
+            overrides["env"] = guard_env(overrides["env"])
+        for key in overrides.keys() & {"callbacks", "callbacks_class"}:
+            overrides[key] = _with_our_callback(overrides[key], run, new_stack)
+    return guarded
+
+
+def _with_our_callback(own: Any, run: Callable[[], Any], new_stack: bool) -> Any:
+    listed = list(own) if isinstance(own, list | tuple) else [own or RLlibCallback]
+    if new_stack:
+        return [_callback(RLlibCallback, run, new_stack), *listed]
+    base = own if isinstance(own, type) else make_multi_callbacks(listed)  # it takes only one
+    return _callback(base, run, new_stack)
 
 
 # A checkpoint pickles the config. What follows is nested, so that it is pickled by value, and
@@ -144,6 +161,7 @@ def _callback(base: Any, run: Callable[[], Any], new_stack: bool) -> type:
         return hook
 
     names = ["on_algorithm_init", "on_sample_end", "on_train_result"]
+    names += ["on_episode_end", "on_evaluate_end"]
     old_names = ["on_sub_environment_created", "on_create_policy", "on_learn_on_batch"]
     names += ["on_environment_created"] if new_stack else old_names
     return type("NanGuardCallback", (base,), {name: forwarding(name) for name in names})
@@ -151,7 +169,8 @@ def _callback(base: Any, run: Callable[[], Any], new_stack: bool) -> type:
 
 def _learner_class(base: Any, run: Callable[[], Any]) -> type:
     class GuardedLearner(base):
-        _nanguard = None
+        _nanguard: Any = None
+        _nanguard_skips = False
 
         def build(self) -> None:
             super().build()
@@ -165,12 +184,11 @@ def _learner_class(base: Any, run: Callable[[], Any]) -> type:
 
         def postprocess_gradients(self, gradients_dict: dict) -> Any:
             # Before clipping, which spreads one NaN, and before RLlib turns NaN into 0.
-            if self._nanguard and not self._nanguard.admits(gradients_dict):
-                return {}
-            return super().postprocess_gradients(gradients_dict)
+            self._nanguard_skips = self._nanguard and not self._nanguard.admits(gradients_dict)
+            return {} if self._nanguard_skips else super().postprocess_gradients(gradients_dict)
 
         def apply_gradients(self, gradients_dict: dict) -> None:
-            if gradients_dict:
+            if not self._nanguard_skips:  # older Rays pass no gradients here for a healthy update
                 super().apply_gradients(gradients_dict)
 
     return GuardedLearner

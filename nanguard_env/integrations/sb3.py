@@ -6,11 +6,16 @@ from typing import Any
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.sac.policies import LOG_STD_MAX
 
-from ..errors import NanGuardError
+from ..core.sub_envs import local_guards
+from ..errors import NanGuardError, warn
 from ..options import Directory
+from ..recovery import summary
+from ..stack import layers
 from ._learner import LearnerGuard, share_at_bounds, stats_or_none
+from ._sb3_scores import CleanReturns, EvaluationWatch, evaluation_callbacks
 
 __all__ = ["NanGuardCallback"]
 
@@ -19,7 +24,7 @@ _RECENT_ACTIONS = 1000
 
 
 class NanGuardCallback(BaseCallback):
-    """Skips bad gradients, watches log_std, and logs figures under `nanguard/`.
+    """Skips bad gradients, watches log_std and scores, and logs figures under `nanguard/`.
 
     >>> from stable_baselines3 import PPO
     >>> from nanguard_env import guard
@@ -40,10 +45,12 @@ class NanGuardCallback(BaseCallback):
         self._actions: deque[Any] = deque(maxlen=_RECENT_ACTIONS)
         self._figures: dict[str, Any] = {}
         self._refresh_at = 0
+        self._evaluations: list[EvaluationWatch] = []
 
     def _on_training_start(self) -> None:
         model: Any = self.model
         _review(model)
+        _review_normalizer(self.training_env)
         head = getattr(getattr(model, "actor", None), "log_std", None)
         self._has_log_std_head = isinstance(head, torch.nn.Module)  # SAC and its relatives
         rate = model.lr_schedule(1.0)
@@ -66,16 +73,24 @@ class NanGuardCallback(BaseCallback):
             self._guard.hooks.append(hold)
         self._has_box_actions = isinstance(model.action_space, spaces.Box)
         self._refresh_at = 0
+        if not model.ep_info_buffer or not self.n_calls:  # as SB3 keeps its own from the last run
+            self._clean = CleanReturns(getattr(model.ep_info_buffer, "maxlen", None) or 100)
+        self._earlier_faults = (stats_or_none(self.training_env) or {}).get("faults", 0)
+        self._stop_watching()
+        scoring = evaluation_callbacks(self.locals.get("callback"))
+        self._evaluations = list(map(EvaluationWatch, scoring))
 
     def _on_step(self) -> bool:
-        if self._has_box_actions:
+        if self._has_box_actions and "actions" in self.locals:  # ARS shows neither
             self._actions.append(self.locals["actions"])
-        if any("nanguard" in info for info in self.locals["infos"]):
-            self._refresh_at = 0
+        for row, info in enumerate(self.locals.get("infos", ())):
+            self._clean.see(row, info)
+            if "nanguard" in info:
+                self._refresh_at = 0
         return True
 
     def _on_rollout_end(self) -> None:
-        if self.n_calls >= self._refresh_at or hasattr(self.model, "rollout_buffer"):
+        if self.n_calls >= self._refresh_at or not hasattr(self.model, "replay_buffer"):
             self._refresh()
         self._record()
 
@@ -83,6 +98,17 @@ class NanGuardCallback(BaseCallback):
         self._refresh()
         self._record()
         self._guard.remove()
+        self._stop_watching()
+        self._guard.leave_summary()
+        for guard in local_guards(self.training_env):
+            guard.leave_summary()
+        figures = (stats_or_none(self.training_env) or {}) | self._guard.stats()
+        is_news = figures["skipped"] or figures.get("faults", 0) > self._earlier_faults
+        summary.tell(figures if is_news else {})
+
+    def _stop_watching(self) -> None:
+        while self._evaluations:
+            self._evaluations.pop().remove()
 
     def _refresh(self) -> None:
         self._refresh_at = self.n_calls + _REFRESH_CALLS
@@ -106,6 +132,10 @@ class NanGuardCallback(BaseCallback):
             # The console cuts long names short, and refuses two that end up alike.
             exclude = ("stdout", "log") if name.startswith("field/") else None
             self.logger.record(f"nanguard/{name}", value, exclude)
+        if "faults" in self._figures:
+            clean = self._clean.mean(self._figures["bridged"] + self._figures["cut"])
+            if clean is not None:
+                self.logger.record("rollout/ep_rew_mean_clean", clean)
 
 
 def _optimizers(model: Any) -> list[torch.optim.Optimizer]:
@@ -125,4 +155,18 @@ def _review(model: Any) -> None:
                 f"n_steps * n_envs = {samples}. {type(model).__name__} divides its advantage by a "
                 "standard deviation of NaN, so the first update would be NaN. Choose a batch_size "
                 f"that divides {samples}, or pass normalize_advantage=False."
+            )
+
+
+def _review_normalizer(env: Any) -> None:
+    """A VecNormalize that is loaded from a file shows the action space that it was saved with."""
+    for layer in layers(env):
+        is_stale = isinstance(layer, VecNormalize) and layer.action_space != layer.venv.action_space
+        if is_stale and stats_or_none(layer.venv):
+            warn(
+                f"This VecNormalize was saved with actions in {layer.action_space}, but the "
+                f"guarded env beneath it takes them in {layer.venv.action_space}, so each "
+                "action is rescaled twice. To go on with a run from before the guard, pass "
+                "normalize_actions=False to guard. For a new model, first set "
+                "envs.action_space = envs.venv.action_space."
             )

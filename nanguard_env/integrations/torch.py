@@ -45,7 +45,8 @@ def guard_optimizer(
     0
     """
     named = list(model.named_parameters()) if model is not None else []
-    name, env_stats = type(model or optimizer).__name__, lambda: stats_or_none(env)
+    owner = optimizer if model is None else getattr(model, "_orig_mod", model)  # if it is compiled
+    name, env_stats = type(owner).__name__, lambda: stats_or_none(env)
     watch = LearnerGuard(name, env_stats, max_skips, max_log_std, record_dir)
     watch.attach(optimizer, named)
     if max_log_std is not None and not watch.log_std_parameters:

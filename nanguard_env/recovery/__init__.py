@@ -1,5 +1,6 @@
 """What is done about a fault: the state that it needs, the rules, counts and messages."""
 
+from . import summary
 from .counts import Stats, total
 from .event import FaultEvent, Listener
 from .rules import Response

@@ -29,7 +29,8 @@ class FaultEvent(NamedTuple):
     def message(self, fault: Fault) -> str:
         """The warning or error for one of the faults."""
         pointer = self.pointers.get(fault, messages.UNRECORDED)
-        return messages.about(fault, self.decision.explanation, pointer)
+        others = dict.fromkeys(one.field for one in self.faults if one.field != fault.field)
+        return messages.about(fault, list(others), self.decision.explanation, pointer)
 
 
 Listener = Callable[[FaultEvent], None]

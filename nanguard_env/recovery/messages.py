@@ -2,7 +2,7 @@
 
 import re
 
-from ..checks import Fault
+from ..checks import Fault, allowing_limit
 from ..errors import printable
 
 BRIDGED = "The guard repaired the step, and the episode goes on as the env says."
@@ -57,13 +57,33 @@ SUB_ENVS_GUARDED = (
     "The sub-envs are guarded already, and their guards act first, with their own options. "
     "Give {options} to those."
 )
+WORKERS_UNREACHABLE = (
+    "The counts are kept by the worker processes, which {state}. Call nanguard_env.stats "
+    "between steps, and before close()."
+)
+CUT_IN_SCORE = (
+    "The guard cut an evaluation episode short, so this score does not compare with others. Where "
+    "steps cost reward it is too high, and a model that causes the fault can be saved as the best. "
+    "Judge by {clean}, which counts only episodes with no fault, and fix the env."
+)
+HUGE_BOUNDS = (
+    "The bounds of {fields} are so wide that they probably stand for infinity. The guard maps "
+    "[-1, 1] onto them, so a new policy sends huge actions, and learns worse than it did bare. "
+    "Pass the range that the env really uses as action_bounds=(low, high), or keep its units "
+    "with normalize_actions=False."
+)
 
 
-def about(fault: Fault, explanation: str, pointer: str) -> str:
+def about(fault: Fault, other_fields: list[str], explanation: str, pointer: str) -> str:
     """A whole message: the fault, what comes of it, and where its incident is."""
     if fault.kind == "empty_mask":
         explanation += " If the env means it, pass check_masks=False."
+    elif limit := allowing_limit(fault):
+        explanation += f" If the env means it, pass max_magnitude={{{fault.field!r}: {limit:g}}}."
     elif fault.kind == "exception" and _OLD_API_ERROR.search(fault.detail):
         explanation = f"The env seems to follow the old Gym API. {OLD_API}"
     what = str(fault)
+    if other_fields:
+        more = f" and {len(other_fields) - 2} more fields" if other_fields[3:] else ""
+        what += f", with faults in {', '.join(other_fields[: 2 if more else 3])}{more} too"
     return printable(f"{what[0].upper()}{what[1:]}. {explanation}\n{pointer}")

@@ -8,8 +8,14 @@ from ..values import Packed
 class AgentState:
     """The last good observation, the bad steps in a row, and the worst that health has paid."""
 
-    def __init__(self, worst_reward: float = 0.0, worst_return: float = 0.0) -> None:
+    def __init__(
+        self,
+        worst_reward: float = 0.0,
+        worst_return: float = 0.0,
+        worst_objectives: np.ndarray | None = None,
+    ) -> None:
         self.worst_reward, self.worst_return = worst_reward, worst_return
+        self.worst_objectives = worst_objectives  # once it has been paid a vector
         self.last_good: Packed | None = None
         self.bad_steps, self._return = 0, 0.0
 
@@ -28,6 +34,10 @@ class AgentState:
         if running < self.worst_return:
             self.worst_return = running
 
+    def accept_objectives(self, paid: np.ndarray) -> None:
+        """Note a healthy reward that is a vector."""
+        self.worst_objectives = np.minimum(paid, _or_zero(self.worst_objectives))
+
     def hold(self, repaired: Packed | None) -> None:
         """Note a faulty step, and the observation that was handed on for it."""
         self.last_good = repaired or self.last_good
@@ -39,10 +49,11 @@ class BatchReturns:
 
     def __init__(self, size: int) -> None:
         self._latest, self._worst = np.zeros((2, size)), np.zeros((2, size))  # rewards, returns
+        self._worst_objectives: np.ndarray | None = None
 
-    def worst(self) -> tuple[float, float]:
-        """The lowest reward and the lowest running return of any row, each at most 0."""
-        return float(self._worst[0].min()), float(self._worst[1].min())
+    def worst(self) -> tuple[float, float, np.ndarray | None]:
+        """The lowest reward, running return and objectives of any row, each at most 0."""
+        return float(self._worst[0].min()), float(self._worst[1].min()), self._worst_objectives
 
     def begin_episode(self, row: int) -> None:
         self._latest[1, row] = 0
@@ -53,3 +64,12 @@ class BatchReturns:
         paid[...] = np.asarray(rewards).ravel()
         returns += paid
         np.minimum(self._worst, self._latest, out=self._worst)
+
+    def accept_objectives(self, rewards: np.ndarray) -> None:
+        """The same, where each row's reward is a vector."""
+        self._worst_objectives = np.minimum(rewards.min(axis=0), _or_zero(self._worst_objectives))
+        self.accept(rewards.reshape(len(rewards), -1).sum(axis=1))
+
+
+def _or_zero(worst: np.ndarray | None) -> np.ndarray | float:
+    return 0.0 if worst is None else worst

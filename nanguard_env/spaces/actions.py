@@ -12,8 +12,9 @@ from gymnasium import Space, spaces
 from numpy import add, maximum, minimum, multiply, ndarray
 
 from ..errors import NanGuardError
-from ..values import Packed, vdot
+from ..values import FLOAT_ERRORS, Packed, quietly, vdot
 from .fields import Path, get, map_boxes, replace, walk
+from .units import UnitsWatch
 
 ActionMap = Callable[[Any], Any]
 
@@ -44,7 +45,7 @@ def action_map(space: Space, normalize: bool, lead: tuple[int, ...] = ()) -> Act
             shape = (*lead, *leaf.shape)
             low, high = (np.broadcast_to(side, shape).copy() for side in (leaf.low, leaf.high))
             box = spaces.Box(low, high, shape, low.dtype.type)
-            plan.append((path, Rescale(name, box) if normalize else _Clip(name, box).apply))
+            plan.append((path, Rescale(name, box, leaf) if normalize else _Clip(name, box).apply))
         elif isinstance(leaf, spaces.MultiDiscrete | spaces.MultiBinary):
             plan.append((path, _copy))
     if not plan:
@@ -81,7 +82,11 @@ class _Clip:
             raise NanGuardError(f"The policy sent NaN in {self._name}, which no bound can clip.")
         if clipped.dtype == low.dtype:
             return np.asarray(clipped)
-        return np.asarray(minimum(maximum(clipped.astype(low.dtype), low), high))
+        try:
+            cast = clipped.astype(low.dtype)
+        except FLOAT_ERRORS:
+            cast = quietly(clipped.astype)(low.dtype)
+        return np.asarray(minimum(maximum(cast, low), high))
 
 
 class _ScaleAndShift:
@@ -97,13 +102,16 @@ class _ScaleAndShift:
 
 
 class Rescale:
-    """[-1, 1] to a Box. The ends land exactly on its bounds, and nothing lands outside them."""
+    """[-1, 1] to a Box. The ends land exactly on its bounds, and nothing lands outside them.
 
-    def __init__(self, name: str, box: spaces.Box) -> None:
-        self._box = box
+    For a batch, `row` is the Box of one sub-env.
+    """
+
+    def __init__(self, name: str, box: spaces.Box, row: spaces.Box) -> None:
+        self._box, self._units = box, UnitsWatch(name, row)
         self._to_unit = _Clip(name, spaces.Box(-1, 1, box.shape, np.float32)).apply
         self._to_box = _Clip(name, box).apply
-        self._small = box.shape if box.low.size <= _SMALL else None
+        self._small = self._screened = box.shape if box.low.size <= _SMALL else None
         # Float32s order like their bits. So, in one integer that holds them all, adding `carry`
         # to the magnitudes sets a sign bit exactly where one is above 1 (or is NaN).
         lanes = int.from_bytes(b"\x01\0\0\0" * min(box.low.size, _SMALL), "little")
@@ -113,17 +121,26 @@ class Rescale:
         self.convert = self._cheapest_exact_map()
 
     def __call__(self, action: Any) -> np.ndarray:
-        return self.convert(action if self.screen(action) else self._to_unit(action))
+        if self._screened is None or not self.screen(action):
+            sent, action, units = action, self._to_unit(action), self._units
+            if units.is_needed:
+                units.see(sent)
+                self._screened = None if units.samples else self._small  # it must see them all
+        try:
+            return self.convert(action)
+        except FLOAT_ERRORS:
+            return quietly(self.convert)(action)
 
     def screen(self, value: object) -> Packed | None:
         """A packed copy of an action that is surely ready for `convert`, and so is healthy."""
-        if type(value) is ndarray and value.dtype == _FLOAT32 and value.shape == self._small:
+        if type(value) is ndarray and value.dtype == _FLOAT32 and value.shape == self._screened:
             data = value.tobytes()
             bits = _from_bytes(data, _BYTE_ORDER)
             if not ((bits & self._magnitudes) + self._carry) & self._signs:
                 return self._form, data
         return None
 
+    @quietly
     def _cheapest_exact_map(self) -> Callable[[np.ndarray], np.ndarray]:
         """Rounding keeps order, so a map that hits both bounds needs no clip in between."""
         box = self._box

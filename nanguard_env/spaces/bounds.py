@@ -1,15 +1,26 @@
 """Which bounds are real, and finite ones for the rest."""
 
+import copy
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..options import FLOAT32_MAX, MAX_MAGNITUDE, Bounds, Magnitude, Options, for_field
+from ..options import (
+    FLOAT32_MAX,
+    MAX_MAGNITUDE,
+    ActionBounds,
+    Bounds,
+    Magnitude,
+    Options,
+    for_field,
+)
+from ..values import quietly
 from .fields import boxes, get, map_boxes, replace
 
 Sides = tuple[np.ndarray, np.ndarray]
 _NEARLY_INFINITE = 1e37  # takes in finfo(float32).max / 2 and / 10, which people also write
+_HUGE_ACTION = 1e6  # rescaling to this has been seen to cut PPO's return by three quarters
 
 
 def real_bounds(box: spaces.Box) -> Sides:
@@ -28,6 +39,19 @@ def is_unbounded(box: spaces.Box) -> bool:
     return not np.isfinite(real_bounds(box)).all()
 
 
+def is_huge(box: spaces.Box) -> bool:
+    """Whether an action has finite bounds that are too wide to be meant."""
+    return bool(np.any(_huge_sides(box)))
+
+
+def unchosen_huge_fields(space: Space, action_bounds: ActionBounds) -> str:
+    """The fields of an action space that are huge, and that `action_bounds` says nothing about."""
+    left = (
+        one for one in boxes(space, "action") if for_field(action_bounds, one[0], "auto") == "auto"
+    )
+    return ", ".join(f"{n} ([{_brief(b.low)}, {_brief(b.high)}])" for n, _, b in left if is_huge(b))
+
+
 def healthy_range(box: spaces.Box, max_magnitude: Magnitude, name: str) -> Sides:
     """The range outside which a value is a fault: the limit, widened by real bounds."""
     limit = for_field(max_magnitude, name, MAX_MAGNITUDE)
@@ -42,11 +66,11 @@ def finite_action_space(space: Space, options: Options) -> tuple[Space, str]:
     chosen = []
 
     def clamp(name: str, box: spaces.Box) -> spaces.Box:
+        wanted = for_field(options.action_bounds, name, "auto")
+        if wanted != "auto" and (is_unbounded(box) or is_huge(box)):
+            return _with_bounds(_opened(box), wanted, f"action_bounds for {name}")
         if not is_unbounded(box):
             return box
-        wanted = for_field(options.action_bounds, name, "auto")
-        if wanted != "auto":
-            return _with_bounds(box, wanted, f"action_bounds for {name}")
         low, high = real_bounds(box)
         auto = np.where(high < np.inf, high - 2, -1), np.where(low > -np.inf, low + 2, 1)
         clamped = _with_bounds(box, auto, name)
@@ -77,6 +101,7 @@ class ObservationClip:
     nothing to clip in a field whose new bounds enclose all that the check lets through.
     """
 
+    @quietly
     def __init__(self, declared: Space, finite: Space, checked: Magnitude | None = None) -> None:
         self.plan = []
         for name, path, box in boxes(declared, "observation"):
@@ -102,6 +127,21 @@ class ObservationClip:
         return observation
 
 
+def _huge_sides(box: spaces.Box) -> Sides:
+    low, high = real_bounds(box)
+    is_wide = (high - low >= 2 * _HUGE_ACTION) & np.isfinite(high - low)
+    return is_wide & (low <= -_HUGE_ACTION), is_wide & (high >= _HUGE_ACTION)
+
+
+def _opened(box: spaces.Box) -> spaces.Box:
+    """A copy in which the huge bounds count as none."""
+    opened, (huge_low, huge_high) = copy.copy(box), _huge_sides(box)
+    opened.bounded_below = box.bounded_below & ~huge_low
+    opened.bounded_above = box.bounded_above & ~huge_high
+    return opened
+
+
+@quietly
 def _with_bounds(box: spaces.Box, wanted: Bounds, label: str) -> spaces.Box:
     """The Box with `wanted` in place of each bound that is not real."""
     try:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gymnasium import Space, spaces
 
 from ..options import Options
+from ..values import Packed, plain_key, unpack
 
 Path = tuple[Any, ...]
 
@@ -67,6 +68,23 @@ def replace(value: Any, path: Path, leaf: object) -> Any:
     if isinstance(value, Mapping):
         return {**value, key: child}
     return (*value[:key], child, *value[key + 1 :])
+
+
+def unpack_as(space: Space, packed: Packed) -> Any:
+    """A packed value of the space. Packing makes text of a key such as an enum's member."""
+    return with_own_keys(space, unpack(packed))
+
+
+def with_own_keys(space: Space, value: Any) -> Any:
+    """The value, with the space's own keys in place of those that stand for them."""
+    parts = dict(children(space) or ())
+    if isinstance(value, dict):
+        own = {plain_key(key): key for key in parts}
+        items = ((own.get(key, key), part) for key, part in value.items())
+        return {key: with_own_keys(parts[key], v) if key in parts else v for key, v in items}
+    if isinstance(value, tuple | list) and parts and len(value) == len(parts):
+        return type(value)(map(with_own_keys, parts.values(), value))
+    return value
 
 
 def leaves(value: object, name: str) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict
 
+from ..values import quietly
 from .fields import children
 
 
@@ -18,6 +20,16 @@ def row_of(space: Space, batch: Any, row: int) -> object:
     return values if isinstance(batch, Mapping) else tuple(values.values())
 
 
+def stack_rows(space: Space, rows: list[Any]) -> object:
+    """The batch that has these rows, with a list for each leaf. What a row lacks is None."""
+    parts = children(space)
+    if parts is None:
+        return rows
+    values = {key: stack_rows(child, [_part(row, key) for row in rows]) for key, child in parts}
+    return values if isinstance(space, Dict) else tuple(values.values())
+
+
+@quietly
 def with_rows(space: Space, batch: Any, rows: Mapping[int, Any]) -> object:
     """A copy of the batch with some rows replaced."""
     if not rows:
@@ -50,3 +62,10 @@ def with_rewards(batch: object, rows: Mapping[int, object]) -> object:
     with np.errstate(all="ignore"):
         cast = exact if own.dtype.kind == "O" else exact.astype(own.dtype)
         return cast if np.allclose(cast, exact, rtol=1e-6, atol=0) else exact
+
+
+def _part(value: Any, key: object) -> object:
+    try:
+        return value[key]
+    except (LookupError, TypeError):
+        return None

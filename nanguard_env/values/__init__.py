@@ -1,6 +1,15 @@
 """Values, whatever their space: as arrays of numbers, and as packed copies."""
 
-from .arrays import as_numbers, describe, number_or_nan, vdot, widen
+from .arrays import (
+    FLOAT_ERRORS,
+    as_numbers,
+    describe,
+    number_or_nan,
+    quietly,
+    total_or_nan,
+    vdot,
+    widen,
+)
 from .forms import footprint
 from .packed import NONE, Form, Packed, Unstored, is_whole, join, pack, plain_key, size, unpack
 from .series import Series

@@ -15,12 +15,15 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import GraphInstance
 
+from .arrays import unmasked
+
 Form = tuple[Any, ...]
 Packed = tuple[Form, bytes]
 
 NONE: Packed = (("none",), b"")
 _PYTHON_CODES = {bool: "?", int: "q", float: "d"}
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "graph": lambda v: GraphInstance(*v)}
+_KEYS = str | int | np.integer  # those that come back as they were
 _MAX_DEPTH = 16
 
 
@@ -41,7 +44,8 @@ def pack(value: object, exact: bool = False, depth: int = 0) -> Packed:
         return _text("unstored", type(value).__name__)
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         tag = "array" if isinstance(value, np.ndarray) else "scalar"
-        return (tag, value.dtype.str, value.shape), np.asarray(value).tobytes()
+        array = unmasked(value)
+        return (tag, array.dtype.str, array.shape), array.tobytes()
     if isinstance(value, int) and value.bit_length() > 63:
         return _text("bigint", hex(value))
     for kind, code in _PYTHON_CODES.items():
@@ -52,7 +56,7 @@ def pack(value: object, exact: bool = False, depth: int = 0) -> Packed:
     if isinstance(value, PurePath):
         return _text("path", str(value))
     if depth < _MAX_DEPTH:
-        if isinstance(value, Mapping) and all(isinstance(k, str | int | np.integer) for k in value):
+        if isinstance(value, Mapping) and (not exact or all(isinstance(k, _KEYS) for k in value)):
             return join(value, [pack(item, exact, depth + 1) for item in value.values()])
         if isinstance(value, list | tuple):
             return _sequence(value, exact, depth)

@@ -6,15 +6,15 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from ..core.single import EnvGuard
-from ..spaces import ActionMap
+from ..spaces import ActionMap, unchanged
 from ..stack import layers
+from ..transparent import Transparent
+
+_OUR_METHODS = "action", "observation"
 
 
 class _Forwarded:
-    """An attribute of the env that exists on the wrapper only if it does on the env.
-
-    `__getattr__` would do the same, but slows every other attribute of the wrapper.
-    """
+    """An attribute that the wrapper has only if the env does, however many wrappers lie between."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -23,18 +23,28 @@ class _Forwarded:
         return self if wrapper is None else wrapper.env.get_wrapper_attr(self._name)
 
 
-class GuardLayer(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """A wrapper that a spec can rebuild, and that shows the env's masks and goal methods."""
+class GuardLayer(Transparent, gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """A wrapper that a spec can rebuild, and that shows the env's attributes."""
 
     # Trainers and checkers read these from the outermost layer.
     action_masks = _Forwarded()
     compute_reward = _Forwarded()
     compute_terminated = _Forwarded()
     compute_truncated = _Forwarded()
+    _envs_own = {"action_masks", "compute_reward", "compute_terminated", "compute_truncated"}
+    _envs_own |= {"metadata", *_OUR_METHODS}
 
     def __init__(self, env: gym.Env, options: dict[str, Any]) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, **options)
         gym.Wrapper.__init__(self, env)
+        if type(self).__module__.startswith(f"{__package__}."):  # a subclass has its own attributes
+            self._become_transparent()
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """As Gymnasium's, but an env's own `action` or `observation` comes before our method."""
+        if name in _OUR_METHODS and hasattr(self.unwrapped, name):
+            return self.env.get_wrapper_attr(name)
+        return super().get_wrapper_attr(name)
 
     def _pass_steps_to(self, beneath: gym.Env | EnvGuard, own: type) -> None:
         """Spare each step a call. A subclass keeps it, as it may do something there."""
@@ -52,7 +62,7 @@ class GuardLayer(gym.Wrapper, gym.utils.RecordConstructorArgs):
 class ActionLayer(GuardLayer, gym.ActionWrapper):
     """A wrapper that maps actions. A CheckFinite above it does the same in its place."""
 
-    _to_env: ActionMap
+    _to_env: ActionMap = staticmethod(unchanged)
 
     def action(self, action: object) -> Any:
         """The action that the env receives for this one."""

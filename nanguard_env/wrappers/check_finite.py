@@ -24,6 +24,8 @@ class CheckFinite(GuardLayer):
     nanguard_env.NanGuardError: The env returned NaN in reward at step 1. ...
     """
 
+    _guard: EnvGuard = None  # type: ignore[assignment]  # so that it stays on this layer
+
     def __init__(
         self,
         env: gym.Env,
@@ -35,6 +37,7 @@ class CheckFinite(GuardLayer):
         fault_budget: float | None = 0.5,
         recover_from: opt.Exceptions = (),
         check_masks: bool = True,
+        annotate_info: bool = True,
     ) -> None:
         given = locals()
         options = Options(**{name: given[name] for name in CHECK_OPTIONS})
@@ -57,6 +60,11 @@ class CheckFinite(GuardLayer):
     def step(self, action: object) -> StepResult:
         """Check the action, step the env, and check and repair what it returns."""
         return self._guard.step(action)
+
+    def close(self) -> None:
+        """Close the env, after a summary of its faults if it had any."""
+        self._guard.close()
+        super().close()
 
     def _nanguard_stats(self) -> Stats:
         """`stats` calls this by name, in a worker process."""

@@ -20,6 +20,8 @@ class ClampObservation(GuardLayer, gym.ObservationWrapper):
     10.0
     """
 
+    _clip: ObservationClip = None  # type: ignore[assignment]  # so that it stays on this layer
+
     def __init__(
         self,
         env: gym.Env,

@@ -1,8 +1,11 @@
 import gymnasium as gym
 
-from ..spaces import action_map, boxes, is_unbounded, unit_action_space
+from ..errors import warn
+from ..recovery import messages
+from ..spaces import action_map, boxes, is_unbounded, unchosen_huge_fields, unit_action_space
 from ..stack import true_action_space
-from .base import ActionLayer
+from .base import ActionLayer, our_wrappers
+from .clamp_action import ClampAction
 
 
 class NormalizeAction(ActionLayer):
@@ -25,5 +28,8 @@ class NormalizeAction(ActionLayer):
                     f"NormalizeAction needs finite bounds, and {name} has none. "
                     "Use NormalizeAction(ClampAction(env))."
                 )
+        chosen = our_wrappers(env).get(ClampAction, {}).get("action_bounds", "auto")
+        if huge := unchosen_huge_fields(declared, chosen):
+            warn(messages.HUGE_BOUNDS.format(fields=huge))
         self.action_space = unit_action_space(declared)
         self._to_env = action_map(declared, normalize=True)

@@ -79,3 +79,10 @@ class Glitchy(Scripted):
         super().__init__({3: bad()})
         if "home" in config and getattr(config, "worker_index", 0):
             os.chdir(config["home"])
+
+
+class CutAtTimes(Scripted):
+    """The guard must cut every third episode. A clean one returns -5.5."""
+
+    def __init__(self, config):
+        super().__init__({t: {"reward": NAN, "in_episodes": range(1, 999, 3)} for t in (1, 2, 3)})

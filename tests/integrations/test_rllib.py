@@ -1,3 +1,4 @@
+import functools
 import re
 import warnings
 from pathlib import Path
@@ -15,16 +16,20 @@ from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils.pre_checks.env import check_multiagent_environments
+from ray.tune.search.variant_generator import generate_variants
 
 import nanguard_env as ng
 from examples.runaway_point import RunawayPoint
 from nanguard_env.integrations.rllib import guard_config
 
-from ..helpers import FREE, INF, NAN, ZERO, Scripted, bad, files, incidents, python
+from ..helpers import FREE, INF, NAN, ZERO, Scripted, bad, files, incidents, python, said
 from .learners import WITHOUT_THE_PACKAGE, is_finite, spoil_gradient
-from .rllib_envs import Glitchy, MaskedModule, MaskedTeam, Team
+from .rllib_envs import CutAtTimes, Glitchy, MaskedModule, MaskedTeam, Team
 
 OLD_STACK = {"enable_rl_module_and_learner": False, "enable_env_runner_and_connector_v2": False}
 SMALL = {"fcnet_hiddens": [16]}
@@ -38,8 +43,8 @@ def cluster(tmp_path_factory):
         nodes = Cluster(
             initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False}
         )
-        nodes.add_node(num_cpus=4)
         ray.init(nodes.address, log_to_driver=False)
+        nodes.add_node(num_cpus=4)  # only now, or an old Ray may put the driver on it
     yield
     ray.shutdown()
     nodes.shutdown()
@@ -157,7 +162,9 @@ def illegal_moves(algorithm):
 )
 def test_multi_agent_faults_that_crash_bare(build, config):
     algorithm = build(config())
-    with pytest.raises(Exception, match=r"The actor died|Expected parameter logits"):
+    with pytest.raises(
+        Exception, match=r"The actor died|Expected parameter logits|contains either `inf`, `nan`"
+    ):
         for _ in range(2):
             algorithm.train()
 
@@ -250,7 +257,8 @@ def test_with_a_cap_it_runs_60k_steps(build, config_class):
     algorithm = build(guard_config(diverging(config_class), max_log_std=2))
     assert train_until(algorithm, 60_000)[1] is None
     assert is_finite(weights(algorithm))
-    assert algorithm.train()["nanguard"]["log_std"] <= 2
+    counts = algorithm.train()["nanguard"]
+    assert counts["log_std"] <= 2 and counts["actions_at_bound"] > 0
 
 
 @pytest.mark.parametrize("cap", [None, 2])
@@ -349,3 +357,134 @@ def test_torch_skip_nan_gradients_does_the_opposite_and_is_refused(build):
             algorithm.train()
     with pytest.raises(ng.NanGuardError, match="opposite of its name"):
         guard_config(config)
+
+
+VALVE = Box(0, 10, (2,))
+
+
+def on_old_stack(config):
+    return config.api_stack(**OLD_STACK).training(train_batch_size=128, model=SMALL)
+
+
+@pytest.mark.parametrize("form", ["PolicySpec", "tuple", "RLModuleSpec", "[-1, 1]"])
+def test_a_config_that_names_an_action_space_is_rescaled_once(build, form):
+    tune.register_env("valve", lambda _: Scripted(action_space=VALVE))
+    config = ppo("valve")
+    if form == "RLModuleSpec":
+        config.rl_module(rl_module_spec=RLModuleSpec(action_space=VALVE))
+    else:
+        parts = None, FREE, Box(-1, 1, (2,)) if form == "[-1, 1]" else VALVE, {}
+        spec = parts if form == "tuple" else PolicySpec(*parts)
+        on_old_stack(config).multi_agent(policies={"default_policy": spec})
+    algorithm = build(guard_config(config))
+    algorithm.train()
+    env = algorithm.env_runner.env.unwrapped
+    assert np.mean(getattr(env, "envs", [env])[0].unwrapped.received) == pytest.approx(5, abs=1)
+
+
+def test_a_multi_agent_envs_unwrapped_is_read_and_written_as_it_was_bare():
+    bare = Team()
+    env = ng.guard(bare).unwrapped
+    env.level, env.render_mode = 7, "ansi"
+    assert (bare.level, bare.render_mode, env.render_mode) == (7, "ansi", "ansi")
+    bare.level = 8
+    assert (env.level, env.members) == (8, bare.members)
+
+
+class AtariEnv(Scripted):
+    """RLlib knows an Atari env by its text and its images."""
+
+    def __init__(self):
+        super().__init__(observation_space=Box(0, 255, (4, 4, 3), np.uint8))
+
+    def __str__(self):
+        return "<AtariEnv<ALE/Stub-v0>>"
+
+
+def test_an_atari_env_is_still_known_as_one():
+    gym.register("ALE/Stub-v0", AtariEnv)
+    for env, is_atari in {"ALE/Stub-v0": True, "Pendulum-v1": False}.items():
+        config = on_old_stack(ppo(env))
+        assert (guard_config(config).is_atari, config.is_atari) == (is_atari, is_atari)
+    with pytest.raises(ValueError, match="both kinds"):
+        guard_config(on_old_stack(ppo(tune.grid_search(["ALE/Stub-v0", "Pendulum-v1"]))))
+
+
+@pytest.mark.parametrize("search", [tune.grid_search, tune.choice])
+def test_each_env_of_a_search_is_guarded(build, search):
+    config = guard_config(ppo(search(["Pendulum-v1", Glitchy])))
+    variants = generate_variants({"env": config.env}, random_state=0)
+    envs = {variant["env"] for _, variant in variants} | {*getattr(config.env, "categories", ())}
+    counts = [build(config.copy().environment(env)).train()["nanguard"] for env in envs]
+    assert sorted((one["faults"], one["steps"] > 100) for one in counts) == [(0, True), (13, True)]
+    with pytest.raises(ValueError, match="guarded already"):
+        guard_config(config)
+
+
+def test_max_log_std_keeps_a_search_over_model_configs():
+    sizes = [{"fcnet_hiddens": [8]}, {"fcnet_hiddens": [16]}]
+    config = guard_config(
+        ppo(Glitchy).rl_module(model_config=tune.grid_search(sizes)), max_log_std=2
+    )
+    assert config._model_config == tune.grid_search([s | {"log_std_clip_param": 2} for s in sizes])
+
+
+def scored(config, evaluation_config, runners=0):
+    sizes = {"evaluation_duration": 6, "evaluation_num_env_runners": runners}
+    return config.evaluation(evaluation_interval=1, evaluation_config=evaluation_config, **sizes)
+
+
+@pytest.mark.parametrize("form", ["overrides", "on a runner", "a whole config", "old stack"])
+def test_the_evaluation_env_is_guarded_and_its_cut_episodes_are_called_out(build, form):
+    tune.register_env("healthy", lambda _: Scripted())
+    own = scored(ppo(CutAtTimes), None) if form == "a whole config" else {"env": CutAtTimes}
+    config = scored(ppo("healthy"), own, form == "on a runner")
+    algorithm = build(guard_config(on_old_stack(config) if form == "old stack" else config))
+    with said() as messages:
+        result = [algorithm.train() for _ in range(2)][-1]
+    assert sum("cut an evaluation episode short" in message for message in messages) == 1
+    for part, is_flattered in ((result, False), (result["evaluation"], True)):
+        figures = part["env_runners"] | part["env_runners"].get("custom_metrics", {})
+        assert figures["episode_return_clean_mean"] == pytest.approx(-5.5)
+        assert (figures["episode_return_mean"] > -5) == is_flattered
+
+
+def test_an_evaluation_env_that_was_set_later_is_called_out(build):
+    config = scored(guard_config(ppo("Pendulum-v1")), {"env": "Pendulum-v1"})
+    with pytest.warns(ng.NanGuardWarning, match="evaluation env is not guarded"):
+        build(config.evaluation(evaluation_duration=1)).evaluate()
+
+
+@pytest.mark.parametrize("several", [False, True], ids=["RLModuleSpec", "MultiRLModuleSpec"])
+def test_max_log_std_holds_under_a_module_spec(build, several):
+    spec = own = RLModuleSpec(model_config=DefaultModelConfig(fcnet_hiddens=[8]))
+    spec = MultiRLModuleSpec(rl_module_specs={"default_policy": spec}) if several else spec
+    config = ppo("Pendulum-v1").rl_module(rl_module_spec=spec)
+    config.training(minibatch_size=8, num_epochs=4, entropy_coeff=100, lr=0.05, use_kl_loss=False)
+    algorithm = build(guard_config(config, max_log_std=2))
+    assert max(algorithm.train()["nanguard"]["log_std"] for _ in range(3)) == 2
+    assert own.model_config.log_std_clip_param == 20
+
+
+@pytest.mark.parametrize("runners", [0, 1])
+def test_an_algorithm_from_a_checkpoint_has_counts_of_its_own(build, runners, capsys):
+    algorithm = build(guard_config(ppo(Glitchy, runners)))
+    algorithm.train()
+    path = algorithm.save_to_path(str(Path("saved").absolute()))
+    restored = type(algorithm).from_checkpoint(path)
+    assert [one.train()["nanguard"]["faults"] for one in (restored, algorithm)] == [13, 26]
+    algorithm.stop(), capsys.readouterr()
+    restored.train()
+    restored.stop()
+    assert capsys.readouterr().err.count("env faults: 26 (nan)") == 1
+
+
+def test_endless_overflows_under_rllibs_gradient_scaler_stop_the_run(build):
+    scaler = functools.partial(torch.amp.GradScaler, "cpu")
+    config = ppo("Pendulum-v1").experimental(_torch_grad_scaler_class=scaler)
+    algorithm = build(guard_config(config.training(minibatch_size=8)))
+    spoil_gradient(first_parameter(algorithm), [1, 2, *range(17, 999)], INF)
+    assert algorithm.train()["nanguard"]["skipped"] == 0
+    with pytest.raises(ng.NanGuardError, match="scaler's scale down to"):
+        for _ in range(3):
+            algorithm.train()

@@ -1,4 +1,5 @@
 import copy
+import math
 import warnings
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from nanguard_env.cli.main import main
 from nanguard_env.integrations.torch import guard_optimizer
 
 from ..buggy_envs import Small
-from ..helpers import INF, NAN, Scripted, episode, files, incidents
+from ..helpers import INF, NAN, Scripted, episode, files, incidents, said
 from .learners import is_finite, spoil_gradient
 
 OPTIMIZERS = {
@@ -71,6 +72,7 @@ def test_healthy_training_is_bit_identical_and_quiet():
     guard_optimizer(optimizer, model)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.simplefilter("error", ng.NanGuardWarning)
         torch.testing.assert_close(
             train(model, optimizer, 50), train(*learner(), 50), rtol=0, atol=0
         )
@@ -158,3 +160,122 @@ def test_replay_follows_a_nan_through_tensors():
 
     (finding,) = ng.check(Attention, max_steps=100).findings
     assert finding.origin.operation == "torch.softmax(masked, 0)"
+
+
+def test_a_compiled_model_keeps_its_names():
+    model, optimizer = learner()
+    compiled = torch.compile(model, backend="eager")
+    guard_optimizer(optimizer, compiled)
+    spoil_gradient(model[1].weight, [2])
+    assert is_finite(train(compiled, optimizer, 3))
+    assert (incidents()[0].env_name, incidents()[0].field) == ("Sequential", "gradient.1.weight")
+
+
+@pytest.mark.parametrize(
+    ("make", "size", "skipped"),
+    [
+        (lambda weights: torch.optim.SGD(weights, 1e-6), 60_000, 0),
+        (lambda weights: torch.optim.SGD(weights, 1e-6), INF, 1),
+        (lambda weights: torch.optim.Adam(weights, eps=1e-4), 5000, 0),
+        (lambda weights: torch.optim.Adam(weights, eps=1e-4), 10_000, 1),
+        (lambda weights: torch.optim.Adamax(weights, eps=1e-4), 10_000, 0),
+        (lambda weights: torch.optim.Adagrad(weights, eps=1e-4), 300, 1),
+    ],
+)
+def test_a_half_gradient_is_skipped_only_if_it_would_do_harm(make, size, skipped):
+    def is_finite_after_a_step(guard):
+        weight = torch.zeros(4, dtype=torch.float16, requires_grad=True)
+        optimizer = make([weight])
+        watch = guard and guard(optimizer)
+        weight.grad = torch.full_like(weight, size)
+        optimizer.step()
+        return is_finite([weight, optimizer.state_dict()["state"]]), watch
+
+    finite, watch = is_finite_after_a_step(guard_optimizer)
+    assert (finite, watch.stats()["skipped"]) == (True, skipped)
+    assert is_finite_after_a_step(None)[0] == (not skipped)
+
+
+def fitted_by_lbfgs(search, bad_call, guard):
+    torch.manual_seed(0)
+    model, inputs, calls = torch.nn.Linear(3, 1), torch.randn(8, 3), []
+    optimizer = torch.optim.LBFGS(model.parameters(), line_search_fn=search)
+    guard(optimizer, model)
+
+    def closure():
+        calls.append(None)
+        optimizer.zero_grad()
+        loss = (model(inputs * (NAN if len(calls) == bad_call else 1)) - 1).square().mean()
+        loss.backward()
+        return loss
+
+    return [optimizer.step(closure).item() for _ in range(4)][-1]
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+@pytest.mark.parametrize("bad_call", [1, 2, 3])
+def test_lbfgs_goes_on_to_its_minimum(search, bad_call):
+    if search is None:  # a line search gets over some of them
+        assert math.isnan(fitted_by_lbfgs(search, bad_call, lambda *_: None))
+    with pytest.warns(ng.NanGuardWarning, match="gradient of weight is NaN"):
+        assert fitted_by_lbfgs(search, bad_call, guard_optimizer) < 1e-6
+
+
+def train_scaled(model, optimizer, steps, unscales=False, backoff=0.5, floor=0.0):
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**32, backoff_factor=backoff)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.float16):
+            loss = model(torch.ones(2)).float().square().sum()
+        scaler.scale(loss).backward()
+        if unscales:
+            scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+        if scaler.get_scale() < floor:
+            scaler.update(floor)
+    assert scaler.get_scale() < 2.0**20  # it has overflowed more than max_skips times in a row
+    return model.state_dict()
+
+
+@pytest.mark.parametrize("unscales", [False, True])
+@pytest.mark.parametrize("name", ["Adam", "fused AdamW"])
+def test_a_scalers_overflows_are_normal_until_they_never_end(name, unscales):
+    model, optimizer = learner(OPTIMIZERS[name])
+    watch = guard_optimizer(optimizer, model)
+    bare = train_scaled(*learner(OPTIMIZERS[name]), 60, unscales)
+    with said() as messages:
+        guarded = train_scaled(model, optimizer, 60, unscales)
+    torch.testing.assert_close(guarded, bare, rtol=0, atol=0)
+    assert (messages, watch.stats()["skipped"], watch.stats()["updates"]) == ([], 0, 60)
+    assert watch.stats()["grad_norm"] < 100
+
+    spoil_gradient(model[1].weight, range(999))
+    with pytest.raises(ng.NanGuardError, match=r"is NaN.*scaler's scale down to"):
+        train_scaled(model, optimizer, 70, unscales)
+    watch.remove()
+    assert is_finite(train_scaled(model, optimizer, 60, unscales))  # and it learns nothing
+
+
+def test_a_scaler_is_judged_by_its_scale():
+    def guarded(bad_passes):
+        model, optimizer = learner()
+        guard_optimizer(optimizer, model)
+        spoil_gradient(model[1].weight, bad_passes)
+        return model, optimizer
+
+    with said() as messages:
+        train_scaled(*guarded([]), 200, backoff=0.9)
+    assert messages == []
+    with pytest.warns(ng.NanGuardWarning, match="scaler's scale down to 3.1e-05"):
+        train_scaled(*guarded(range(0, 999, 3)), 200)
+    with pytest.raises(ng.NanGuardError, match="scaler's scale down to 1,"):
+        train_scaled(*guarded(range(999)), 200, floor=1.0)
+
+
+def test_a_compiled_step_skips_too():
+    model, optimizer = learner()
+    watch = guard_optimizer(optimizer, model)
+    (model(torch.ones(2)) * NAN).sum().backward()
+    torch.compile(lambda: optimizer.step(), backend="eager")()
+    assert (watch.stats()["skipped"], is_finite(model.state_dict()), len(files())) == (1, True, 1)

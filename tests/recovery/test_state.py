@@ -22,7 +22,7 @@ def one_for_the_batch(rows):
         returns.accept([reward for reward, _ in step])
         for row in np.flatnonzero([begins for _, begins in step]):
             returns.begin_episode(row)
-    return returns.worst()
+    return returns.worst()[:2]
 
 
 @pytest.mark.parametrize("worst_of", [one_state_a_row, one_for_the_batch])

@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 
 from ...checks import Fault, Transition
 from ...spaces import boxes, get, real_bounds
-from ...stack import innermost, is_a
+from ...stack import innermost, is_a, is_old_gym
 
 HUGE_ACTION = 1e3
 LARGE_OBSERVATION, LARGE_REWARD = 1e4, 1e3  # where SAC starts to learn worse, with no error
@@ -43,8 +43,8 @@ class Ranges:
             if len(buffer) * max(box.low.size // 1000, 1) >= _BUFFERED:
                 self._flush(name, box, buffer)
         if view.reward is not None:
-            reward = float(np.asarray(view.reward).item())
-            self._widen("reward", reward, reward)
+            rewards = np.asarray(view.reward, float).ravel().tolist()
+            self._widen("reward", min(rewards), max(rewards))
 
     def finish(self) -> dict[str, Range]:
         for fields in self._buffers.values():
@@ -91,6 +91,8 @@ def review_actions(space: Space) -> list[str]:
 def review_api(env: Any, faults: list[Fault]) -> list[str]:
     """Notes on a `reset` or `step` that is still as the old Gym had it."""
     base, notes = innermost(env), []
+    if is_old_gym(base):  # the shim translates it
+        return []
     name, takes = type(base).__name__, inspect.signature(base.reset)
     fails_at_reset = any(not fault.step for fault in faults)
     try:

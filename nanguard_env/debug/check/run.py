@@ -17,6 +17,7 @@ from ..isolation import isolated
 from ..player import Player
 from ..replay.run import Replay
 from .drivers import EnvDriver
+from .magnitudes import healthy_limits, review_magnitudes, with_limits
 from .review import Range, review_actions, review_api, review_ranges
 from .search import Budget, Finding, Search
 
@@ -68,14 +69,16 @@ def run_check(
 ) -> CheckResult:
     """`check`, with a budget that may show progress. `given` is for the guard, not the env."""
     keeps_files = Options.from_keywords(given).record_dir is not None
-    search, deterministic, notes = None, None, []
+    search, deterministic, notes, limits = None, None, [], {}
     with isolated(), contextlib.ExitStack() as stack, budget.watchdog.watching():
         budget.wait_long()
         source = source_for(target, seed, arguments)
         env = source.make()
         stack.callback(source.release, env)
         given = {**source.guard_options, **given}
-        options = Options.from_keywords({**given, "normalize_actions": False})
+        options = Options.from_keywords(
+            {**given, "normalize_actions": False, "annotate_info": True}
+        )
         if not keeps_files:  # an origin is found by replaying a file
             options.record_dir = stack.enter_context(tempfile.TemporaryDirectory())
         search = Search(env, options, seed, budget)
@@ -86,6 +89,7 @@ def run_check(
         notes += review_api(env, [finding.fault for finding in search.findings])
         if has_stepped:
             deterministic = isinstance(sample, Recording) and _replays(source, sample)
+        limits = healthy_limits(search, source, options, seed, budget)
         for finding in search.findings:
             if finding.incident is not None:
                 again = Replay(load(finding.incident), source, progress=budget.report)
@@ -107,6 +111,7 @@ def run_check(
             "steps. Until one ends, trainers report a NaN mean return."
         )
     notes += review_ranges(ranges)
+    notes += review_magnitudes(search.findings, limits)
     if not search.healthy_steps:
         notes.append("No step came out healthy, so nothing more is known about this env.")
     elif deterministic is False:
@@ -115,6 +120,7 @@ def run_check(
             "replay. Draw all randomness from a NumPy Generator that the env keeps, such as "
             "self.np_random, and do not read the clock."
         )
+    given = with_limits(given, limits)
     call = _recommend(given, search, ranges, endless and type(search.driver) is EnvDriver)
     steps, episodes = (search.guard.stats()[name] for name in ("steps", "episodes"))
     return CheckResult(search.findings, notes, ranges, bool(deterministic), steps, episodes, call)

@@ -70,6 +70,11 @@ class Budget:
             self._progress("Searching", int(1000 * share), 1000)
         return share < 1
 
+    def renew(self) -> None:
+        """For a second search, of half the size."""
+        self._steps, self._seconds = self._steps / 2, self._seconds / 2
+        self._spent, self._began = 0, 0.0
+
     def episode_cap(self) -> int:
         """An episode length that leaves each strategy a turn, at the pace so far."""
         pace = self._spent / max(time.monotonic() - self._began, 1e-9)
@@ -84,7 +89,9 @@ class Search:
         self.guard, self.driver = guard_of(guarded), driver_for(env, guarded)
         self.guard.listen_alone(self._hear)
         self._options, self._journal = options, self.guard.keep_journal(options.max_history_mb)
-        self._recorder = Recorder(options, self.guard.recipe, self._journal)
+        self._recorder = None
+        if options.record_dir is not None:
+            self._recorder = Recorder(options, self.guard.recipe, self._journal)
         self.findings: list[Finding] = []
         self.errors: list[type[Exception]] = []
         self.ranges = Ranges()
@@ -124,7 +131,8 @@ class Search:
         # A built-in error is a bug to fix. A simulator's own may be a fact of life.
         if event.error is not None and type(event.error).__module__ != "builtins":
             self.errors.append(type(event.error))
-        self.findings.append(Finding(fault, self._strategy, self._recorder.record(event).path))
+        path = self._recorder.record(event).path if self._recorder else None
+        self.findings.append(Finding(fault, self._strategy, path))
 
     def _play(self, strategy: str, cap: int) -> bool:
         """Play one episode, up to its first fault. Returns whether there is budget left."""

@@ -15,6 +15,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from ...compose import as_gymnasium
 from ...errors import NanGuardError
 from ...incidents import Recipe, entry_point_of, is_importable, raised_at, significant_wrappers
 from ...incidents.arguments import is_stored
@@ -39,6 +40,7 @@ def rebuild(recipe: Data, given: Data, kind: type | None = None) -> Any:
         with contextlib.suppress(*[CannotRebuild] * bool(kind)), _explained():
             wrapper = _env_class(part, recipe)
             _whole(part["kwargs"], wrapper.__name__)
+            env = as_gymnasium(env) if issubclass(wrapper, gym.Env) else env
             env = wrapper(env, **fitted(wrapper, recorded_arguments(part, recipe), {}, taken=1))
     return env
 

@@ -13,10 +13,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from ...compose import as_gymnasium
 from ...core.guard import find_guard
 from ...errors import NanGuardError
-from ...recovery.messages import OLD_API
-from ...stack import innermost, is_a, is_batch, is_env, layers
+from ...stack import innermost, is_batch, is_env, layers
 from .arguments import fitted
 from .rebuild import is_recorded_class, look_in_folders, rebuild, recorded_arguments
 from .scripts import Data, script_at
@@ -58,15 +58,10 @@ class EnvSource:
             ) from None
         if callable(env) and not is_env(env):  # SB3's idiom: make_env returns a thunk
             env = env()
-        if is_a(env, "gym", "Env"):
-            raise NanGuardError(
-                f"{type(env).__name__} is written for the old package gym. Import gymnasium as "
-                f"gym instead. {OLD_API}"
-            )
         if not is_env(env):
             name = getattr(self._make, "__name__", self._make)
             raise NanGuardError(f"{name} returned {env!r:.80}, not an env.")
-        env = self._unguarded(env)
+        env = as_gymnasium(self._unguarded(env))
         if innermost(env) is self._latest:  # as from `lambda: env`
             self.is_one_object, self.is_fresh_each_time = True, False
         self._latest = innermost(env)
@@ -110,12 +105,12 @@ class _FromInstance(EnvSource):
             self.is_fresh_each_time = False
 
     def release(self, env: gym.Env) -> None:
-        if env is not self._original:
+        if innermost(env) is not innermost(self._original):
             super().release(env)
 
     @contextlib.contextmanager
     def looked_at(self) -> Iterator[Any]:
-        yield self._original
+        yield as_gymnasium(self._original)
 
     def _next(self) -> object:
         copies, self._was_given = self._was_given and self.is_fresh_each_time, True

@@ -1,0 +1,66 @@
+"""Seeing through a GradScaler. torch has no hook for it, so this wraps its `step`."""
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from torch.amp import GradScaler
+from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
+
+MIN_SCALE = 2.0**-14  # a gradient that overflows float16 at this scale is over 1e9
+MAX_STALLED = 30  # overflows in a row that have not lowered the scale
+_HOOKS, _SCALER = "_nanguard_overflow_hooks", "_nanguard_scaler"
+
+
+class Overflows:
+    """One optimizer's overflows in a row. They are normal while a lower scale may yet end them."""
+
+    def __init__(self) -> None:
+        self.scale, self._stalled = float("inf"), 0
+
+    def is_normal(self, scaler: GradScaler) -> bool:
+        """Note one more."""
+        earlier, self.scale = self.scale, scaler.get_scale()
+        self._stalled += self.scale >= earlier
+        return self.scale >= MIN_SCALE and self._stalled < MAX_STALLED
+
+
+def stepping_scaler(optimizer: Optimizer) -> GradScaler | None:
+    """The scaler whose `step` is under way for this optimizer, if it has a hook."""
+    return getattr(optimizer, _SCALER, None)
+
+
+def register_overflow_hook(
+    optimizer: Optimizer, hook: Callable[[Optimizer], object]
+) -> RemovableHandle:
+    """Call the hook when a scaler does not step this optimizer. Other optimizers notice nothing."""
+    _wrap_step()
+    hooks = vars(optimizer).setdefault(_HOOKS, OrderedDict())
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    return handle
+
+
+@functools.cache
+def _wrap_step() -> None:
+    original = GradScaler.step
+
+    @functools.wraps(original)
+    def step(scaler: GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        hooks = getattr(optimizer, _HOOKS, None)
+        if not hooks or not scaler.is_enabled():
+            return original(scaler, optimizer, *args, **kwargs)
+        steps: list[object] = []
+        setattr(optimizer, _SCALER, scaler)
+        try:
+            with optimizer.register_step_pre_hook(lambda *call: steps.append(call)):
+                result = original(scaler, optimizer, *args, **kwargs)
+            for hook in [] if steps else list(hooks.values()):
+                hook(optimizer)
+        finally:
+            setattr(optimizer, _SCALER, None)
+        return result
+
+    GradScaler.step = step  # type: ignore[method-assign, assignment]

@@ -1,0 +1,52 @@
+"""The summary that ends a run with faults. What is still owed is told when the process exits."""
+
+import multiprocessing.util
+import os
+import sys
+from collections import Counter
+
+from ..errors import chosen_action
+from .counts import Stats
+
+_owed: dict[int, dict[int, Stats]] = {}  # by process, since a forked one inherits this
+
+
+def owe(figures: Stats) -> None:
+    """Have the next summary take in these figures, as they are by then."""
+    if os.getpid() not in _owed:
+        multiprocessing.util.Finalize(None, tell, exitpriority=0)  # atexit misses forked workers
+    _owed.setdefault(os.getpid(), {})[id(figures)] = figures
+
+
+def forget(figures: Stats) -> bool:
+    """Leave these figures out after all. Returns whether they were owed."""
+    return _owed.get(os.getpid(), {}).pop(id(figures), None) is not None
+
+
+def tell(*more: Stats) -> None:
+    """Print what is owed. It is no warning, so that it cannot fail a run that has ended well."""
+    owed = _owed.get(os.getpid(), {})
+    text = _describe([*owed.values(), *more])
+    owed.clear()
+    if text and chosen_action(text) != "ignore" and sys.stderr is not None:
+        print(text, file=sys.stderr)
+
+
+def _describe(parts: list[Stats]) -> str:
+    def summed(key: str) -> int:
+        return sum(one.get(key, 0) for one in parts)
+
+    names = {"bridged": "steps bridged", "cut": "episodes cut short", "retried": "resets retried"}
+    names["skipped"] = "updates skipped"
+    done = [f"{name}: {summed(key):,}" for key, name in names.items() if summed(key)]
+    if not done:  # a run that its first fault has stopped has had that error
+        return ""
+    kinds: Counter[str] = sum((Counter(one.get("by_kind")) for one in parts), Counter())
+    faults = f"env faults: {summed('faults'):,} ({', '.join(kinds)})"
+    where = " of a worker" if multiprocessing.parent_process() else ""
+    text = f"nanguard_env summary{where}: {'; '.join([faults] * bool(kinds) + done)}."
+    if summed("cut"):
+        text += " Returns and scores that hold cut episodes do not compare with others."
+    if summed("incidents"):
+        text += f" Incidents written: {summed('incidents'):,}. See them with `nanguard list`."
+    return text

@@ -1,0 +1,193 @@
+"""SB3 set-ups that the guard must not harm, and scores that it must not flatter."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.wrappers.vector import NumpyToTorch
+from sb3_contrib import ARS
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import CallbackList, EvalCallback
+from stable_baselines3.common.logger import KVWriter, Logger
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
+
+import nanguard_env as ng
+from nanguard_env.integrations.sb3 import NanGuardCallback
+
+from ..helpers import NAN, ZERO, Scripted, bad, incidents, said
+from ..test_docs import snippets
+
+VALVE = Box(0, 10, (2,))
+CLEAN_RETURN = pytest.approx(-5.5)
+
+
+class Rows(KVWriter, dict):
+    def write(self, key_values, key_excluded, step=0):
+        self.update(key_values)
+
+
+def learn(env, *callbacks):
+    model, rows = PPO("MlpPolicy", env, n_steps=64, n_epochs=1), Rows()
+    model.set_logger(Logger(None, [rows]))
+    with said() as messages:
+        model.learn(128, callback=[NanGuardCallback(), *callbacks])
+    return rows, messages
+
+
+def cut_in_odd_episodes(**options):
+    script = {t: {"reward": NAN, "in_episodes": range(1, 999, 3)} for t in (1, 2, 3)}
+    return Monitor(ng.guard(Scripted(script), **options))
+
+
+def test_the_return_of_clean_episodes_is_logged_beside_the_usual_one():
+    rows, _ = learn(cut_in_odd_episodes())
+    assert rows["rollout/ep_rew_mean"] > -5
+    assert rows["rollout/ep_rew_mean_clean"] == CLEAN_RETURN
+    assert "rollout/ep_rew_mean_clean" not in learn(cut_in_odd_episodes(annotate_info=False))[0]
+
+
+@pytest.mark.parametrize("annotates", [True, False])
+def test_a_score_that_holds_cut_episodes_is_called_out_once(annotates):
+    scoring = EvalCallback(cut_in_odd_episodes(annotate_info=annotates), eval_freq=32, verbose=0)
+    rows, messages = learn(ng.guard(Scripted()), CallbackList([scoring]))
+    assert sum("cut an evaluation episode short" in message for message in messages) == 1
+    assert rows["eval/mean_reward"] > -5
+    if annotates:
+        assert rows["eval/mean_reward_clean"] == CLEAN_RETURN
+
+
+@pytest.mark.parametrize(
+    ("trains_guarded", "scores_guarded", "space", "warns"),
+    [
+        (True, False, VALVE, True),
+        (False, True, VALVE, True),
+        (True, True, VALVE, False),
+        (True, False, Discrete(2), False),
+    ],
+)
+def test_a_score_in_other_units_is_called_out(trains_guarded, scores_guarded, space, warns):
+    def make(guarded):
+        return (ng.guard if guarded else Monitor)(Scripted(action_space=space))
+
+    scoring = EvalCallback(make(scores_guarded), eval_freq=64, verbose=0, warn=False)
+    _, messages = learn(make(trains_guarded), scoring)
+    assert ["its score will be wrong" in message for message in messages] == [True] * warns
+
+
+def test_training_ends_with_one_summary_if_it_had_faults(capsys):
+    learn(ng.guard(Scripted())), capsys.readouterr()  # which takes what other tests have left
+    learn(ng.guard(Scripted()))
+    assert capsys.readouterr().err == ""
+    learn(env := ng.guard(Scripted({3: bad()})))
+    env.close()
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "env faults: 13 (nan); steps bridged: 13." in line
+    env.script = {}
+    learn(env)
+    assert capsys.readouterr().err == ""
+
+
+def test_a_normalizer_from_before_the_guard_is_called_out_at_once():
+    VecNormalize(DummyVecEnv([lambda: Scripted(action_space=VALVE)])).save("before.pkl")
+
+    def loaded(**options):
+        envs = DummyVecEnv([lambda: ng.guard(Scripted(action_space=VALVE), **options)])
+        return VecNormalize.load("before.pkl", envs)
+
+    (message,) = learn(loaded())[1]
+    assert "rescaled twice" in message
+    envs = loaded()
+    envs.action_space = envs.venv.action_space
+    assert learn(envs)[1] == learn(loaded(normalize_actions=False))[1] == []
+
+
+def test_the_evaluation_page_runs_and_deploys_what_the_guard_would_send():
+    names = {"MyEnv": lambda: Scripted(action_space=Box(np.float32([0, -7]), np.float32([10, 1])))}
+    *steps, last = snippets("docs/evaluation.md")
+    with said() as messages:
+        exec("\n".join(steps), names)
+    deployed, guarded = names["env"], ng.guard(names["MyEnv"]())
+    guarded.step(names["model"].predict(guarded.reset()[0], deterministic=True)[0])
+    np.testing.assert_allclose(deployed.received, guarded.unwrapped.received, atol=1e-6)
+    exec(last, names)
+    assert (names["env"].action_space, messages) == (deployed.action_space, [])
+
+
+def test_ars_trains_with_the_callback():
+    env = ng.guard(Scripted({3: {"reward": NAN}}))
+    model = ARS("LinearPolicy", env, n_delta=1).learn(30, callback=NanGuardCallback())
+    assert model.weights.isfinite().all() and ng.stats(env)["bridged"] == 4
+
+
+@pytest.mark.parametrize(
+    ("space", "rows", "sent"),
+    [
+        (Dict(on=Discrete(2), flow=VALVE), [{"on": on, "flow": ZERO} for on in (0, 1)], "flow"),
+        (Tuple([Discrete(2), VALVE]), [(on, ZERO) for on in (0, 1)], 1),
+    ],
+)
+def test_a_vec_env_takes_an_action_with_parts_for_each_row(space, rows, sent):
+    envs = ng.guard(DummyVecEnv([lambda: Scripted(action_space=space)] * 2))
+    envs.reset()
+    envs.step(rows)
+    (received,) = envs.envs[1].received
+    assert (received[sent].tolist(), received["on" if sent == "flow" else 0]) == ([5, 5], 1)
+    spoilt = {"on": 1, "flow": ZERO * NAN} if sent == "flow" else (1,)
+    with pytest.raises(
+        ng.NanGuardError, match=r"policy sent (NaN in action.flow.* in sub-env 1|a malformed)"
+    ):
+        envs.step([rows[0], spoilt])
+
+
+def test_a_glitch_beneath_a_vec_frame_stack_is_bridged():
+    envs = ng.guard(VecFrameStack(DummyVecEnv([lambda: Scripted({3: bad(t=3)})]), 4))
+    envs.reset()
+    frames = [envs.step(ZERO[None])[0] for _ in range(9)]
+    assert frames[4].reshape(4, 3)[:, 1].tolist() == [2, 2, 4, 5]
+    assert len(incidents()) == 1
+
+
+def test_a_write_reaches_the_vec_env_beneath():
+    inner = VecNormalize(DummyVecEnv([Scripted]))
+    ng.guard(inner).training = False
+    assert inner.training is False
+
+
+def test_the_counts_of_closed_workers_are_refused_clearly():
+    envs = SubprocVecEnv([lambda: ng.guard(Scripted())])
+    envs.close()
+    with pytest.raises(ng.NanGuardError, match="are closed"):
+        ng.stats(envs)
+
+
+def test_numpy_to_torch_needs_the_notes_off():
+    def step(**options):
+        sub_envs = gym.vector.SyncVectorEnv([lambda: ng.guard(Scripted({1: bad()}), **options)])
+        envs = NumpyToTorch(sub_envs)
+        return envs.step(envs.reset()[0][:, :2])[0]
+
+    with pytest.raises(Exception, match=r"DLPack|convert|object"):
+        step()
+    assert step(annotate_info=False).isfinite().all()
+
+
+def test_an_envs_own_episode_entry_is_no_monitors():
+    def counting():
+        return Monitor(ng.guard(Scripted({2: {"info": {"episode": None}}})))
+
+    rows, _ = learn(counting(), EvalCallback(counting(), eval_freq=64, verbose=0))
+    assert rows["rollout/ep_rew_mean_clean"] == CLEAN_RETURN
+
+
+def test_a_cut_in_training_is_not_blamed_on_an_evaluation_on_the_same_env():
+    env = Monitor(ng.guard(Scripted({t: {"reward": NAN, "in_episodes": [1]} for t in (1, 2, 3)})))
+    _, messages = learn(env, EvalCallback(env, eval_freq=128, verbose=0))
+    assert ng.stats(env)["cut"] == 1
+    assert not any("evaluation" in message for message in messages)
+
+
+def test_a_bare_evaluation_env_is_called_out_if_the_guard_clips_what_the_model_sees():
+    scoring = EvalCallback(Monitor(Scripted()), eval_freq=64, verbose=0)
+    (message,) = learn(ng.guard(Scripted(), observation_bounds=(-1, 1)), scoring)[1]
+    assert "evaluation env is bare" in message
