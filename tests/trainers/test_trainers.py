@@ -1,0 +1,113 @@
+"""Trainers that need a venv of their own, which `.ci/run` makes."""
+
+import re
+import runpy
+from pathlib import Path
+
+import gymnasium as gym
+import mo_gymnasium as mo
+import numpy as np
+import pytest
+import torch
+from tianshou.env import DummyVectorEnv
+
+import nanguard_env as ng
+from examples.trainers import tianshou_ppo, torchrl_qmix
+
+from ..helpers import NAN, incidents, python
+from ..integrations.learners import is_finite
+from ..test_docs import read, snippets
+from .envs import Glitchy
+
+ZOO, CLEANRL, TIANSHOU, TORCHRL = snippets("docs/trainers.md")
+
+
+def test_tianshous_ppo_dies_bare_and_trains_guarded():
+    with pytest.raises(AssertionError, match=r"but got: \[\[nan"):
+        tianshou_ppo.train(DummyVectorEnv([Glitchy] * 2))
+    names = {"MyEnv": Glitchy}
+    exec(TIANSHOU, names)
+    assert is_finite(tianshou_ppo.train(names["envs"]).state_dict())
+    assert ng.stats(names["envs"].workers[0].env)["bridged"] > 50
+
+
+def test_tianshou_needs_the_notes_off():
+    with pytest.raises(RuntimeError, match="Encountered NaNs in buffer"):
+        tianshou_ppo.train(DummyVectorEnv([lambda: ng.guard(Glitchy())] * 2))
+
+
+def test_torchrls_qmix_ends_in_nan_bare_and_trains_guarded():
+    def action_values(env):
+        return torchrl_qmix.train(env)[0].module(torch.ones(2, 1))
+
+    assert action_values(torchrl_qmix.Meeting()).isnan().all()
+    env = ng.guard(torchrl_qmix.Meeting(), annotate_info=False)
+    assert action_values(env).isfinite().all()
+    assert ng.stats(env)["by_kind"]["nan"] > 0
+    assert ng.replay(incidents()[0].path).origin.operation == "gap / np.abs(gap)"
+
+
+def test_the_torchrl_recipe():
+    names = {"MyEnv": Glitchy, "MyParallelEnv": torchrl_qmix.Meeting}
+    exec(TORCHRL, names)
+    assert names["env"].rollout(10)["next", "observation"].isfinite().all()
+    steps = names["team"].rollout(300, break_when_any_done=False)
+    assert steps["next", "agent", "observation"].isfinite().all()
+    assert {incident.env_name for incident in incidents()} == {"Glitchy", "Meeting"}
+
+
+@pytest.mark.parametrize("example", [tianshou_ppo, torchrl_qmix])
+def test_the_examples_run(example):
+    assert "train" in runpy.run_path(example.__file__, run_name="__main__")
+
+
+def test_the_rl_zoo_recipe():
+    page = read("docs/trainers.md")
+    stand_in = "from tests.trainers.envs import Glitchy as MyEnv\n"
+    Path("my_envs.py").write_text(stand_in + ZOO)
+    settings = re.search(r"```yaml\n(.*?)```", page, re.S)[1]
+    command = re.search(r"```sh\npython (.*?)\n", page)[1]
+
+    def train(env_id):
+        Path("ppo.yml").write_text(settings.replace("MineGuarded-v0", env_id))
+        return python(*command.replace("MineGuarded-v0", env_id).split(), "--eval-freq", 256)
+
+    assert "nan" in train("Mine-v0").stderr
+    result = train("MineGuarded-v0")
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "nanguard_env summary" in result.stderr and "beneath the guard" not in result.stderr
+    assert Path("logs/ppo/MineGuarded-v0_1/best_model.zip").exists()
+
+
+def test_the_cleanrl_recipe():
+    agent = torch.nn.Linear(3, 2)
+    names = {"MyEnv": Glitchy, "agent": agent, "optimizer": torch.optim.Adam(agent.parameters())}
+    exec(CLEANRL, names)
+    envs = names["envs"]
+    envs.reset(seed=0)
+    assert all(np.isfinite(envs.step(envs.action_space.sample())[0]).all() for _ in range(30))
+    (agent.weight.sum() * NAN).backward()
+    with pytest.warns(ng.NanGuardWarning, match="the env had 6 faults"):
+        names["optimizer"].step()
+
+
+def spoilt(env):
+    return gym.wrappers.TransformReward(env, lambda reward: reward * [1, NAN])
+
+
+def test_mo_gymnasium_alone_scalarised_and_batched():
+    def make():
+        return mo.make("deep-sea-treasure-v0")
+
+    def reward_of(env, action=0):
+        env.reset(seed=0)
+        return env.step(action)[1]
+
+    assert reward_of(ng.guard(make())).tolist() == reward_of(make()).tolist() == [0, -1]
+    assert reward_of(ng.guard(mo.wrappers.LinearReward(make(), np.ones(2)))) == -1
+    assert reward_of(mo.wrappers.LinearReward(ng.guard(make()), np.ones(2))) == -1
+    assert incidents() == []
+    assert reward_of(ng.guard(spoilt(make()))).tolist() == [0, 0]
+    envs = ng.guard(mo.wrappers.vector.MOSyncVectorEnv([make, lambda: spoilt(make())]))
+    assert reward_of(envs, [0, 0]).tolist() == [[0, -1], [0, -1]]
+    assert [(one.sub_env, one.index) for one in incidents()] == [(None, (1,)), (1, (1,))]
