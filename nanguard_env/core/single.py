@@ -94,7 +94,10 @@ class EnvGuard(Guard):
             for name in self._reset_lacks:
                 if given[name] is None:
                     del given[name]
-            observation, info = self.env.reset(**given)
+            returned: Any = self.env.reset(**given)
+            if not isinstance(returned, (tuple, list)):
+                raise TypeError("reset() returned one value")
+            observation, info = returned
             mask = ABSENT if self._ask_mask is None else self._ask_mask()
         except Exception as error:
             return self._crashed(self._check, Transition(0), error)

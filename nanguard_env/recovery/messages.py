@@ -24,7 +24,9 @@ MALFORMED_ACTION = (
 ASKED_TO_RAISE = (
     "The fault is on the env's side. Fix it there, or train through it with on_fault='recover'."
 )
-_OLD_API_ERROR = re.compile(r"expected 5, got 4|reset\(\) got an unexpected keyword argument")
+_OLD_API_ERROR = re.compile(
+    r"expected 5, got 4|reset\(\) (got an unexpected keyword|returned one value)"
+)
 OLD_API = (
     "In Gymnasium, reset(seed=None, options=None) returns (observation, info), "
     "and step returns (observation, reward, terminated, truncated, info)."
