@@ -40,12 +40,17 @@ def first_bad(name: str, array: np.ndarray, low: Bound, high: Bound) -> list[Fau
     return []
 
 
+def roomy_limit(size: float) -> float:
+    """A round `max_magnitude` that leaves room for values of this size."""
+    return 10.0 ** min(math.ceil(math.log10(size)) + 1, 38)
+
+
 def allowing_limit(fault: Fault) -> float | None:
-    """A round `max_magnitude` that leaves room for the env's large value, if there is one."""
+    """Such a limit for the env's large value, if there is one."""
     if fault.kind != "magnitude" or fault.side != "env":
         return None
     size = abs(float(fault.detail.partition(",")[0]))
-    return 10.0 ** min(math.ceil(math.log10(size)) + 1, 38) if size < 1e38 else None
+    return roomy_limit(size) if size < 1e38 else None
 
 
 @quietly

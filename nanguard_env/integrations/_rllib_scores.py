@@ -21,9 +21,7 @@ class Scores:
     def __init__(self, tell: Callable[[str], None]) -> None:
         self._tell = tell
         self._told: set[str] = set()
-        self._counts: dict[
-            Guard, tuple[int, int]
-        ] = {}  # cut and bridged, as its last episode ended
+        self._counts: dict[Guard, tuple[int, int]] = {}  # cut and bridged, at its last episode
 
     def on_episode_end(self, runner: Any, episode: Any, env_index: int, **given: Any) -> None:
         """`given` has RLlib's other arguments, which differ between its two API stacks."""

@@ -13,6 +13,7 @@ from ..errors import warn
 from ..recovery import messages
 from ._learner import stats_or_none
 
+_CLEAN = "eval/mean_reward_clean"
 _HOOK = "_log_success_callback"  # what an EvalCallback has `evaluate_policy` call at each step
 _OTHER_UNITS = (
     "The model sends actions in {model}, but the evaluation env takes them in {env}, so its score "
@@ -77,14 +78,14 @@ class EvaluationWatch:
             cut, bridged = (now[key] - self._before[key] for key in ("cut", "bridged"))
             mean = self._clean.mean(cut + bridged)
             if mean is None:
-                callback.logger.name_to_value.pop("eval/mean_reward_clean", None)
-                callback.logger.name_to_excluded.pop("eval/mean_reward_clean", None)
+                callback.logger.name_to_value.pop(_CLEAN, None)
+                callback.logger.name_to_excluded.pop(_CLEAN, None)
             else:
-                callback.logger.record("eval/mean_reward_clean", mean)
+                callback.logger.record(_CLEAN, mean)
             is_cut = cut or names["info"].get("nanguard", {}).get("response") == "cut"
             if is_cut and not self._has_warned:
                 self._has_warned = True
-                warn(messages.CUT_IN_SCORE.format(clean="eval/mean_reward_clean"))
+                warn(messages.CUT_IN_SCORE.format(clean=_CLEAN))
 
 
 def evaluation_callbacks(callback: object) -> Iterator[BaseCallback]:

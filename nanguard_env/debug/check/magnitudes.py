@@ -1,11 +1,10 @@
 """Whether values past `max_magnitude` are the env's usual size, or a blow-up."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any
 
-from ...checks import allowing_limit
+from ...checks import allowing_limit, roomy_limit
 from ...options import FLOAT32_MAX, Options
 from ..envs.sources import EnvSource
 from .review import Range
@@ -30,7 +29,7 @@ def healthy_limits(
     faulty = {finding.fault.field for finding in second.findings}
     before, after = first.ranges.finish(), second.ranges.finish()
     return {
-        name: min(10.0 ** (math.ceil(math.log10(_size(after[name]))) + 1), 1e38)
+        name: roomy_limit(_size(after[name]))
         for name in fields
         if name in after and name not in faulty and _is_steady(before.get(name), after[name])
     }
