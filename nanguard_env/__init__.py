@@ -3,11 +3,10 @@
 from .checks import Fault
 from .compose import guard, stats
 from .debug.check.run import CheckResult, check
-from .debug.origin.result import Origin
 from .debug.replay.run import replay
 from .debug.replay.verdict import ReplayResult
 from .errors import NanGuardError, NanGuardWarning
-from .incidents import Incident, load
+from .incidents import Incident, Origin, load
 from .registration import register
 from .version import __version__
 from .wrappers import CheckFinite, ClampAction, ClampObservation, NormalizeAction, RecordIncidents

@@ -42,6 +42,7 @@ def guard(
     recover_from: opt.Exceptions = (),
     check_masks: bool = True,
     annotate_info: bool = True,
+    on_outlier: opt.OnOutlier = "warn",
     max_incidents: int = 5,
     max_disk_mb: float = 256,
     max_history_mb: float = 16,

@@ -16,6 +16,7 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 MAX_HISTORY_MB = 128  # so that any incident stays small enough to be read
 
 OnFault = Literal["recover", "raise"]
+OnOutlier = Literal["warn", "repair", "ignore"]
 Directory = str | os.PathLike[str]
 Bounds = tuple[ArrayLike, ArrayLike] | list[ArrayLike]
 _ActionChoice = Literal["auto"] | Bounds
@@ -29,7 +30,7 @@ FaultReward = float | Literal["auto"]
 Exceptions = type[Exception] | str | Sequence[type[Exception] | str]
 
 CHECK_OPTIONS = ["on_fault", "max_magnitude", "fill", "fault_reward", "fault_budget"]
-CHECK_OPTIONS += ["recover_from", "check_masks", "annotate_info"]
+CHECK_OPTIONS += ["recover_from", "check_masks", "annotate_info", "on_outlier"]
 RECORD_OPTIONS = ["record_dir", "max_incidents", "max_disk_mb", "max_history_mb"]
 
 
@@ -49,6 +50,7 @@ class Options:
     recover_from: Exceptions = ()
     check_masks: bool = True
     annotate_info: bool = True
+    on_outlier: OnOutlier = "warn"
     max_incidents: int = 5
     max_disk_mb: float = 256
     max_history_mb: float = 16
@@ -56,6 +58,9 @@ class Options:
     def __post_init__(self) -> None:
         if self.on_fault not in ("recover", "raise"):
             raise ValueError(f"on_fault must be 'recover' or 'raise', not {self.on_fault!r}.")
+        if self.on_outlier not in ("warn", "repair", "ignore"):
+            choices = "'warn', 'repair' or 'ignore'"
+            raise ValueError(f"on_outlier must be {choices}, not {self.on_outlier!r}.")
         if self.record_dir is not None:
             self.record_dir = os.fspath(self.record_dir)
         for label in ("normalize_actions", "check_masks", "annotate_info"):
@@ -109,6 +114,14 @@ def for_field(option: object, name: str, default: object) -> Any:
     while name and name not in option:
         name = name.rpartition(".")[0]
     return option[name] if name else default
+
+
+def with_limits(given: Mapping[str, Any], limits: Mapping[str, float]) -> dict[str, Any]:
+    """These options, with a `max_magnitude` for some fields on top of their own."""
+    own = given.get("max_magnitude", {})
+    if not isinstance(own, Mapping):
+        own = dict.fromkeys(["observation", "action", "reward"], own)
+    return {**given, "max_magnitude": {**own, **limits}} if limits else dict(given)
 
 
 def magnitude_limit(options: Options, name: str) -> float:

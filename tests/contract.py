@@ -26,6 +26,7 @@ def second_row(batch):
 
 class Contract:
     can_cut = True
+    sees_flags = True  # where the library casts them to bool, NaN is True
     who = (None, None)  # agent, sub-env
 
     def make(self, script=None, **settings):
@@ -90,6 +91,27 @@ class Contract:
     def test_a_bad_reward_pays_the_worst_so_far(self):
         seen = self.play({1: {"reward": -4.0}, 2: {"reward": 9.0}, 3: {"reward": NAN}}, 4)
         assert [reward for _, reward, _, _ in seen] == pytest.approx([-4, 9, -4, -0.4])
+
+    @pytest.mark.parametrize("line", [bad(1e6), {"reward": -1e9}])
+    def test_an_outlier_is_announced_recorded_and_handed_on(self, line):
+        with pytest.warns(ng.NanGuardWarning, match="an outlier in"):
+            seen = self.play({250: line}, 251, {"length": 300})
+        observation, reward, _, note = seen[249]
+        assert (observation[1] == 1e6 or reward == -1e9, note) == (True, None)
+        counts, (incident,) = ng.stats(self.env), incidents()
+        assert (counts["outliers"], counts["faults"], counts["by_kind"]) == (1, 0, {})
+        assert (incident.kind, incident.agent, incident.sub_env) == ("outlier", *self.who)
+
+    def test_an_outlier_can_be_repaired(self):
+        seen = self.play({250: bad(1e6, t=7)}, 250, {"length": 300}, on_outlier="repair")
+        observation, _, _, note = seen[-1]
+        assert (observation.tolist(), note["kind"]) == ([7, 249, 7], "outlier")
+        assert (ng.stats(self.env)["outliers"], ng.stats(self.env)["bridged"]) == (0, 1)
+
+    def test_a_nan_for_terminated_is_a_fault_and_ends_the_episode(self):
+        _, _, ended, _ = self.play({2: {"terminated": NAN}}, 2)[-1]
+        assert ended == 1
+        assert ng.stats(self.env)["by_field"] == ({"terminated": 1} if self.sees_flags else {})
 
     def test_info_can_be_left_alone(self):
         script = {2: bad(t=2)} | ({0: {**bad(), "in_episodes": [1]}} if self.can_cut else {})

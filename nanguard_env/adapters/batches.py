@@ -1,6 +1,7 @@
 """What the adapters for batches share: the real action space, and what a batch cannot do."""
 
 import gymnasium as gym
+import numpy as np
 
 from ..core.guard import Limits
 from ..core.sub_envs import stats_of_sub_envs
@@ -31,3 +32,9 @@ def true_single_action_space(batch: object, advertised: gym.Space) -> gym.Space:
             advertised = layer.env.single_action_space
     own = (env for env in local_sub_envs(batch)[:1] if env.action_space == advertised)
     return next(map(true_action_space, own), advertised)
+
+
+def nan_rows(flags: object) -> list[int]:
+    """The rows whose `terminated` or `truncated` is NaN."""
+    flags = np.asarray(flags)
+    return [] if flags.dtype.kind == "b" else np.flatnonzero(flags != flags).tolist()

@@ -97,6 +97,7 @@ class GuardParallelEnv(_PettingZooAdapter, BaseParallelWrapper):
 class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
     """Keeps its own copy of the env's dicts, so that it can repair them and end an episode."""
 
+    terminations: ByAgent
     truncations: ByAgent
     _cumulative_rewards: ByAgent
 
@@ -139,6 +140,7 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
                 self._cumulative_rewards[one] = total
         if cut:
             self._is_cut, self._skip_agent_selection = True, None
+            self.terminations = {a: flag == flag and flag for a, flag in self.terminations.items()}
             self.truncations = {agent: not self.terminations[agent] for agent in self.agents}
 
     def observe(self, agent: Hashable) -> Any:

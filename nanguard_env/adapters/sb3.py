@@ -11,7 +11,7 @@ from ..options import Options
 from ..spaces import Path, children, get, replace, walk
 from ..transparent import Transparent
 from ..values import as_numbers
-from .batches import batch_limits, true_single_action_space
+from .batches import batch_limits, nan_rows, true_single_action_space
 
 _FINAL = "terminal_observation"
 
@@ -55,12 +55,18 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
                 timed_out = bool(infos[row].get("TimeLimit.truncated"))
                 result.terminated[row], result.truncated[row] = not timed_out, timed_out
                 current[row] = reset_infos[row]
+            if unsure := nan_rows(dones):
+                result.unsure, result.terminated[unsure] = unsure, np.nan
+                dones = np.asarray(dones) != 0
         result.info_masks = self._masks(current)
         self._guard.check_step(result)
         if not (ended or result.notes):
             return result.observations, result.rewards, dones, infos
 
+        changes: dict[int, dict[str, Any]]
         changes = {row: {"nanguard": note} for row, note in result.notes.items()}
+        for row in result.unsure:
+            changes.setdefault(row, {})["TimeLimit.truncated"] = True
         for row, final in result.finals.items():
             if final is not infos[row].get(_FINAL, ABSENT):
                 changes.setdefault(row, {})[_FINAL] = final

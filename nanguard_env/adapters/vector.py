@@ -12,7 +12,7 @@ from ..core.batch import BatchGuard, BatchResult
 from ..options import Options
 from ..stack import layers
 from ..transparent import Transparent
-from .batches import batch_limits, true_single_action_space
+from .batches import batch_limits, nan_rows, true_single_action_space
 
 
 class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
@@ -69,6 +69,8 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
         observations, rewards, terminated, truncated, infos = returned
         result = BatchResult(observations, [], _masks(infos), rewards, terminated, truncated)
         ended = np.logical_or(np.asarray(terminated), np.asarray(truncated)).nonzero()[0].tolist()
+        if ended:
+            result.unsure = nan_rows(terminated) + nan_rows(truncated)
         finals = infos.get("final_obs")
         if self._mode == "NextStep":
             result.fresh, self._ended = self._ended, ended
@@ -83,7 +85,7 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
                 infos["final_obs"][row] = final
         for row, note in result.notes.items():
             infos = self._add_info(dict(infos), {"nanguard": note}, row)
-        return result.observations, result.rewards, terminated, truncated, infos
+        return result.observations, result.rewards, result.terminated, result.truncated, infos
 
     def close(self, **kwargs: object) -> None:
         self._guard.close()

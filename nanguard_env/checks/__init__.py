@@ -2,7 +2,7 @@
 
 from .fault import Fault, Kind
 from .masks import KEY, flat_mask, info_mask, mask_row
-from .numbers import allowing_limit, roomy_limit
+from .numbers import allowing_limit, roomy_limit, size_and_limit
 from .simulator import MujocoAlarm
 from .step import Inspection, StandaloneCheck, StepCheck
-from .transition import ABSENT, Transition
+from .transition import ABSENT, FLAGS, Transition

@@ -2,10 +2,20 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Kind = Literal[
-    "nan", "inf", "magnitude", "malformed", "empty_mask", "exception", "simulator", "hang"
+    "nan",
+    "inf",
+    "magnitude",
+    "malformed",
+    "empty_mask",
+    "exception",
+    "simulator",
+    "hang",
+    "outlier",
+    "unseen_nan",
 ]
 Side = Literal["env", "policy", "learner"]
-_SIDES: dict[str, Side] = {"action": "policy", "gradient": "learner", "log_std": "learner"}
+_LEARNERS = "gradient", "log_std", "std", "state", "input", "output", "value", "ent_coef"
+_SIDES: dict[str, Side] = {"action": "policy", **dict.fromkeys(_LEARNERS, "learner")}
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,8 @@ class Fault:
             "nan": f"{subject} NaN in {self.element}",
             "inf": f"{subject} {self.detail} in {self.element}",
             "magnitude": f"{subject} a value too large in {self.element} ({self.detail})",
+            "outlier": f"{subject} an outlier in {self.element} ({self.detail})",
+            "unseen_nan": f"a NaN that the env never returns decided {self.field}",
             "malformed": f"{subject} a malformed {self.field} ({self.detail})",
             "empty_mask": f"the env left no legal action in {self.element} (empty_mask)",
             "exception": f"the env raised {self.detail}",

@@ -13,6 +13,7 @@ from ..spaces import children, healthy_range, replace
 from ..values import Packed, as_numbers, describe, join, pack, widen
 from .fault import Fault
 from .numbers import NumbersCheck, filled, first_bad
+from .scale import Scales
 from .transition import ABSENT
 
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -20,28 +21,42 @@ FieldCheck: TypeAlias = "NumbersCheck | _Group | _FreeForm"
 """All three have the methods that NumbersCheck documents."""
 
 
-def field_check(space: Space, name: str, options: Options, lead: tuple[int, ...]) -> FieldCheck:
+def field_check(
+    space: Space, name: str, options: Options, lead: tuple[int, ...], scales: Scales | None = None
+) -> FieldCheck:
     """The check for a space; with `lead`, for a batch of its values."""
     if isinstance(space, _NUMERIC):
-        return NumbersCheck(space, name, options, lead)
-    kind = _FreeForm if children(space) is None else _Group
-    return kind(space, name, options, lead)
+        return NumbersCheck(space, name, options, lead, scales)
+    if children(space) is None:
+        return _FreeForm(space, name, options)
+    return _Group(space, name, options, lead, scales)
 
 
 class _Group:
     """A Dict or Tuple."""
 
-    def __init__(self, space: Space, name: str, options: Options, lead: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        space: Space,
+        name: str,
+        options: Options,
+        lead: tuple[int, ...],
+        scales: Scales | None,
+    ) -> None:
         self.name, self._lead = name, lead
         self._is_dict = isinstance(space, spaces.Dict)
         parts = children(space) or ()
-        self._children = [(k, field_check(v, f"{name}.{k}", options, lead)) for k, v in parts]
+        self._children = [
+            (k, field_check(v, f"{name}.{k}", options, lead, scales)) for k, v in parts
+        ]
         self._screens = [(key, child.screen) for key, child in self._children]
         keys = [key for key, _ in self._children]
         self._form_tail = join(keys, [])[0][2:] if self._is_dict else ()
+        self._tag = "dict" if self._is_dict else "tuple"
+        self._usual_type = dict if self._is_dict else None
 
     def screen(self, value: Any) -> Packed | None:
-        if not self._fits(value):
+        if type(value) is not self._usual_type and not self._fits(value):
             return None
         forms, datas = [], []
         for key, screen in self._screens:
@@ -51,8 +66,8 @@ class _Group:
                 return None
             forms.append(form)
             datas.append(data)
-        tag = "dict" if self._is_dict else "tuple"
-        return (tag, tuple(forms), *self._form_tail), b"".join(datas)
+        head = self._tag, tuple(forms)
+        return head + self._form_tail, b"".join(datas)
 
     def fill(self, value: object) -> object:
         for key, child in self._children:
@@ -95,7 +110,7 @@ class _Group:
 
     def _fits(self, value: Any) -> bool:
         if self._is_dict:
-            return type(value) is dict or isinstance(value, Mapping)
+            return isinstance(value, Mapping)
         listed = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
         return listed and len(value) == len(self._children)
 
@@ -112,7 +127,7 @@ class _Group:
 class _FreeForm:
     """Text, Sequence, Graph, OneOf or a custom space: its floats are checked wherever they sit."""
 
-    def __init__(self, space: Space, name: str, options: Options, lead: tuple[int, ...]) -> None:
+    def __init__(self, space: Space, name: str, options: Options) -> None:
         self.name, self._space = name, space
         self._fill = for_field(options.fill or {}, name, None)
         self._limit = max(magnitude_limit(options, name), _largest_real_bound(space))

@@ -1,5 +1,6 @@
 """Finding faults in one numeric field: a cheap screen, and the careful look behind it."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -13,8 +14,21 @@ from numpy import ndarray
 
 from ..options import FLOAT32_MAX, FillValues, Options, for_field
 from ..spaces import healthy_range
-from ..values import Form, Packed, as_numbers, describe, number_or_nan, pack, quietly, vdot, widen
+from ..values import (
+    NONE,
+    Form,
+    Packed,
+    as_numbers,
+    describe,
+    number_or_nan,
+    pack,
+    quietly,
+    unpack,
+    vdot,
+    widen,
+)
 from .fault import Fault, Kind
+from .scale import FLOOR, MAX_DECLARED, Scale, Scales
 
 Bound = np.ndarray | float
 _SMALL = 200  # elements up to which reading exponent bytes beats a dot product
@@ -45,11 +59,17 @@ def roomy_limit(size: float) -> float:
     return 10.0 ** min(math.ceil(math.log10(size)) + 1, 38)
 
 
+def size_and_limit(fault: Fault) -> tuple[float, float]:
+    """Those of a value that was too large, or an outlier."""
+    value, _, limit = fault.detail.partition(", beyond ")
+    return abs(float(value)), abs(float(limit))
+
+
 def allowing_limit(fault: Fault) -> float | None:
     """Such a limit for the env's large value, if there is one."""
     if fault.kind != "magnitude" or fault.side != "env":
         return None
-    size = abs(float(fault.detail.partition(",")[0]))
+    size, _ = size_and_limit(fault)
     return roomy_limit(size) if size < 1e38 else None
 
 
@@ -68,8 +88,14 @@ class NumbersCheck:
     """A Box, Discrete, MultiDiscrete or MultiBinary field; with `lead`, a batch of them."""
 
     def __init__(
-        self, space: Space, name: str, options: Options, lead: tuple[int, ...] = ()
+        self,
+        space: Space,
+        name: str,
+        options: Options,
+        lead: tuple[int, ...] = (),
+        scales: Scales | None = None,
     ) -> None:
+        """With `scales`, a Box of floats finds outliers too."""
         self.name, self._space = name, space
         self._shape = (*lead, *(space.shape or ()))
         self._size = int(np.prod(self._shape))
@@ -77,7 +103,19 @@ class NumbersCheck:
         self._low, self._high = np.array(-FLOAT32_MAX), np.array(FLOAT32_MAX)
         if isinstance(space, spaces.Box):
             self._low, self._high = healthy_range(space, options.max_magnitude, name)
-        limit = float(np.minimum(-self._low, self._high).min(initial=FLOAT32_MAX))
+        self._limit = float(np.minimum(-self._low, self._high).min(initial=FLOAT32_MAX))
+        self._latest = NONE  # that the screen let through
+        self._scale: Scale | None = None
+        self._repairs_outliers = options.on_outlier == "repair"
+        self._set_screen(self._limit)
+        if scales is not None and isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
+            declared = np.array(healthy_range(space, 0.0, name))
+            self._declared = np.where(np.abs(declared) < MAX_DECLARED, declared, 0.0)
+            self._scale = scales.setdefault(name, Scale(name == "reward", space.low.dtype))
+            self._scale.steer(self._size, self._set_screen)
+
+    def _set_screen(self, limit: float) -> None:
+        self.screen_limit = limit = min(limit, self._limit)
         # The margin absorbs rounding in the sum. Squares near a tiny limit would underflow.
         self._square_limit = limit * limit / 2 if limit >= 0.01 else 0.0
         self._int_limit = min(limit, 2**62) if not self._shape else -1
@@ -101,16 +139,23 @@ class NumbersCheck:
             if lane is not None and value.shape == self._shape:
                 form, top_bytes, table, most = lane
                 data = value.tobytes()
-                if top_bytes is not None and data[top_bytes].translate(table).isascii():
-                    return form, data
-                return (form, data) if vdot(value, value) < most else None
+                if (top_bytes is not None and data[top_bytes].translate(table).isascii()) or (
+                    vdot(value, value) < most
+                ):
+                    self._latest = packed = form, data
+                    return packed
         elif type(value) in _INT_FORMS and abs(number := operator.index(value)) <= self._int_limit:
             return _INT_FORMS[type(value)], _pack_int(number)
         array = as_numbers(value)
         if array is None or array.size != self._size:
             return None
         array = array if array.dtype in _FLOATS else widen(array)
-        return pack(value) if float(vdot(array, array)) < self._square_limit else None
+        if not (
+            float(vdot(array, array)) < self._square_limit or _largest(array) <= self.screen_limit
+        ):
+            return None
+        self._latest = pack(value)
+        return self._latest
 
     def fill(self, value: object) -> object:
         """The value with the option `fill` applied; itself, if that changes nothing."""
@@ -124,27 +169,33 @@ class NumbersCheck:
         """The careful look."""
         array = self.shaped(value)
         if array is not None:
-            return first_bad(self.name, array, self._low, self._high)
+            return first_bad(self.name, array, self._low, self._high) or self._outliers(array)
         array = as_numbers(value)
         found = f"shape {array.shape}" if array is not None else describe(value)
         detail = f"expected numbers of shape {self._shape}, got {found}"
         return [Fault("malformed", self.name, detail=detail)]
 
     def bad_rows(self, batch: object) -> np.ndarray | None:
-        """Which rows of a batch have a fault; None if the batch as a whole is malformed."""
+        """Which rows have a fault or an outlier; None if the batch as a whole is malformed."""
         array = self.shaped(batch)
         if array is None:
             raw = np.asarray(batch, dtype=object)  # such as rewards with one None among them
             if raw.shape != self._shape:
                 return None
             array = np.vectorize(number_or_nan, otypes=[float])(raw)
-        return np.logical_not(self._healthy(array).reshape(len(array), -1).all(axis=1))
+        healthy = _within(array, self._low, self._high)
+        if self._scale is not None:
+            healthy &= _within(array, *self._usual_range(self._scale))
+            self._scale.learn(array[healthy])
+        return np.logical_not(healthy.reshape(len(array), -1).all(axis=1))
 
     def repair(self, value: object, last_good: object) -> object:
         """The value with each bad element taken from `last_good`, in the space's dtype."""
         array, good = self.shaped(value), np.asarray(last_good).reshape(self._shape)
         if array is not None:
-            healthy = self._healthy(array)
+            healthy = _within(array, self._low, self._high)
+            if self._scale is not None and self._repairs_outliers:
+                healthy &= _within(array, *self._usual_range(self._scale))
             if healthy.all():
                 return value
             good = np.where(healthy, array, good)
@@ -170,8 +221,29 @@ class NumbersCheck:
             return None
         return widen(array).reshape(self._shape)
 
-    def _healthy(self, array: np.ndarray) -> np.ndarray:
-        return np.asarray((array >= self._low) & (array <= self._high))
+    def _outliers(self, array: np.ndarray) -> list[Fault]:
+        if self._scale is None:
+            return []
+        is_small = _largest(array) <= FLOOR
+        found = [] if is_small else first_bad(self.name, array, *self._usual_range(self._scale))
+        if not found:
+            self._scale.learn(array)
+        return [dataclasses.replace(fault, kind="outlier") for fault in found]
+
+    def _usual_range(self, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+        # A value that has grown step by step may have passed the screen until now.
+        if (latest := self.shaped(unpack(self._latest))) is not None:
+            scale.learn(latest)
+        self._latest, (low, high) = NONE, scale.limits()
+        return np.minimum(low, self._declared[0]), np.maximum(high, self._declared[1])
+
+
+def _largest(array: np.ndarray) -> float:
+    return float(np.abs(array).max(initial=0))
+
+
+def _within(array: np.ndarray, low: Bound, high: Bound) -> np.ndarray:
+    return np.asarray((array >= low) & (array <= high))
 
 
 @functools.lru_cache(maxsize=256)

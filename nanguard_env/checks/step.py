@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..options import Options, magnitude_limit
+from ..options import Options
 from ..spaces.actions import ActionMap, action_map, unit_action_space
 from ..spaces.bounds import ObservationClip, finite_action_space, finite_observation_space
 from ..values import NONE, Packed, pack, total_or_nan
@@ -16,7 +16,8 @@ from .fault import Fault
 from .fields import FieldCheck, field_check
 from .masks import MaskCheck
 from .numbers import NumbersCheck
-from .transition import ABSENT, Transition
+from .scale import Scales
+from .transition import ABSENT, FLAGS, Transition
 
 _FLOATS, _INTS = frozenset({float, np.float64, np.float32}), frozenset({int, np.int64})
 _REWARD_SPACE = spaces.Box(-np.inf, np.inf, (), np.float64)
@@ -31,6 +32,7 @@ class Inspection(NamedTuple):
     faults: list[Fault]
     observation: Packed = NONE  # a copy of the filled one
     reward: float | None = None  # if it is healthy; of a vector, the sum
+    outliers: Sequence[Fault] = ()  # those to hand on. Under on_outlier="repair" they are faults
 
     @property
     def objectives(self) -> np.ndarray | None:
@@ -47,9 +49,10 @@ class Inspection(NamedTuple):
 
 
 class StepCheck:
-    """One agent's spaces and limits; with `lead`, those of a batch. It has no state.
+    """One agent's spaces and limits; with `lead`, those of a batch.
 
-    `paid` is the space of its reward, if that may be a vector of objectives.
+    `paid` is the space of its reward, if that may be a vector of objectives. Its only state is
+    its `scales`, which it may be given to share.
     """
 
     def __init__(
@@ -60,19 +63,22 @@ class StepCheck:
         options: Options,
         *lead: int,
         paid: spaces.Box | None = None,
+        scales: Scales | None = None,
     ) -> None:
         self.observed, self.acted = observed, acted
-        self.observation = field_check(observed, "observation", options, lead)
+        self.scales = {} if scales is None else scales
+        scales = None if options.on_outlier == "ignore" else self.scales
+        self._hands_on_outliers = options.on_outlier == "warn"
+        self.observation = field_check(observed, "observation", options, lead, scales)
         self.action = field_check(acted, "action", options, lead)
-        self.reward = NumbersCheck(_REWARD_SPACE, "reward", options, lead)
+        self.reward = NumbersCheck(_REWARD_SPACE, "reward", options, lead, scales)
         self.objectives: NumbersCheck | None = None
         if paid is not None and paid.shape:
-            self.objectives = NumbersCheck(paid, "reward", options, lead)
+            self.objectives = NumbersCheck(paid, "reward", options, lead, scales)
         self.masks = MaskCheck(observed, acted, options.check_masks)
         self.to_env = to_env
         keys = observed.spaces if isinstance(observed, spaces.Dict) else ()
         self.has_goals = "achieved_goal" in keys and "desired_goal" in keys
-        self._max_reward = magnitude_limit(options, "reward")
 
     def screen_reward(self, reward: Any) -> float | None:
         """A reward that is surely healthy, as a float. None means: look carefully."""
@@ -80,7 +86,7 @@ class StepCheck:
             if not (type(reward) in _FLOATS or (type(reward) in _INTS and -1e18 < reward < 1e18)):
                 return None
             reward = float(reward)
-        return reward if abs(reward) <= self._max_reward else None
+        return reward if abs(reward) <= self.reward.screen_limit else None
 
     def reward_check(self, reward: object) -> FieldCheck:
         """The check of a vector, unless this is one number, as a wrapper may have made it."""
@@ -112,11 +118,18 @@ class StepCheck:
             reward, _, found = _inspect(self.reward_check(reward), reward)
             pay = None if found else total_or_nan(reward)
             faults += found
+        outliers = [fault for fault in faults if fault.kind == "outlier"] if faults else []
+        if outliers and self._hands_on_outliers:
+            faults = [fault for fault in faults if fault.kind != "outlier"]
+        if ended := raw.ended:  # NaN is true
+            faults += [Fault("nan", name) for name in FLAGS if _is_nan(getattr(raw, name))]
         must_choose = self.masks.enabled and observation is not ABSENT and raw.acts_next
-        if must_choose and not raw.ended and not (faults and self.masks.is_spoilt_by(faults)):
+        if must_choose and not ended and not (faults and self.masks.is_spoilt_by(faults)):
             faults += self.masks.faults(observation, raw.info, raw.mask)
         is_unfilled = observation is raw.observation and reward is raw.reward
         filled = raw if is_unfilled else raw._replace(observation=observation, reward=reward)
+        if outliers and not faults:
+            return Inspection(self, raw, filled, [], packed, pay, _located(outliers, raw))
         return Inspection(self, raw, filled, faults and _located(faults, raw), packed, pay)
 
     def blame(self, raw: Transition, faults: list[Fault]) -> Inspection:
@@ -134,6 +147,7 @@ class StandaloneCheck(StepCheck):
         options: Options,
         *lead: int,
         paid: spaces.Box | None = None,
+        scales: Scales | None = None,
     ) -> None:
         finite, self.invented_bounds = finite_action_space(acted, options)
         self.declared_spaces = observed, acted
@@ -141,7 +155,13 @@ class StandaloneCheck(StepCheck):
         self.observation_space = finite_observation_space(observed, options)
         self.clip = ObservationClip(observed, self.observation_space, options.max_magnitude)
         to_env = action_map(finite, options.normalize_actions, lead)
-        super().__init__(observed, self.action_space, to_env, options, *lead, paid=paid)
+        super().__init__(
+            observed, self.action_space, to_env, options, *lead, paid=paid, scales=scales
+        )
+
+
+def _is_nan(flag: object) -> bool:
+    return bool(flag != flag)
 
 
 def _located(faults: list[Fault], at: Transition) -> list[Fault]:

@@ -5,6 +5,7 @@ from ..values import NONE, Packed
 
 ABSENT: Any = object()
 """No value is due: the reward of a reset, or the observation of an agent whose turn it is not."""
+FLAGS = "terminated", "truncated"
 
 
 class Transition(NamedTuple):

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..debug.check.run import Budget, run_check
-from ..debug.origin.result import Origin
 from ..debug.values import show as show_value
 from ..errors import printable
-from ..incidents import Incident, Step, load, read_folder
+from ..incidents import Incident, Origin, Step, load, read_folder
 from ..spaces import leaves
 from .output import Output, require_report_extra, shortest
 
@@ -83,6 +82,8 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
     incident = load(arguments.file)
     for fault in incident.faults:
         output.prose(f"{incident.env_name}: {fault}", "bold red")
+    if incident.origin:
+        output.origin(incident.origin)
     episode = f"Episode {incident.episode}, " if incident.episode else ""
     time = incident.time[:19].replace("T", " ")
     output.line(f"{episode}{time} UTC. Response: {incident.response}.")
@@ -103,7 +104,7 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
         output.table(Step._fields, map(_step_row, incident.recent[-_SHOWN_STEPS:]))
         if not incident.command().startswith("nanguard show"):
             output.line(f"\nNext: {incident.command()}")
-    details = (*transition, "faults", "recent", "history", "options", "versions")
+    details = (*transition, "faults", "recent", "history", "options", "versions", "origin")
     return 0, {**_summary(incident), **{name: getattr(incident, name) for name in details}}
 
 

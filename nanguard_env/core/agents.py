@@ -115,6 +115,11 @@ class AgentsGuard(Guard):
             self._warn_of_endless_episode()
         inspections = inspections or self._inspect(results, sent)
         transitions, response = self._conclude(inspections, join(sent, list(sent.values())))
+        if response is not None:
+            results = results._replace(
+                terminations=_nan_as(False, results.terminations),
+                truncations=_nan_as(True, results.truncations),
+            )
         return self._merge(results, transitions), response == "cut" or self._cut_is_due
 
     def state(self, space: Space, state: object) -> object:
@@ -202,3 +207,7 @@ class AgentsGuard(Guard):
             if one.note and (one.agent in observations or one.agent in (infos or ())):
                 infos = {**(infos or {}), one.agent: one.info}
         return Results(observations, rewards, results.terminations, results.truncations, infos)
+
+
+def _nan_as(meaning: bool, flags: ByAgent) -> ByAgent:
+    return {agent: meaning if flag != flag else flag for agent, flag in flags.items()}

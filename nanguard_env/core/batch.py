@@ -32,7 +32,7 @@ from .guard import Guard, Limits
 from .sub_envs import stats_of_sub_envs
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class BatchResult:
     """What the batch returned from one call. The guard replaces the parts that it repairs."""
 
@@ -42,6 +42,7 @@ class BatchResult:
     rewards: Any = None
     terminated: Any = None
     truncated: Any = None
+    unsure: Sequence[int] = ()  # the rows with NaN for a flag
     # The last observation of each row that ended and was reset in the same call, or ABSENT.
     finals: dict[int, Any] = dataclasses.field(default_factory=dict)
     notes: dict[int, dict[str, str]] = dataclasses.field(default_factory=dict)
@@ -59,7 +60,9 @@ class BatchGuard(Guard):
         self._space = observation
         paid = reward_space(env)
         self.check = self._new_check(observation, action, paid)
-        self._whole = StandaloneCheck(observation, action, options, size, paid=paid)
+        self._whole = StandaloneCheck(
+            observation, action, options, size, paid=paid, scales=self.check.scales
+        )
         self._ask_masks = self.check.masks.enabled and sub_env_method(env, "action_masks")
         self._sub_envs = local_sub_envs(env)
         self._alarms: dict[int, MujocoAlarm] = {}
@@ -141,6 +144,7 @@ class BatchGuard(Guard):
         suspects = [row for row in alarms if alarms[row]] if alarms else []
         if self.check.masks.enabled:
             suspects += self.check.masks.suspects(result.observations, result.info_masks, asked)
+        suspects += result.unsure
         for row, final in result.finals.items():
             if final is not ABSENT and self.check.observation.screen(final) is None:
                 suspects.append(row)
@@ -190,6 +194,11 @@ class BatchGuard(Guard):
             (seen if is_first or row not in result.finals else result.finals)[row] = one.observation
             if one.reward is not inspection.raw.reward:
                 paid[row] = one.reward if is_vector else number_or_nan(one.reward)
+            if not is_first and row in result.unsure:
+                result.terminated, result.truncated = map(
+                    np.array, (result.terminated, result.truncated)
+                )
+                result.terminated[row], result.truncated[row] = one.terminated, one.truncated
             if one.note and self.options.annotate_info:
                 result.notes[row] = one.note
         result.observations = with_rows(self._space, observations, seen)
@@ -199,10 +208,14 @@ class BatchGuard(Guard):
         """Count the step's healthy rewards, and give these rows a state. The rest need none."""
         paying = (one for one in found if one.raw.reward is not ABSENT)
         if self._pays_vectors(rewards):
-            unpaid = {one.raw.sub_env or 0: 0.0 for one in paying if one.faults}
+            unpaid = {
+                one.raw.sub_env or 0: 0.0 for one in paying if one.reward is None or one.faults
+            }
             self._returns.accept_objectives(np.asarray(with_rewards(rewards, unpaid), float))
         else:
-            healthy = {one.raw.sub_env or 0: 0.0 if one.faults else one.reward for one in paying}
+            healthy = {
+                one.raw.sub_env or 0: 0.0 if one.faults else one.reward or 0.0 for one in paying
+            }
             self._returns.accept(with_rewards(rewards, healthy))
         bad_steps = {row: self._states[row].bad_steps for row in rows}
         held = unpack_as(self._space, self._last_good) if rows else None

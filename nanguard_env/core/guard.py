@@ -13,6 +13,7 @@ from ..incidents import Journal, Recipe, Recorder
 from ..options import Options
 from ..recovery import AgentState, FaultEvent, Listener, Response, messages, rules, summary
 from ..recovery.counts import Budget, Stats, count, total
+from ..recovery.streaks import OutlierStreaks
 from ..spaces import unchosen_huge_fields
 from ..stack import (
     has_time_limit,
@@ -55,6 +56,7 @@ class Guard:
         self._listeners: list[Listener] = [OweSummary(self._counts), WarnOnce(), raise_if_decided]
         self._states: dict[Hashable, AgentState] = defaultdict(AgentState)  # by agent or sub-env
         self._budget = None if options.fault_budget is None else Budget(options.fault_budget, size)
+        self._streaks = OutlierStreaks()
         self._steps = self._episodes = 0  # less those of `_step`
         self._step = 0  # of the episode, where the env has one at a time
         self._frames = stacked_frames(env)
@@ -113,6 +115,10 @@ class Guard:
     def listen_alone(self, listener: Listener) -> None:
         """Leave all to this listener. Nothing then warns or raises, and no reset is tried again."""
         self._listeners, self._retries_resets = [listener], False
+
+    def silence(self) -> None:
+        """From now on it only repairs."""
+        self._listeners, self._recorder = [], None
 
     def unpack_action(self, action: Packed) -> Any:
         """A recorded action, as this guard's `step` takes it."""
@@ -178,19 +184,25 @@ class Guard:
         """
         if sent is not None and self._journal is not None:
             self._journal.add_inspected(sent, inspections)
-        faulty = []
+        faulty, spiking = [], []
         for found in inspections:
             state = self._states[found.raw.owner]
             if found.faults:
                 faulty.append((found, state))
+            elif found.outliers:  # which must become neither a value to hold nor a penalty
+                spiking.append(found)
+                state.accept(None, 0.0)
             else:
                 seen = None if found.raw.observation is ABSENT else found.observation
                 state.accept(seen, found.reward or 0.0)
                 if (objectives := found.objectives) is not None:
                     state.accept_objectives(objectives)
+        if spiking:
+            lasting = {found.raw.owner for found in spiking if self._streaks.goes_on(found)}
+            told = [found._replace(faults=list(found.outliers)) for found in spiking]
+            self._tell(told, rules.HAND_ON, lasting)
         if not faulty:
             return [found.filled for found in inspections], None
-        episode = self._episode + (faulty[0][0].raw.step == 0)
         decision = rules.decide(
             faulty, self.options, self.limits.restart, resets_left, self._frames
         )
@@ -198,15 +210,21 @@ class Guard:
             decision = self._within_budget(decision)
         is_retry = resets_left is not None and resets_left < rules.RESET_ATTEMPTS - 1
         lasting = {found.raw.owner for found, _ in faulty if self._lasts(found) or is_retry}
-        when = episode, self._steps + self._step, lasting
-        event = FaultEvent([found for found, _ in faulty], decision, *when)
+        event = self._tell([found for found, _ in faulty], decision, lasting)
+        repaired = [self._repair(one, event) if one.faults else one.filled for one in inspections]
+        return repaired, event.decision.response
+
+    def _tell(
+        self, faulty: list[Inspection], decision: rules.Decision, lasting: set[Hashable]
+    ) -> FaultEvent:
+        episode = self._episode + (faulty[0].raw.step == 0)
+        event = FaultEvent(faulty, decision, episode, self._steps + self._step, lasting)
         if self._recorder is not None:
             event = self._recorder.record(event)
         count(self._counts, event)
         for listener in self._listeners:
             listener(event)
-        repaired = [self._repair(one, event) if one.faults else one.filled for one in inspections]
-        return repaired, event.decision.response
+        return event
 
     def _lasts(self, found: Inspection) -> bool:
         """Whether this faulty transition follows another of the same agent or sub-env."""

@@ -33,7 +33,6 @@ class EnvGuard(Guard):
             self._screen_action, self._convert = to_env.screen, to_env.convert
         self._reset_lacks = _lacking_parameters(env.reset, "seed", "options")
         self._ask_mask = mask_method(env) if check.masks.enabled else None
-        self._has_masks = bool(self._ask_mask or check.masks.observed)
         self._alarm, self._may_have_alarm = MujocoAlarm.find(innermost(env), env.unwrapped), True
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
@@ -69,10 +68,17 @@ class EnvGuard(Guard):
             self._warn_of_endless_episode()
 
         alarm = "" if self._alarm is None else self._alarm.read()
-        seen, pay = check.observation.screen(observation), check.screen_reward(reward)
-        may_be_masked = check.masks.enabled and (self._has_masks or info) and not ended
-        bad_masks = may_be_masked and check.masks.faults(observation, info, mask)
-        if seen is None or pay is None or alarm or bad_masks:
+        seen = check.observation.screen(observation)
+        pay: Any = reward
+        if type(pay) is not float or not abs(pay) <= check.reward.screen_limit:  # spares a call
+            pay = check.screen_reward(reward)
+        if ended:  # as it is for a flag that is NaN
+            is_bad: object = terminated != terminated or truncated != truncated
+        else:
+            masks = check.masks
+            may_be_masked = masks.enabled and (mask is not ABSENT or masks.observed or info)
+            is_bad = may_be_masked and masks.faults(observation, info, mask)
+        if seen is None or pay is None or alarm or is_bad:
             raw = Transition(self._step, *result, sent, mask, alarm)
             return self._recover(sent, check.inspect(raw))
         self._state.accept(seen, pay)

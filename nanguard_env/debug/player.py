@@ -8,13 +8,13 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ..checks import Fault, Transition
+from ..checks import Fault, Transition, size_and_limit
 from ..compose import compose
 from ..core.agents import STATE
 from ..core.guard import guard_of
 from ..incidents import FAULTY, GLOBALS, Call, Recording, generators, raised_at
 from ..incidents.checkpoints import SHARE
-from ..options import CHECK_OPTIONS, Options
+from ..options import CHECK_OPTIONS, Options, with_limits
 from ..recovery import FaultEvent
 from ..stack import is_a
 from ..values import Unstored
@@ -173,7 +173,14 @@ class Player:
 
 def options_of(recording: Recording) -> Options:
     """The options to play it with. Exception names from a file would be imported, so they go."""
-    return Options.from_keywords({**recording.options, "record_dir": None, "recover_from": ()})
+    changes = {"record_dir": None, "recover_from": (), "on_outlier": "ignore"}
+    return Options.from_keywords({**recording.options, **changes})
+
+
+def with_outlier_limit(recording: Recording, fault: Fault) -> Recording:
+    """A new guard has not seen what made a value an outlier, so it is given that limit."""
+    limits = {fault.field: size_and_limit(fault)[1]} if fault.kind == "outlier" else {}
+    return dataclasses.replace(recording, options=with_limits(recording.options, limits))
 
 
 def snapshot_room(recording: Recording) -> float:
@@ -186,9 +193,11 @@ def same_fault(recorded: Fault, faults: list[Fault]) -> Fault | None:
 
     def identity(fault: Fault) -> tuple[object, ...]:
         error = _FLEETING.sub("#", fault.detail) if fault.kind == "exception" else None
-        return fault.kind, fault.field, fault.index, str(fault.agent), error
+        kind = "magnitude" if fault.kind == "outlier" else fault.kind
+        return kind, fault.field, fault.index, str(fault.agent), error
 
-    return next((fault for fault in faults if identity(fault) == identity(recorded)), None)
+    again = (fault for fault in faults if identity(fault) == identity(recorded))
+    return next((dataclasses.replace(fault, kind=recorded.kind) for fault in again), None)
 
 
 def _stored_part(options: object) -> object:

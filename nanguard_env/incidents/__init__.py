@@ -9,6 +9,7 @@ from .format import load
 from .global_generators import GLOBALS, state_of
 from .incident import Incident, LearnerResponse, Step, replay_data
 from .journal import AgentsJournal, Journal
+from .origin import Origin, OriginKind
 from .places import SCRIPT_PREFIX, entry_point_of, is_importable
 from .recipe import Recipe, significant_wrappers
 from .recorder import Recorder, circumstances

@@ -56,12 +56,19 @@ class Folder:
         incident.path = self.directory / name
         return self.put(name, lambda file: format.write(incident, file))
 
-    def put(self, name: str, write: Callable[[IO[bytes]], object]) -> str | None:
+    def rewrite(self, incident: Incident) -> None:
+        """Replace the file of an incident that this has saved, now that it holds more."""
+        if incident.path is not None:
+            self.put(incident.path.name, lambda file: format.write(incident, file), replaces=True)
+
+    def put(
+        self, name: str, write: Callable[[IO[bytes]], object], replaces: bool = False
+    ) -> str | None:
         """Write a file whole or not at all. Trouble with the disk warns, and returns None."""
         path, partial = self.directory / name, self.directory / f"{name}{_PARTIAL}"
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
-            if path.exists():
+            if path.exists() and not replaces:
                 return str(path)
             with open(partial, "xb") as file:
                 try:
@@ -70,7 +77,7 @@ class Folder:
                     os.fsync(file.fileno())
                     file.close()
                     self._require_room(partial)
-                    partial.rename(path)
+                    partial.replace(path)
                     self._require_room(path)  # again, for one that was writing at the same time
                 finally:
                     with contextlib.suppress(OSError):

@@ -15,6 +15,7 @@ from ..spaces import leaves
 from ..values import Series, as_numbers, pack, unpack
 from .archive import MAX_BYTES, Archive, Refused, require, tuples
 from .incident import Incident, Step, replay_data
+from .origin import Origin
 from .recipe import from_version_1
 from .recording import DIGEST, Recording
 
@@ -36,6 +37,7 @@ def write(incident: Incident, file: IO[bytes]) -> None:
         "version": VERSION,
         "faults": [dataclasses.asdict(fault) for fault in incident.faults],
         **{name: getattr(incident, name) for name in (*_PLAIN, "total_steps")},
+        "origin": incident.origin and dataclasses.asdict(incident.origin),
     }
     if isinstance(recording, Recording):
         series.update(actions=recording.actions, marks=recording.marks)
@@ -112,6 +114,7 @@ def _read(path: Path) -> Incident:
         history=values["history"],
         path=path,
         total_steps=header.get("total_steps"),
+        origin=None if header.get("origin") is None else _origin(header["origin"]),
         _recipe=values["recipe"] if header["version"] > 1 else from_version_1(values["recipe"]),
         _recording=recording,
     )
@@ -122,3 +125,10 @@ def _fault(stored: dict[str, Any]) -> Fault:
     texts, numbers = (fault.kind, fault.field, fault.detail), (fault.step, *(fault.index or ()))
     require(all(type(v) is str for v in texts) and all(type(v) is int for v in numbers), "faults")
     return fault
+
+
+def _origin(stored: dict[str, Any]) -> Origin:
+    origin = Origin(**stored)
+    texts = origin.kind, origin.explanation, origin.file or "", origin.source or ""
+    require(all(type(v) is str for v in texts) and type(origin.inputs) is dict, "origin")
+    return origin

@@ -9,6 +9,7 @@ import numpy as np
 from ..checks import Fault, Kind
 from ..recovery import Response
 from .command import quoted, replay_command
+from .origin import Origin
 from .recording import Recording
 
 LearnerResponse = Literal["skipped", "warned", "raised"]
@@ -50,6 +51,8 @@ class Incident:
     _recording: Recording | str = "it holds no actions"
     total_steps: int | None = None
     """How many steps the guard had seen, this one included. The oldest files do not say."""
+    origin: Origin | None = None
+    """For a fault of the learner: the line that made it, once a trace has shown that."""
 
     @property
     def fault(self) -> Fault:

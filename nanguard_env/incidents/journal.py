@@ -117,7 +117,7 @@ class Journal:
     def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
         """The same, for a call that has had the careful look."""
         (one,) = inspections
-        ended = FAULTY if one.faults else one.raw.ended
+        ended = FAULTY if one.faults or one.outliers else one.raw.ended
         self.add(action, one.observation, one.logged_reward, ended)
 
     def latest_digest(self) -> np.void:
@@ -243,7 +243,7 @@ class AgentsJournal(Journal):
         for one in sorted(inspections, key=lambda one: str(one.raw.agent)):  # it may go by a set
             form, data = NONE if one.raw.reward is ABSENT else pack(one.logged_reward)
             parts[one.raw.agent] = ("tuple", (one.observation[0], form)), one.observation[1] + data
-        faulty = any(one.faults for one in inspections)
+        faulty = any(one.faults or one.outliers for one in inspections)
         ended = FAULTY if faulty else any(one.raw.ended for one in inspections)
         seen = join(parts, list(parts.values()))
         if (action[0], seen[0]) != self._forms:  # calls share them, while the agents stay the same

@@ -8,16 +8,20 @@ from .event import FaultEvent
 
 EPISODE_WINDOW, MIN_EPISODES = 100, 20
 STEP_WINDOW, MIN_STEPS = 1000, 500
-_TOTALS = ("steps", "episodes", "faults", "bridged", "cut", "retried", "raised", "incidents")
+_RESPONSES = ("bridged", "cut", "retried", "raised")
+_TOTALS = ("steps", "episodes", "faults", *_RESPONSES, "incidents", "outliers")
 
 Stats = dict[str, Any]
 
 
 def count(stats: Stats, event: FaultEvent) -> None:
     """Add one faulty call to the stats."""
+    stats["incidents"] += event.path is not None
+    if event.decision.response == "warned":
+        stats["outliers"] += 1
+        return
     stats["faults"] += 1
     stats[event.decision.response] += 1
-    stats["incidents"] += event.path is not None
     for fault in event.faults:
         for table, key in ((stats["by_kind"], fault.kind), (stats["by_field"], fault.field)):
             table[key] = table.get(key, 0) + 1

@@ -7,15 +7,19 @@ from ..errors import printable
 
 BRIDGED = "The guard repaired the step, and the episode goes on as the env says."
 CUT = "The guard cut the episode short, and the run goes on."
+HANDED_ON = (
+    "That is far beyond anything in this field so far, and one such value can ruin a normaliser or "
+    "a critic for the rest of the run. The guard has handed it on unchanged. Pass "
+    "on_outlier='repair' to treat it as a fault, or on_outlier='ignore' if the env means it."
+)
 RETRIED = "The guard resets the env again."
 PASSED_ON = "The exception is passed on. To end only the episode, name it in recover_from=."
 UNRECORDED = "Nothing was recorded: pass record_dir= to get an incident to replay."
 COUNTED = "More faults like it are counted without a warning: see nanguard_env.stats(env)."
 BAD_ACTION = (
-    "The action never reached the env. The fault is on the policy's side: its weights have "
-    "probably diverged, so resume from an earlier checkpoint. To catch that as it starts, add "
-    "NanGuardCallback (SB3), guard_config (RLlib) or guard_optimizer (torch) from "
-    "nanguard_env.integrations."
+    "The action never reached the env. The fault is on the policy's side: in its weights, its "
+    "forward pass, or a wrapper above the guard. To tell which, add NanGuardCallback (SB3), "
+    "guard_config (RLlib) or guard_optimizer (torch) from nanguard_env.integrations."
 )
 MALFORMED_ACTION = (
     "The action never reached the env. The fault is on the policy's side: send a value of "
@@ -80,6 +84,8 @@ def about(fault: Fault, other_fields: list[str], explanation: str, pointer: str)
     """A whole message: the fault, what comes of it, and where its incident is."""
     if fault.kind == "empty_mask":
         explanation += " If the env means it, pass check_masks=False."
+    elif fault.kind == "outlier" and explanation != HANDED_ON:
+        explanation += " If the env means it, pass on_outlier='ignore'."
     elif limit := allowing_limit(fault):
         explanation += f" If the env means it, pass max_magnitude={{{fault.field!r}: {limit:g}}}."
     elif fault.kind == "exception" and _OLD_API_ERROR.search(fault.detail):

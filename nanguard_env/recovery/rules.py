@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..checks import ABSENT, KEY, Inspection, StepCheck, Transition
+from ..checks import ABSENT, FLAGS, KEY, Inspection, StepCheck, Transition
 from ..options import FaultReward, Options
 from ..spaces import unpack_as
 from ..values import quietly
@@ -15,7 +15,7 @@ MAX_BRIDGED = 2
 RESET_ATTEMPTS = 8
 ENDLESS_STEPS = 50_000
 
-Response = Literal["bridged", "cut", "retried", "raised"]
+Response = Literal["bridged", "cut", "retried", "raised", "warned"]
 Faulty = list[tuple[Inspection, AgentState]]
 
 
@@ -25,6 +25,9 @@ class Decision(NamedTuple):
     response: Response
     explanation: str
     is_fatal: bool = False  # it raises our own error, and not the env's
+
+
+HAND_ON = Decision("warned", messages.HANDED_ON)
 
 
 def stop(reason: str) -> Decision:
@@ -53,6 +56,8 @@ def decide(
     if resets_left is not None:
         failed = stop(messages.RESETS_FAILED.format(attempts=RESET_ATTEMPTS))
         return Decision("retried", messages.RETRIED) if resets_left else failed
+    if not cannot_restart and any(_fields(found) & {*FLAGS} for found, _ in faulty):
+        return Decision("cut", messages.CUT)  # nobody knows whether the episode has ended
     if all(found.raw.ended or _can_bridge(found, state, frames) for found, state in faulty):
         return Decision("bridged", messages.BRIDGED)
     return stop(cannot_restart) if cannot_restart else Decision("cut", messages.CUT)
@@ -67,6 +72,9 @@ def repair(found: Inspection, state: AgentState, chosen: FaultReward, worst: flo
         repaired = repaired._replace(observation=observation)
         if any(fault.field == KEY for fault in found.faults):
             repaired = check.masks.lift(repaired)
+    if unsure := _fields(found) & {*FLAGS}:
+        terminated = "terminated" not in unsure and repaired.terminated
+        repaired = repaired._replace(terminated=terminated, truncated=True)
     if repaired.reward is ABSENT:
         return repaired
     if found.objectives is not None or state.worst_objectives is not None:

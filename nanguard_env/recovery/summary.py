@@ -37,7 +37,7 @@ def _describe(parts: list[Stats]) -> str:
         return sum(one.get(key, 0) for one in parts)
 
     names = {"bridged": "steps bridged", "cut": "episodes cut short", "retried": "resets retried"}
-    names["skipped"] = "updates skipped"
+    names |= {"outliers": "outliers handed on", "skipped": "updates skipped"}
     done = [f"{name}: {summed(key):,}" for key, name in names.items() if summed(key)]
     if not done:  # a run that its first fault has stopped has had that error
         return ""

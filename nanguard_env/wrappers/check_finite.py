@@ -38,6 +38,7 @@ class CheckFinite(GuardLayer):
         recover_from: opt.Exceptions = (),
         check_masks: bool = True,
         annotate_info: bool = True,
+        on_outlier: opt.OnOutlier = "warn",
     ) -> None:
         given = locals()
         options = Options(**{name: given[name] for name in CHECK_OPTIONS})

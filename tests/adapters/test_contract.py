@@ -23,7 +23,7 @@ class TestSingleEnv(OneAgentContract):
 
 
 class TestVectorEnv(OneAgentContract):
-    can_cut = False
+    can_cut = sees_flags = False
     who = (None, 1)
 
     def make(self, script=None, **settings):

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ...incidents import OriginKind
 from ..values import as_floats, is_tensor
 from .holders import Holder
 from .instrument import Site
-from .result import OriginKind
 
 NAN, INF, HUGE = 1, 2, 3
 

@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Fault
-from ...incidents import Call, Recording, UserCode
+from ...checks import FLAGS, Fault
+from ...incidents import Call, Origin, OriginKind, Recording, UserCode
 from ...options import magnitude_limit
 from ...recovery import FaultEvent
 from ...spaces import leaves
@@ -29,7 +29,6 @@ from ..player import Player, options_of, same_fault
 from ..values import numbers_in
 from .holders import Holder, holders
 from .labels import UNSEEN, Source, filled_with
-from .result import Origin, OriginKind
 from .tracer import Tracer
 
 CONSTRUCTION = -1
@@ -38,6 +37,7 @@ _LAST_STEPS = 20
 _PATIENCE = 30.0  # seconds, for tracing every step in between
 _MAX_NAMED_ELEMENTS = 20_000
 _TABLE_SIZE = 2000  # a holder this large whose bad elements are as at construction is data
+_TOO_LARGE = "magnitude", "outlier"
 _NOT_A_NUMBER = {
     "simulator": "The simulator's state diverged inside its compiled step. Look at the actions "
     "and observations that led up to it (nanguard show), the time step, and the model.",
@@ -74,7 +74,7 @@ class Locator:
         limit = magnitude_limit(options_of(self._recording), fault.field)
         with self._player() as player:
             self._user_code = UserCode(player.env)
-        self._tracer = Tracer(self._user_code, limit if fault.kind == "magnitude" else None)
+        self._tracer = Tracer(self._user_code, limit if fault.kind in _TOO_LARGE else None)
         try:
             source = self._follow()
         except Exception as error:  # the verdict of the replay stands all the same
@@ -146,7 +146,7 @@ class Locator:
     def _trace(self, deadline: float = math.inf) -> Source | None:
         """Replay, tracing the chosen calls. Returns the source of the faulty element."""
         tracer, carried, played = self._tracer, {}, None
-        learns = self._fault.kind == "magnitude" and not tracer.routine
+        learns = self._fault.kind in _TOO_LARGE and not tracer.routine
 
         def mode(call: Call) -> str:
             return "trace" if call.number in self._traced else "learn" * (learns and call.step == 1)
@@ -220,6 +220,7 @@ class Locator:
         fault = self._fault
         raw = next(one.raw for one in event.inspections if same_fault(fault, one.faults))
         fields = {**dict(leaves(raw.observation, "observation")), "reward": raw.reward}
+        fields |= {name: getattr(raw, name) for name in FLAGS}
         inside = [v for name, v in fields.items() if f"{name}.".startswith(f"{fault.field}.")]
         traced = [self._tracer.labels.of(number) for _, number in numbers_in(inside)]
         if not traced:

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...incidents import UserCode
+from ...incidents import OriginKind, UserCode
 from ..values import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
 from . import callees, provenance
 from .instrument import Instrumenter, Site
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
 from .operation import Operand, Operation
-from .result import OriginKind
 
 _SMALL = 10_000
 _WRITTEN = Source("unknown")

@@ -7,15 +7,14 @@ from os import PathLike
 from typing import Any
 
 from ...errors import NanGuardError
-from ...incidents import Incident, Recording, env_target, load, quoted, replay_data
+from ...incidents import Incident, Origin, Recording, env_target, load, quoted, replay_data
 from ...stack import innermost
 from ..envs import rebuild
 from ..envs.rebuild import CannotRebuild
 from ..envs.sources import EnvSource, source_for
 from ..isolation import isolated
 from ..origin.locate import Locator
-from ..origin.result import Origin
-from ..player import Plan, Player, Progress, options_of
+from ..player import Plan, Player, Progress, options_of, with_outlier_limit
 from .attempt import Attempt, attempt
 from .comparison import Comparison
 from .plans import Start, starts, starts_without_states, with_outside_changes
@@ -61,8 +60,8 @@ class Replay:
             return impossible("the fault was in the learner, and the env had no part in it")
         if isinstance(self._recorded, str):
             return impossible(self._recorded)
-        self.recording = recording = self._recorded
         try:
+            self.recording = recording = with_outlier_limit(self._recorded, self._incident.fault)
             options_of(recording), recording.marks_by_call
             self._states = States(recording.states) if recording.states else None
             if self._states:

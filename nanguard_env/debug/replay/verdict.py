@@ -5,8 +5,7 @@ import math
 from typing import Literal
 
 from ...checks import Fault
-from ...incidents import Incident, circumstances
-from ..origin.result import Origin
+from ...incidents import Incident, Origin, circumstances
 from .attempt import ABSOLUTE, RELATIVE, Attempt
 from .comparison import Comparison
 from .states import spelled

@@ -34,7 +34,7 @@ def write_report(directory: Directory, out: Directory) -> tuple[int, int]:
             unreadable.append(found)
             continue
         plot = _plot(found) if len(cards) < MAX_PLOTTED else None
-        shown = ("fault", "faults", "env_name", "time", "episode", "response")
+        shown = ("fault", "faults", "env_name", "time", "episode", "response", "origin")
         card = {name: getattr(found, name) for name in shown}
         cards.append({**card, "path": found.path, "command": found.command(), "plot": plot})
     cards.sort(key=lambda card: card["time"])
