@@ -42,7 +42,7 @@ def test_it_reports_ranges_scales_and_values_outside_the_space():
     assert result.ranges["reward"].high == 5e3
     notes = "\n".join(result.notes)
     assert "observation was outside" in notes
-    assert "observation reaches 2e+04" in notes
+    assert "observation[1] reaches 2e+04" in notes
     assert "reward reaches 5e+03" in notes
 
 

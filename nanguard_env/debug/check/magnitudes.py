@@ -1,8 +1,6 @@
 """Whether values past `max_magnitude` are the env's usual size, or a blow-up."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 from ...checks import allowing_limit, roomy_limit
 from ...options import FLOAT32_MAX, Options
@@ -50,16 +48,6 @@ def review_magnitudes(findings: list[Finding], limits: dict[str, float]) -> list
                 f"env means it, pass max_magnitude={{{fault.field!r}: {limit:g}}}."
             )
     return notes
-
-
-def with_limits(given: dict[str, Any], limits: dict[str, float]) -> dict[str, Any]:
-    """The user's options, with these limits on top of their own."""
-    if not limits:
-        return given
-    own = given.get("max_magnitude", {})
-    if not isinstance(own, Mapping):
-        own = dict.fromkeys(["observation", "action", "reward"], own)
-    return {**given, "max_magnitude": {**own, **limits}}
 
 
 def _is_steady(within: Range | None, unlimited: Range) -> bool:

@@ -13,7 +13,7 @@ from ...spaces import boxes, get, real_bounds
 from ...stack import innermost, is_a, is_old_gym
 
 HUGE_ACTION = 1e3
-LARGE_OBSERVATION, LARGE_REWARD = 1e4, 1e3  # where SAC starts to learn worse, with no error
+LARGE = 1e3  # where TD3 and SAC start to fail, with no error
 _BUFFERED = 256
 
 
@@ -31,6 +31,9 @@ class Ranges:
 
     def __init__(self) -> None:
         self.by_field: dict[str, Range] = {}
+        self.largest: dict[str, str] = {}  # the element, by field
+        self.notes: dict[tuple[str, str], str] = {}  # by field and topic
+        self._latest: dict[tuple[object, str], tuple[object, np.ndarray]] = {}  # with a copy
         self._buffers: dict[object, list[tuple[str, tuple, spaces.Box, list]]] = {}
 
     def add(self, view: Transition, observation_space: Space) -> None:
@@ -39,7 +42,9 @@ class Ranges:
             self._buffers[view.agent] = [(*field, []) for field in fields]
         for name, path, box, buffer in self._buffers[view.agent]:
             if view.observation is not None:
-                buffer.append(np.array(get(view.observation, path)).reshape(box.shape))
+                value = get(view.observation, path)
+                buffer.append(np.array(value).reshape(box.shape))
+                self._review_reuse((view.agent, name), value, buffer[-1])
             if len(buffer) * max(box.low.size // 1000, 1) >= _BUFFERED:
                 self._flush(name, box, buffer)
         if view.reward is not None:
@@ -59,7 +64,29 @@ class Ranges:
             outside = ((cast < box.low) | (cast > box.high)).reshape(len(values), -1)
             self._widen(name, float(values.min()), float(values.max()))
             self.by_field[name].outside += int(outside.any(axis=1).sum())
+            sizes = np.abs(values.astype(float)).max(axis=0)
+            if sizes.max() >= max(-self.by_field[name].low, self.by_field[name].high):
+                index = np.unravel_index(sizes.argmax(), sizes.shape)
+                self.largest[name] = f"{name}[{', '.join(map(str, index))}]" if index else name
+            if box.low.dtype.kind != "f" and (fractions := values[values % 1 != 0]).size:
+                self.notes[name, "fractions"] = (
+                    f"{name} had fractions such as {fractions[0]:.3g}, but its space is "
+                    f"{box.dtype}. Trainers cast to that, and lose them. Declare it as float32."
+                )
         buffer.clear()
+
+    def _review_reuse(self, key: tuple[object, str], value: object, copy: np.ndarray) -> None:
+        earlier, as_it_was = self._latest.get(key, (None, copy))
+        self._latest[key] = value, copy
+        if (
+            isinstance(earlier, np.ndarray | list)
+            and (np.ravel(earlier) != as_it_was.ravel()).any()
+        ):
+            self.notes[key[1], "reuse"] = (
+                f"The env reuses the buffer of {key[1]}: a later call changed one that it had "
+                "returned. A trainer that keeps it, as the last of an episode or in a list, then "
+                "holds the wrong one. Return a copy."
+            )
 
     def _widen(self, name: str, low: float, high: float) -> None:
         seen = self.by_field.setdefault(name, Range())
@@ -119,16 +146,16 @@ def review_api(env: Any, faults: list[Fault]) -> list[str]:
     return notes
 
 
-def review_ranges(ranges: dict[str, Range]) -> list[str]:
+def review_ranges(ranges: dict[str, Range], largest: dict[str, str]) -> list[str]:
     """Notes on values that left their space, or are too large to learn from."""
     notes = []
     for name, seen in ranges.items():
         if seen.outside:
             notes.append(f"{name} was outside its declared space on {seen.outside:,} steps.")
         size = max(-seen.low, seen.high)
-        if size >= (LARGE_REWARD if name == "reward" else LARGE_OBSERVATION):
+        if size >= LARGE:
             notes.append(
-                f"{name} reaches {size:.3g}, a scale that harms learning without any error. "
-                "Scale it down, or put a normaliser above the guard."
+                f"{largest.get(name, name)} reaches {size:.3g}, a scale that harms learning "
+                "without any error. Scale it down, or put a normaliser above the guard."
             )
     return notes

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import NanGuardError
 from ...incidents import Recipe, Recording, load
-from ...options import Directory, Options
+from ...options import Directory, Options, with_limits
 from ...spaces import boxes, is_unbounded
 from ...stack import has_time_limit
 from ..envs.sources import EnvSource, source_for
@@ -17,9 +17,10 @@ from ..isolation import isolated
 from ..player import Player
 from ..replay.run import Replay
 from .drivers import EnvDriver
-from .magnitudes import healthy_limits, review_magnitudes, with_limits
+from .magnitudes import healthy_limits, review_magnitudes
 from .review import Range, review_actions, review_api, review_ranges
 from .search import Budget, Finding, Search
+from .wrappers import findings_above
 
 
 @dataclasses.dataclass
@@ -79,6 +80,8 @@ def run_check(
         options = Options.from_keywords(
             {**given, "normalize_actions": False, "annotate_info": True}
         )
+        if options.on_outlier == "warn":  # that is no fault, and the ranges show it
+            options.on_outlier = "ignore"
         if not keeps_files:  # an origin is found by replaying a file
             options.record_dir = stack.enter_context(tempfile.TemporaryDirectory())
         search = Search(env, options, seed, budget)
@@ -94,6 +97,8 @@ def run_check(
             if finding.incident is not None:
                 again = Replay(load(finding.incident), source, progress=budget.report)
                 finding.origin = again.run(locate=True).origin
+        notes += search.add_unseen()
+        search.findings += findings_above(source, options, seed, budget)
     if search is None:
         raise NanGuardError(f"Building the env did not end. {budget.watchdog.origin}")
     if budget.watchdog.origin:
@@ -110,7 +115,7 @@ def run_check(
             f"There seems to be no time limit: an episode was still running after {unfinished:,} "
             "steps. Until one ends, trainers report a NaN mean return."
         )
-    notes += review_ranges(ranges)
+    notes += review_ranges(ranges, search.ranges.largest) + list(search.ranges.notes.values())
     notes += review_magnitudes(search.findings, limits)
     if not search.healthy_steps:
         notes.append("No step came out healthy, so nothing more is known about this env.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import linecache
 import time
 from collections.abc import Callable
 
@@ -11,14 +12,14 @@ import numpy as np
 from ...checks import Fault
 from ...compose import compose
 from ...core.guard import guard_of
-from ...incidents import Recorder, Recording
+from ...incidents import Origin, Recorder, Recording
 from ...options import Options, positive
 from ...recovery import FaultEvent
-from ..origin.result import Origin
 from ..player import Progress
 from .drivers import driver_for
 from .policies import STRATEGIES, Policy
 from .review import Ranges
+from .unseen import FloatErrors
 from .watchdog import Watchdog
 
 _FIRST_EPISODE_CAP = 250  # it doubles with each round of the strategies
@@ -94,7 +95,7 @@ class Search:
             self._recorder = Recorder(options, self.guard.recipe, self._journal)
         self.findings: list[Finding] = []
         self.errors: list[type[Exception]] = []
-        self.ranges = Ranges()
+        self.ranges, self.float_errors = Ranges(), FloatErrors(env)
         self.longest_finished = self.longest_unfinished = 0
         self._budget, self._rng = budget, np.random.default_rng(seed)
         self._seed: int | None = seed
@@ -124,6 +125,21 @@ class Search:
         origin = dataclasses.replace(origin, step=self._step)
         self.findings.append(Finding(fault, self._strategy, None, origin))
 
+    def add_unseen(self) -> list[str]:
+        """Add each NaN that has decided a flag. Returns a note on each float error that has."""
+        notes = []
+        for error, flag in self.float_errors.deciding():
+            file, line = error.lines[0]
+            source = linecache.getline(file, line).strip()
+            what = f"NumPy reported a float error ({error.what}) whose result decides {flag}"
+            notes.append(f"{what}, and is never returned: `{source}` at {file}:{line}.")
+            if error.what == "invalid value":  # an infinity still compares as it should
+                why = f"{what}. A NaN is neither less nor more than anything, and equals nothing."
+                origin = Origin("operation", why, file, line, source, step=error.step)
+                fault = Fault("unseen_nan", flag, step=error.step)
+                self.findings.append(Finding(fault, error.strategy, None, origin))
+        return notes
+
     def _hear(self, event: FaultEvent) -> None:
         self._faulted, fault = True, event.faults[0]
         if (fault.kind, fault.field) in {(f.fault.kind, f.fault.field) for f in self.findings}:
@@ -136,6 +152,12 @@ class Search:
 
     def _play(self, strategy: str, cap: int) -> bool:
         """Play one episode, up to its first fault. Returns whether there is budget left."""
+        with self.float_errors.listening():
+            has_budget = self._play_episode(strategy, cap)
+        self.float_errors.end_episode(self._faulted)
+        return has_budget
+
+    def _play_episode(self, strategy: str, cap: int) -> bool:
         driver, policy = self.driver, Policy(strategy, self._rng)
         if not self._budget.spend():
             return False
@@ -153,7 +175,7 @@ class Search:
                 return True
             if step == cap or not self._budget.spend():
                 break
-            actions = {}
+            actions, self.float_errors.when = {}, (strategy, self._step)
             for view in (view for view in views if view.acts_next):
                 space = driver.spaces(view.agent)[2]
                 actions[view.agent] = policy.act(space, view.observation, view.mask, (view.agent,))

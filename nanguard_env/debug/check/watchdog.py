@@ -12,9 +12,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-from ...incidents import is_library
+from ...incidents import Origin, is_library
 from ...incidents.user_code import PACKAGE
-from ..origin.result import Origin
 from ..values import is_number, show
 
 _TICK, _SAMPLES, _TRIES = 0.1, 20, 30

@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from ...compose import as_gymnasium
+from ...core.above import WrappersAbove
 from ...core.guard import find_guard
 from ...errors import NanGuardError
 from ...stack import innermost, is_batch, is_env, layers
@@ -42,8 +43,22 @@ class EnvSource:
         self.guard_options: Data = {}  # of the guard that was taken off, if any
         self.given: Data = {}  # the arguments that the user chose
         self._latest: object = None
+        self._has_suspects = False
 
     def make(self) -> Any:
+        env = as_gymnasium(self._unguarded(self._make_whole()))
+        if innermost(env) is self._latest:  # as from `lambda: env`
+            self.is_one_object, self.is_fresh_each_time = True, False
+        self._latest = innermost(env)
+        return env if self.is_one_object else _without_recorders(env)
+
+    def make_with_guard(self) -> Any:
+        """A new env with the user's guard, if wrappers above that could make a NaN; else None."""
+        if not (self._has_suspects and self.is_fresh_each_time):
+            return None
+        return _without_recorders(self._make_whole())
+
+    def _make_whole(self) -> Any:
         if self._seed is not None:
             np.random.seed(self._seed % 2**32)
             random.seed(self._seed)
@@ -61,11 +76,7 @@ class EnvSource:
         if not is_env(env):
             name = getattr(self._make, "__name__", self._make)
             raise NanGuardError(f"{name} returned {env!r:.80}, not an env.")
-        env = as_gymnasium(self._unguarded(env))
-        if innermost(env) is self._latest:  # as from `lambda: env`
-            self.is_one_object, self.is_fresh_each_time = True, False
-        self._latest = innermost(env)
-        return env if self.is_one_object else _without_recorders(env)
+        return env
 
     def release(self, env: gym.Env) -> None:
         """Close an env that this made."""
@@ -88,6 +99,7 @@ class EnvSource:
             return env
         self.guard_options = (guard.composed_with or guard.options).pick()
         self.is_used |= guard.stats()["steps"] > 0
+        self._has_suspects = bool(WrappersAbove(env).suspects)
         return guard.env
 
 
@@ -101,8 +113,12 @@ class _FromInstance(EnvSource):
         self._original, self._was_given = self._unguarded(env), False
         try:
             self._unused = copy.deepcopy(self._original)
+            self._unused_whole = copy.deepcopy(env) if self._has_suspects else None
         except Exception:  # it holds a lock, a socket or the like
             self.is_fresh_each_time = False
+
+    def make_with_guard(self) -> Any:
+        return self._unused_whole if self.is_fresh_each_time else None
 
     def release(self, env: gym.Env) -> None:
         if innermost(env) is not innermost(self._original):
