@@ -55,7 +55,7 @@ class Driver:
         """The figures for a result."""
         self.read_letters()
         self._latest.update(figures := self._figures())
-        if figures["faults"] or figures.get("skipped"):
+        if figures["faults"] or figures["outliers"] or figures.get("skipped"):
             summary.owe(self._latest)
         return figures
 
@@ -65,7 +65,8 @@ class Driver:
         for letter in letters:
             if letter["path"]:
                 name = PureWindowsPath(letter["path"]).name  # which knows both separators
-                if here := self._folder.put(name, operator.methodcaller("write", letter["data"])):
+                write = operator.methodcaller("write", letter["data"])
+                if here := self._folder.put(name, write, replaces=letter["path"] in self._paths):
                     self._paths[letter["path"]] = here
         for letter in sorted(letters, key=lambda letter: letter["fatal"]):
             message = letter["message"]

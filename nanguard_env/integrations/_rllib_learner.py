@@ -2,9 +2,12 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
 import torch
+import tree
 from gymnasium import spaces
 from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.learner import Learner
@@ -17,15 +20,21 @@ from ._learner import LearnerGuard, share_at_bounds
 class Host(Protocol):
     """The run that a watch reports to."""
 
-    def make_guard(self, config: AlgorithmConfig, built_in_cap: float) -> LearnerGuard: ...
+    def make_guard(self, config: AlgorithmConfig, **known: Any) -> LearnerGuard: ...
     def after_update(self) -> None: ...
 
 
 class Watch:
     """A learner's guard, and the actions of its latest batch."""
 
-    def __init__(self, host: Host, config: AlgorithmConfig, built_in_cap: float) -> None:
-        self.guard, self._host = host.make_guard(config, built_in_cap), host
+    def __init__(
+        self, host: Host, config: AlgorithmConfig, built_in_cap: float, models: Callable[[], list]
+    ) -> None:
+        self.guard = host.make_guard(
+            config, built_in_cap=built_in_cap, models=models, data=self._data
+        )
+        self._host = host
+        self._batches: dict[Any, Any] = {}  # the latest, by module
         self._normalized = config["normalize_actions"]
         self._actions: list[tuple[Any, spaces.Box]] = []
 
@@ -39,17 +48,34 @@ class Watch:
         ]
         return self.guard.stats() | ({"actions_at_bound": max(shares)} if shares else {})
 
+    def _data(self) -> dict[str, Any]:
+        """That of the only module. Among several, the trace shows which one reads a bad value."""
+        if len(self._batches) != 1:
+            return {}
+        (batch,) = self._batches.values()
+        columns = {"observation": batch.get("obs"), "reward": batch.get("rewards")}
+        steps = np.ndim(columns["reward"]) or 1  # a recurrent module's rows are sequences
+
+        def rows(leaf: Any) -> np.ndarray:
+            array = torch.as_tensor(leaf).detach().cpu().numpy()
+            return array.reshape(-1, *array.shape[steps:])
+
+        return {k: tree.map_structure(rows, v) for k, v in columns.items() if v is not None}
+
 
 class LearnerWatch(Watch):
     """For a Learner, which asks `admits` before it clips the gradients."""
 
     def __init__(self, learner: Learner, host: Host) -> None:
         cap = learner.config.model_config.get("log_std_clip_param") or 20.0
-        super().__init__(host, learner.config, cap)
+        super().__init__(
+            host, learner.config, cap, lambda: [one for _, one in learner.module.items()]
+        )
         self._learner = learner
 
     def saw_forward_pass(self, outputs: dict, batch: dict) -> None:
         self._actions, log_stds = [], []
+        self._batches = {module_id: batch[module_id] for module_id in outputs}
         for module_id, output in outputs.items():
             space = self._learner.module[module_id].unwrapped().action_space
             if isinstance(space, spaces.Box):
@@ -78,7 +104,7 @@ class PolicyWatch(Watch):
     """For a Policy, whose optimizers get hooks."""
 
     def __init__(self, policy: Policy, host: Host) -> None:
-        super().__init__(host, policy.config, math.inf)
+        super().__init__(host, policy.config, math.inf, lambda: [policy.model])
         self._policy, cap = policy, self.guard.cap
         distribution = policy.dist_class  # RLlib's catalog gives a partial
         self._is_gaussian = getattr(distribution, "func", distribution) is TorchDiagGaussian
@@ -91,6 +117,7 @@ class PolicyWatch(Watch):
             optimizer.register_step_post_hook(lambda *_: host.after_update())
 
     def saw_batch(self, batch: dict) -> None:
+        self._batches = {None: batch}
         if isinstance(self._policy.action_space, spaces.Box):
             self._actions = [(batch["actions"], self._policy.action_space)]
 

@@ -16,6 +16,7 @@ from ..core.guard import Guard, find_guard, guard_of
 from ..errors import warn
 from ..incidents import Folder
 from ..recovery import FaultEvent, total
+from ._evidence import Trainer
 from ._learner import LearnerGuard
 from ._rllib_driver import Driver
 from ._rllib_learner import LearnerWatch, PolicyWatch, Watch
@@ -114,19 +115,15 @@ class Run:
         if watch := vars(policy).get(_WATCH):
             watch.saw_batch(train_batch)
 
-    def make_guard(self, config: AlgorithmConfig, built_in_cap: float) -> LearnerGuard:
-        names = ("entropy_coeff", "lr", "actor_lr", "critic_lr")
-        suspects = [f"{name} (now {config.get(name)})" for name in names if config.get(name)]
-        return LearnerGuard(
-            self._settings["name"],
-            max_skips=self._settings["max_skips"],
-            max_log_std=self._settings["max_log_std"],
-            record_dir=self._options["record_dir"],
-            env_stats=self._env_counts,
-            suspects=" or ".join(suspects) or "the learning rate",
-            built_in_cap=built_in_cap,
-            tell=self._heard_learner,
-        )
+    def make_guard(self, config: AlgorithmConfig, **known: Any) -> LearnerGuard:
+        def named(*names: str) -> str:
+            return " or ".join(f"{n} (now {config.get(n)})" for n in names if config.get(n))
+
+        rate = named("lr", "actor_lr", "critic_lr") or Trainer.rate
+        settings = self._settings
+        trainer = Trainer(settings["name"], self._env_counts, rate, named("entropy_coeff"), **known)
+        limits = settings["max_skips"], settings["max_log_std"]
+        return LearnerGuard(trainer, *limits, self._options["record_dir"], self._heard_learner)
 
     def _heard_learner(self, message: str, path: str | None, fatal: bool) -> None:
         self._post_learner_figures()

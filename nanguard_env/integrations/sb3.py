@@ -1,26 +1,36 @@
 """A Stable-Baselines3 callback that guards the learner, and logs the guard's counts."""
 
+import contextlib
 from collections import deque
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.sac.policies import LOG_STD_MAX
 
+from ..checks import Fault
+from ..core.above import WrappersAbove, first_non_finite
 from ..core.sub_envs import local_guards
-from ..errors import NanGuardError, warn
+from ..errors import NanGuardError, NanGuardWarning, warn
 from ..options import Directory
 from ..recovery import summary
 from ..stack import layers
+from ._evidence import Trainer
 from ._learner import LearnerGuard, share_at_bounds, stats_or_none
+from ._sb3_crash import is_of_the_policy, listen, stop_listening, trace_policy
+from ._sb3_data import data_of
+from ._sb3_health import Health
 from ._sb3_scores import CleanReturns, EvaluationWatch, evaluation_callbacks
 
 __all__ = ["NanGuardCallback"]
 
 _REFRESH_CALLS = 100  # an off-policy rollout is one step, and `stats` may ask other processes
-_RECENT_ACTIONS = 1000
+_RECENT_ACTIONS, _REVIEW_CALLS = 1000, 5000
 
 
 class NanGuardCallback(BaseCallback):
@@ -41,7 +51,7 @@ class NanGuardCallback(BaseCallback):
     ) -> None:
         super().__init__()
         self._settings = max_skips, max_log_std, record_dir
-        self._guard = LearnerGuard("", dict, *self._settings)  # checks the settings
+        self._guard = LearnerGuard(Trainer(""), *self._settings)  # checks the settings
         self._actions: deque[Any] = deque(maxlen=_RECENT_ACTIONS)
         self._figures: dict[str, Any] = {}
         self._refresh_at = 0
@@ -53,16 +63,23 @@ class NanGuardCallback(BaseCallback):
         _review_normalizer(self.training_env)
         head = getattr(getattr(model, "actor", None), "log_std", None)
         self._has_log_std_head = isinstance(head, torch.nn.Module)  # SAC and its relatives
-        rate = model.lr_schedule(1.0)
-        entropy = f"ent_coef (now {model.ent_coef}) or " if hasattr(model, "ent_coef") else ""
-        self._guard.remove()
-        self._guard = LearnerGuard(
+        self._wrappers = WrappersAbove(self.training_env)
+        bonus = getattr(model, "ent_coef", 0)
+        trainer = Trainer(
             type(model).__name__,
             lambda: stats_or_none(self.training_env),
-            *self._settings,
-            suspects=f"{entropy}learning_rate (now {rate:g})",
+            rate=f"learning_rate (now {model.lr_schedule(1.0):g})",
+            entropy=f"ent_coef (now {bonus})" if bonus else "",
             built_in_cap=LOG_STD_MAX if self._has_log_std_head else float("inf"),
+            models=lambda: [model.policy],
+            data=lambda: data_of(model),
+            wrappers=self._wrappers,
         )
+        self._guard.remove()
+        self._guard = LearnerGuard(trainer, *self._settings)
+        self._checks_steps = bool(self._wrappers.suspects and trainer.env_stats())
+        self._health, self._review_at = Health(model), 0
+        listen(model, self._on_error)
         named = [*model.policy.named_parameters()]
         if getattr(model, "log_ent_coef", None) is not None:
             named.append(("log_ent_coef", model.log_ent_coef))
@@ -75,12 +92,14 @@ class NanGuardCallback(BaseCallback):
         self._refresh_at = 0
         if not model.ep_info_buffer or not self.n_calls:  # as SB3 keeps its own from the last run
             self._clean = CleanReturns(getattr(model.ep_info_buffer, "maxlen", None) or 100)
-        self._earlier_faults = (stats_or_none(self.training_env) or {}).get("faults", 0)
+        self._earlier_faults = _troubles(stats_or_none(self.training_env) or {})
         self._stop_watching()
         scoring = evaluation_callbacks(self.locals.get("callback"))
         self._evaluations = list(map(EvaluationWatch, scoring))
 
     def _on_step(self) -> bool:
+        if self._checks_steps:
+            self._check_step()
         if self._has_box_actions and "actions" in self.locals:  # ARS shows neither
             self._actions.append(self.locals["actions"])
         for row, info in enumerate(self.locals.get("infos", ())):
@@ -89,12 +108,32 @@ class NanGuardCallback(BaseCallback):
                 self._refresh_at = 0
         return True
 
+    def _on_rollout_start(self) -> None:
+        if (hunt := self._guard.diagnosis.hunt).tracer is not None:
+            hunt.pause()
+
     def _on_rollout_end(self) -> None:
+        if self.n_calls >= self._review_at:
+            self._review_health()
         if self.n_calls >= self._refresh_at or not hasattr(self.model, "replay_buffer"):
             self._refresh()
         self._record()
+        self._guard.diagnosis.hunt.resume()
+
+    def _on_error(self, error: BaseException) -> None:
+        self._guard.diagnosis.hunt.stop()
+        self._wrappers.stop_watching()
+        with _as_an_aside():
+            if not is_of_the_policy(error):
+                return
+            if what := first_non_finite(self.model._last_obs, "observation", rows=1):  # noqa: SLF001
+                self._blame_wrappers("observation", what, "input")
+            else:
+                self._guard.diagnosis.crash(trace_policy(self.model), self._guard.updates)
 
     def _on_training_end(self) -> None:
+        stop_listening(self.model)
+        self._wrappers.stop_watching()
         self._refresh()
         self._record()
         self._guard.remove()
@@ -103,8 +142,31 @@ class NanGuardCallback(BaseCallback):
         for guard in local_guards(self.training_env):
             guard.leave_summary()
         figures = (stats_or_none(self.training_env) or {}) | self._guard.stats()
-        is_news = figures["skipped"] or figures.get("faults", 0) > self._earlier_faults
+        is_news = figures["skipped"] or _troubles(figures) > self._earlier_faults
         summary.tell(figures if is_news else {})
+
+    def _check_step(self) -> None:
+        """What the wrappers above the guard have made of the step."""
+        for field, key in (("observation", "new_obs"), ("reward", "rewards")):
+            if what := first_non_finite(self.locals.get(key), field, rows=1):
+                self._checks_steps = False
+                self._blame_wrappers(field, what, "input")
+                if len(self._wrappers.makers(field, just_now=True)) > 1:
+                    self._wrappers.watch(partial(self._blame_wrappers, field, what, "input.again"))
+                return
+
+    def _blame_wrappers(self, field: str, what: str, topic: str) -> None:
+        diagnosis, detail = self._guard.diagnosis, f"the trainer got {what}"
+        fault = Fault(
+            "nan" if "NaN" in what else "inf", topic, detail=detail, step=self._guard.updates
+        )
+        diagnosis.warn_once(fault, causes=[diagnosis.evidence.made_above(field, just_now=True)])
+
+    def _review_health(self) -> None:
+        self._review_at = self.n_calls + min(max(self.n_calls // 4, _REFRESH_CALLS), _REVIEW_CALLS)
+        with _as_an_aside():
+            for fault, cause in self._health.problems(self._guard.updates):
+                self._guard.diagnosis.warn_once(fault, causes=[cause])
 
     def _stop_watching(self) -> None:
         while self._evaluations:
@@ -136,6 +198,22 @@ class NanGuardCallback(BaseCallback):
             clean = self._clean.mean(self._figures["bridged"] + self._figures["cut"])
             if clean is not None:
                 self.logger.record("rollout/ep_rew_mean_clean", clean)
+
+
+@contextlib.contextmanager
+def _as_an_aside() -> Iterator[None]:
+    """A custom policy or buffer may not answer as SB3's own do, and the run matters more."""
+    try:
+        with torch.no_grad(), torch.random.fork_rng([]), np.errstate(all="ignore"):
+            yield
+    except NanGuardWarning:
+        raise
+    except Exception:
+        return
+
+
+def _troubles(figures: dict[str, Any]) -> int:
+    return figures.get("faults", 0) + figures.get("outliers", 0)
 
 
 def _optimizers(model: Any) -> list[torch.optim.Optimizer]:

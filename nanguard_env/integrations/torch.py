@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 
+from ..core.above import WrappersAbove
 from ..options import Directory
+from ._evidence import Trainer
 from ._learner import LearnerGuard, stats_or_none
 
 __all__ = ["OptimizerGuard", "guard_optimizer"]
@@ -46,9 +48,11 @@ def guard_optimizer(
     """
     named = list(model.named_parameters()) if model is not None else []
     owner = optimizer if model is None else getattr(model, "_orig_mod", model)  # if it is compiled
-    name, env_stats = type(owner).__name__, lambda: stats_or_none(env)
-    watch = LearnerGuard(name, env_stats, max_skips, max_log_std, record_dir)
+    trainer = Trainer(type(owner).__name__, lambda: stats_or_none(env))
+    trainer.models = lambda: [] if model is None else [model]
+    trainer.wrappers = None if env is None else WrappersAbove(env)
+    watch = LearnerGuard(trainer, max_skips, max_log_std, record_dir)
     watch.attach(optimizer, named)
-    if max_log_std is not None and not watch.log_std_parameters:
+    if max_log_std is not None and not watch.log_std.parameters:
         raise ValueError("max_log_std needs a model with a parameter named like 'log_std'.")
     return OptimizerGuard(watch)

@@ -295,6 +295,29 @@ def test_one_nan_gradient_is_zeroed_in_silence_bare_and_reported_guarded(build):
     restored.stop()
 
 
+@pytest.mark.parametrize("stack", ["local learner", "remote learner", "old"])
+def test_a_bug_in_a_model_is_traced_to_its_line(build, stack):
+    config = ppo("Pendulum-v1").training(num_epochs=2)
+    if stack == "old":
+        config.api_stack(**OLD_STACK).training(model=SMALL, train_batch_size=128)
+    algorithm = build(guard_config(config.learners(num_learners=int(stack == "remote learner"))))
+
+    def add_bug(model):
+        def root_of_zero(layer, _, output):
+            return output + (output - output.detach()).square().sqrt()
+
+        linear = next(one for one in model.modules() if isinstance(one, torch.nn.Linear))
+        linear.register_forward_hook(root_of_zero)
+
+    if stack == "old":
+        add_bug(algorithm.get_policy().model)
+    else:
+        algorithm.learner_group.foreach_learner(lambda one: add_bug(one.module["default_policy"]))
+    with pytest.warns(ng.NanGuardWarning, match=r"`SqrtBackward0`.*\n.*test_rllib.py:"):
+        algorithm.train()
+    assert [incident.origin.operation for incident in incidents()] == ["SqrtBackward0"]
+
+
 def test_repeated_skips_in_a_remote_learner_stop_the_driver(build):
     algorithm = build(guard_config(ppo("Pendulum-v1").learners(num_learners=1), max_skips=2))
     algorithm.learner_group.foreach_learner(
