@@ -9,7 +9,7 @@ import warnings
 
 from tests.isolation import keep_ray_local
 
-NAMES = ("overhead", "scaling", "training", "faults", "hunting", "learning")
+NAMES = ("overhead", "scaling", "training", "faults", "causes", "healthy", "hunting", "learning")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):
