@@ -191,7 +191,9 @@ class BatchGuard(Guard):
             if is_first:
                 self._states[row].begin_episode()
             (one,), _ = self._conclude([inspection], None)
-            (seen if is_first or row not in result.finals else result.finals)[row] = one.observation
+            if one.observation is not inspection.raw.observation:
+                into = seen if is_first or row not in result.finals else result.finals
+                into[row] = one.observation
             if one.reward is not inspection.raw.reward:
                 paid[row] = one.reward if is_vector else number_or_nan(one.reward)
             if not is_first and row in result.unsure:
