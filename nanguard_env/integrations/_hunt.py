@@ -22,11 +22,16 @@ class Hunt:
 
     def start(self) -> bool:
         """Returns whether the next updates are traced."""
-        if self.tracer is None and self._tries and _get_current_dispatch_mode() is None:
-            seconds, self._updates_left = self._tries.pop(0)
-            self._leave = leave = _Leave()
-            self.tracer = leave.tracer = Tracer(seconds, leave.soon)
-            weakref.finalize(self, setattr, self.tracer, "seconds_left", 0).atexit = False
+        if self.tracer is not None and self.tracer.seconds_left <= 0:
+            self.stop()
+        if self.tracer is None and self._tries:
+            mode, self._leave = _get_current_dispatch_mode(), _Leave()
+            if mode is None:
+                seconds, self._updates_left = self._tries.pop(0)
+                self.tracer = self._leave.tracer = Tracer(seconds, self._leave.soon)
+                weakref.finalize(self, setattr, self.tracer, "seconds_left", 0).atexit = False
+            elif isinstance(mode, Tracer):  # another learner's, which sees these updates too
+                self.tracer, self._updates_left = mode, self._tries[0][1]
         self.resume()
         return self.tracer is not None
 
@@ -50,14 +55,15 @@ class Hunt:
 
     def resume(self) -> None:
         """After a pause."""
-        if self.tracer is not None and _get_current_dispatch_mode() is None:
+        if self._leave.tracer is not None and _get_current_dispatch_mode() is None and self.tracer:
             self._leave.thread = threading.get_ident()
             self.tracer.__enter__()
 
     def stop(self) -> None:
         """End this try."""
-        if self.tracer is not None:
-            self.tracer.seconds_left, self.tracer = 0, None
+        self.tracer = None
+        if (own := self._leave.tracer) is not None:
+            own.seconds_left = 0
             self._leave.now()
 
 

@@ -125,6 +125,31 @@ def test_the_trace_ends_with_the_guard_and_stays_in_its_thread():
     assert (seen, is_tracing()) == ([False], False)
 
 
+def test_a_learner_is_traced_while_another_holds_the_trace():
+    update, watch = one_bad_update()
+    failure = FAILURES["zero_distance"]
+    assert failure.judge(told(failure.run, Ours())) == "right"
+    assert update()
+    watch.remove()
+    assert not is_tracing()
+
+
+def test_two_learners_that_fail_in_turn_both_get_their_line():
+    def train():
+        models = [nn.Linear(2, 1), nn.Linear(2, 1)]
+        optimizers = [torch.optim.SGD(model.parameters(), 0.01) for model in models]
+        for optimizer, model in zip(optimizers, models, strict=True):
+            guard_optimizer(optimizer, model)
+        for _ in range(4):
+            for optimizer, model, bug in zip(optimizers, models, ["log", "sqrt"], strict=True):
+                optimizer.zero_grad()
+                getattr(-model(torch.ones(2)).exp(), bug)().square().sum().backward()
+                optimizer.step()
+
+    text = told(train)
+    assert "`log` gave nan" in text and "`sqrt` gave nan" in text and not is_tracing()
+
+
 def test_a_compiled_model_is_traced_and_is_compiled_again_afterwards():
     runs = []
 
