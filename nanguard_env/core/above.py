@@ -1,5 +1,6 @@
 """The wrappers above a guard, which can make a NaN that it never sees."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..spaces import leaves
 from ..stack import has_workers, innermost, layers, local_sub_envs
-from ..values import as_numbers
+from ..values import as_numbers, vdot
 from .guard import find_guard
 
 _DO_NO_ARITHMETIC = {"DummyVecEnv", "SyncVectorEnv", "Monitor", "VecMonitor", "VecCheckNan"}
@@ -25,6 +26,8 @@ _WATCH_SECONDS = 10.0
 
 def first_non_finite(value: object, root: str, rows: int = 0) -> str | None:
     """Such as "NaN in observation[1]". The first `rows` axes are left out of the index."""
+    if type(value) is np.ndarray and value.dtype.kind == "f" and math.isfinite(vdot(value, value)):
+        return None
     for name, leaf in leaves(value, root):
         array = as_numbers(leaf)
         if array is not None and array.dtype.kind == "f" and not (good := np.isfinite(array)).all():

@@ -1,6 +1,5 @@
 """How large gradients are, and how large an optimizer can take them."""
 
-import contextlib
 import math
 from typing import Any
 
@@ -25,9 +24,11 @@ def sum_of_squares(gradients: list[Tensor]) -> Tensor:
     if gradients[0].dtype == torch.float16:  # in which the sum overflows from a norm of 256
         gradients = [gradient.float() for gradient in gradients]
     if sum(map(Tensor.numel, gradients)) <= _SMALL:
-        with contextlib.suppress(RuntimeError):  # they are sparse, or on several devices
+        try:
             flat = _flatten_dense_tensors(gradients)
             return torch.vdot(flat, flat)
+        except RuntimeError:  # they are sparse, or on several devices
+            pass
     norms = torch._foreach_norm(list(map(dense, gradients)))  # noqa: SLF001
     return torch.stack([norm.to(norms[0].device) for norm in norms]).square().sum()
 

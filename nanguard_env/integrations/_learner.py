@@ -97,7 +97,9 @@ class LearnerGuard:
     def attach(self, optimizer: Optimizer, named: Iterable[tuple[str, Tensor]]) -> None:
         """Check the gradients before each of the optimizer's steps."""
         self.names.update({parameter: name.replace("_orig_mod.", "") for name, parameter in named})
-        names = {p: self.names.get(p, "") for p in _parameters(optimizer)}
+        names = {
+            p: self.names.get(p, "") for group in optimizer.param_groups for p in group["params"]
+        }
         own = [p for p, name in names.items() if is_log_std(name)]
         self.log_std.parameters += own
         self.diagnosis.evidence.state.optimizers.append(optimizer)
@@ -136,10 +138,15 @@ class LearnerGuard:
         return args[:1], {**kwargs, "closure": screened}
 
     def _screen(self, optimizer: Optimizer) -> bool:
-        parameters = [p for p in _parameters(optimizer) if p.grad is not None]
+        parameters, gradients = [], []
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                if (gradient := parameter.grad) is not None:
+                    parameters.append(parameter)
+                    gradients.append(gradient)
         scaler = stepping_scaler(optimizer)  # which leaves a fused optimizer to unscale
         scale = None if scaler is None else getattr(optimizer, "grad_scale", None)
-        if self.admits(parameters, [p.grad for p in parameters], optimizer, scaler, scale):
+        if self.admits(parameters, gradients, optimizer, scaler, scale):
             return True
         for parameter in parameters:
             parameter.grad = None  # optimizers leave such a parameter, and its state, alone
@@ -236,7 +243,3 @@ class LearnerGuard:
         recent = len(self._recent_skips)
         is_fatal = streak >= self._max_skips or recent > max(_SKIP_WINDOW / 2, self._max_skips)
         self.diagnosis.bad_gradient(fault, [gradients[at] for at in bad], recent * is_fatal)
-
-
-def _parameters(optimizer: Optimizer) -> list[Any]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
