@@ -33,9 +33,15 @@ def data_of(model: Any) -> dict[str, Any]:
     return {"observation": observations, "reward": rewards}
 
 
-def thinned(observations: Any, count: int) -> Any:
-    """About `count` of the rows, evenly spread. It draws from no generator."""
+def thinned(observations: Any, count: int, earlier: Any = None) -> Any:
+    """About `count` of the rows, evenly spread, or made up from an `earlier` result if too few.
+
+    It draws from no generator.
+    """
     if isinstance(observations, dict):
         rows = min(map(len, observations.values()))
-        return {key: thinned(one[-rows:], count) for key, one in observations.items()}
-    return observations[:: max(len(observations) // count, 1)]
+        parts = observations.items()
+        return {key: thinned(one[-rows:], count, earlier and earlier[key]) for key, one in parts}
+    if earlier is not None and len(observations) < count:
+        return np.concatenate([earlier, observations])[-count:]
+    return observations[:: max(len(observations) // count, 1)].copy()

@@ -14,7 +14,7 @@ from ._evidence import NORMALISE, sizes
 from ._learner import at_bounds
 from ._sb3_data import data_of, thinned
 
-RAW = 500.0  # the median size from which a feature is suspect. MuJoCo's stay under it
+RAW = 1e3  # the median size from which a feature is suspect. HumanoidStandup's reach 400
 MARGIN = 10  # by which a value or ent_coef must pass what the rewards explain
 _SAMPLES, _MIN_UPDATES = 128, 100
 _LOG_PROB = 10  # more than a healthy policy has for each element of an action
@@ -25,6 +25,7 @@ class Health:
 
     def __init__(self, model: Any) -> None:
         self._model, self._reward = model, 1.0  # the largest so far
+        self._seen: Any = None
         self._first_value: float | None = None
         self._first_ent_coef = self._ent_coef()
 
@@ -32,7 +33,8 @@ class Health:
         """Each with its advice."""
         if not (data := data_of(self._model)):
             return
-        seen = thinned(data["observation"], _SAMPLES)
+        # A2C's rollout is 5 steps, which one hard landing can fill.
+        seen = self._seen = thinned(data["observation"], _SAMPLES, self._seen)
         self._reward = max(self._reward, float(np.abs(data["reward"]).max()))
         raw = self._raw_feature(seen)
         found = {"ent_coef": self._runaway_ent_coef(raw), "value": self._runaway_values(seen, raw)}

@@ -261,6 +261,20 @@ def test_a_raw_feature_is_no_cause_once_the_network_scales_it():
     assert told(learn, Ours(), TD3, 320, lambda: Target(offset=3000), **settings) == ""
 
 
+@pytest.mark.parametrize("is_lasting", [True, False])
+def test_a_burst_that_fills_one_short_rollout_is_no_raw_feature(is_lasting):
+    class Landing(gym.ObservationWrapper):
+        steps = 0
+
+        def observation(self, observation):
+            self.steps += 1
+            return observation + np.float32([0, 3000 * (is_lasting or 700 < self.steps < 950)])
+
+    linear = {"policy_kwargs": {"net_arch": []}}
+    text = told(learn, Ours(), A2C, 1200, lambda: Landing(Target()), **linear)
+    assert ("a raw feature pins" in text) == is_lasting
+
+
 def test_ent_coef_that_a_raw_feature_drives_up_is_put_down_to_it():
     text = told(learn, Ours(), SAC, 320, lambda: Target(offset=1e6), learning_rate=0.02)
     (line,) = (line for line in text.splitlines() if "ent_coef has run away" in line)
