@@ -10,7 +10,7 @@ from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper as _
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from ..checks import ABSENT
-from ..core.agents import AgentsGuard, ByAgent
+from ..core.agents import AgentsGuard, ByAgent, nan_as
 from ..options import Options
 from ..stack import layers
 from ..transparent import Transparent
@@ -140,7 +140,7 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
                 self._cumulative_rewards[one] = total
         if cut:
             self._is_cut, self._skip_agent_selection = True, None
-            self.terminations = {a: flag == flag and flag for a, flag in self.terminations.items()}
+            self.terminations = nan_as(False, self.terminations)
             self.truncations = {agent: not self.terminations[agent] for agent in self.agents}
 
     def observe(self, agent: Hashable) -> Any:

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -16,6 +17,11 @@ Kind = Literal[
 Side = Literal["env", "policy", "learner"]
 _LEARNERS = "gradient", "log_std", "std", "state", "input", "output", "value", "ent_coef"
 _SIDES: dict[str, Side] = {"action": "policy", **dict.fromkeys(_LEARNERS, "learner")}
+
+
+def element_name(field: str, index: Sequence[object] | None) -> str:
+    """Such as `observation.lidar[3]`; the field alone, if it has no elements."""
+    return f"{field}[{', '.join(map(str, index))}]" if index else field
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class Fault:
     @property
     def element(self) -> str:
         """The field and index, such as `observation.lidar[3]`."""
-        return f"{self.field}[{', '.join(map(str, self.index))}]" if self.index else self.field
+        return element_name(self.field, self.index)
 
     def __str__(self) -> str:
         if self.side == "learner":

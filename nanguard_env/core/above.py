@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from ..checks import element_name
 from ..spaces import leaves
 from ..stack import has_workers, innermost, layers, local_sub_envs
 from ..values import as_numbers, vdot
@@ -32,8 +33,8 @@ def first_non_finite(value: object, root: str, rows: int = 0) -> str | None:
         array = as_numbers(leaf)
         if array is not None and array.dtype.kind == "f" and not (good := np.isfinite(array)).all():
             index = np.unravel_index(good.argmin(), good.shape)
-            element = f"[{', '.join(map(str, index[rows:]))}]" if index[rows:] else ""
-            return f"{'NaN' if np.isnan(array[index]) else array[index]} in {name}{element}"
+            element = element_name(name, index[rows:])
+            return f"{'NaN' if np.isnan(array[index]) else array[index]} in {element}"
     return None
 
 
@@ -44,6 +45,7 @@ class WrappersAbove:
         self._layers = list(_above_guard(env))  # outermost first
         self.suspects = [one for one in self._layers if _may_make(one, "")]
         self.caught: Any = None
+        self._see: object = None  # our profile function
 
     def watch(self, tell: Callable[[], object] = bool) -> None:
         """For a while, look at what each returns. The first to return a bad value has made it."""
@@ -69,7 +71,7 @@ class WrappersAbove:
 
     def stop_watching(self) -> None:
         """It also stops by itself."""
-        if sys.getprofile() is vars(self).get("_see", self):
+        if self._see is not None and sys.getprofile() is self._see:
             sys.setprofile(None)
 
     def makers(self, field: str, just_now: bool = False) -> list[str]:

@@ -117,8 +117,8 @@ class AgentsGuard(Guard):
         transitions, response = self._conclude(inspections, join(sent, list(sent.values())))
         if response is not None:
             results = results._replace(
-                terminations=_nan_as(False, results.terminations),
-                truncations=_nan_as(True, results.truncations),
+                terminations=nan_as(False, results.terminations),
+                truncations=nan_as(True, results.truncations),
             )
         return self._merge(results, transitions), response == "cut" or self._cut_is_due
 
@@ -209,5 +209,6 @@ class AgentsGuard(Guard):
         return Results(observations, rewards, results.terminations, results.truncations, infos)
 
 
-def _nan_as(meaning: bool, flags: ByAgent) -> ByAgent:
+def nan_as(meaning: bool, flags: ByAgent) -> ByAgent:
+    """The flags, with that in place of each NaN."""
     return {agent: meaning if flag != flag else flag for agent, flag in flags.items()}

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..checks import element_name
 from ..core.above import WrappersAbove, first_non_finite
 from ..spaces import leaves
 from ..values import as_numbers
@@ -142,4 +143,4 @@ def sizes(rows: object, root: str, over_rows: Callable[..., Any]) -> Iterator[tu
         if array is not None and array.size and array.itemsize > 1:
             size = np.asarray(over_rows(np.abs(array), axis=0))
             index = np.unravel_index(size.argmax(), size.shape)
-            yield float(size[index]), f"{name}[{', '.join(map(str, index))}]" if index else name
+            yield float(size[index]), element_name(name, index)

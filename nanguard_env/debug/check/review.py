@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ...checks import Fault, Transition
+from ...checks import Fault, Transition, element_name
 from ...spaces import boxes, get, real_bounds
 from ...stack import innermost, is_a, is_old_gym
 
@@ -67,7 +67,7 @@ class Ranges:
             sizes = np.abs(values.astype(float)).max(axis=0)
             if sizes.max() >= max(-self.by_field[name].low, self.by_field[name].high):
                 index = np.unravel_index(sizes.argmax(), sizes.shape)
-                self.largest[name] = f"{name}[{', '.join(map(str, index))}]" if index else name
+                self.largest[name] = element_name(name, index)
             if box.low.dtype.kind != "f" and (fractions := values[values % 1 != 0]).size:
                 self.notes[name, "fractions"] = (
                     f"{name} had fractions such as {fractions[0]:.3g}, but its space is "

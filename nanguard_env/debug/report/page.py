@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...checks import Fault
+from ...checks import Fault, element_name
 from ...errors import printable
 from ...incidents import Incident, read_folder
 from ...options import Directory
@@ -80,7 +80,7 @@ def _lines(values: list[Any], root: str, wanted: Fault) -> Lines:
             if wanted.field == name and wanted.index and len(wanted.index) == array.ndim:
                 indices += [wanted.index] if np.less(wanted.index, array.shape).all() else []
             for index in indices:
-                element = f"{name}[{', '.join(map(str, index))}]" if index else name
+                element = element_name(name, index)
                 lines.setdefault(element, np.full(len(values), np.nan))[at] = array[index]
     return lines
 
