@@ -13,6 +13,7 @@ from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
+from torch.distributions import Distribution
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 import nanguard_env as ng
@@ -162,6 +163,23 @@ def test_a_compiled_model_is_traced_and_is_compiled_again_afterwards():
     assert (update(), len(runs)) == (False, 3)
 
 
+def test_a_trace_leaves_torchs_checks_of_distributions_on():
+    code = """
+import torch
+from nanguard_env.integrations.torch import guard_optimizer
+model = torch.nn.Linear(1, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+guard_optimizer(optimizer, model)
+for _ in range(3):
+    optimizer.zero_grad()
+    (-model(torch.ones(1)).exp()).sqrt().backward()
+    optimizer.step()
+torch.distributions.Normal(torch.nan, 1)
+"""
+    said = python("-c", code).stderr  # a process in which nothing was ever compiled
+    assert "`sqrt` gave nan" in said and "ValueError: Expected parameter loc" in said
+
+
 def test_a_mask_in_a_buffer_or_a_transformed_std_is_no_fault():
     model = nn.Linear(4, 3)
     model.register_buffer("mask", torch.tensor([0, -torch.inf, 0]))
@@ -210,8 +228,10 @@ def test_under_sb3_a_bad_gradient_is_traced_and_rollouts_are_not():
     assert not is_tracing()
 
 
+@pytest.mark.parametrize("is_validated", [True, False], ids=["validated", "as after compile"])
 @pytest.mark.parametrize("algorithm", [A2C, SAC, TD3])
-def test_a_nan_in_the_forward_pass_names_its_module(algorithm):
+def test_a_nan_in_the_forward_pass_names_its_module(algorithm, is_validated):
+    Distribution.set_default_validate_args(is_validated)
     policy = {"features_extractor_class": Whitening}
     settings = {} if algorithm is A2C else {"learning_starts": 0, "gradient_steps": 0}
     text = told(learn, Ours(), algorithm, 200, policy_kwargs=policy, **settings)
