@@ -8,12 +8,12 @@ from torch import Tensor
 
 from ..checks import Fault, Kind
 from ..incidents import LearnerResponse, Origin
+from ..tracing.origin import origin_of, predates_trace
+from ..tracing.tracer import Source
 from ._announcer import Announcer
 from ._evidence import Evidence
 from ._hunt import Hunt
-from ._origin import origin_of, predates_trace
 from ._spread import LogStd
-from ._tracer import Source
 
 _SKIPPED = "The update was skipped, and more like it are counted."
 _TRACING = "The next updates are traced, and are slower, until one shows the line that made it."

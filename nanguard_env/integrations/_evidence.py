@@ -12,11 +12,11 @@ from torch import Tensor
 from ..checks import element_name
 from ..core.above import WrappersAbove, first_non_finite
 from ..spaces import leaves
+from ..tracing.origin import came_from_outside, is_overflow, is_ratio, root_of
+from ..tracing.tracer import HUGE, NAN, Source, level_of
 from ..values import as_numbers
-from ._origin import came_from_outside, is_overflow, is_ratio, root_of
 from ._spread import LogStd
 from ._state import ModelState
-from ._tracer import HUGE, NAN, Source, level_of
 
 LARGE = {"observation": 1e3, "reward": 1e4}  # enough to explain an overflow
 _OVERFLOWING = 1e15  # enough by itself

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch._utils import _flatten_dense_tensors
 from torch.optim import Adamax, Optimizer
 
-MAX_NORM = 1e18  # Adam keeps the square of a gradient in float32, which overflows from 1.8e19
+from ..tracing.tracer import MAX_NORM
+
 _HALF_MAX = torch.finfo(torch.float16).max
 _ADAM: dict[str, Any] = {"eps": 1e-8, "betas": (0.9, 0.999)}
 _SMALL = 200_000  # parameters

@@ -7,9 +7,7 @@ import weakref
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
-from ._tracer import Tracer, running_node
-
-TRIES = (10.0, 1000), (20.0, 10_000), (40.0, 100_000)  # the seconds and updates that each may take
+from ..tracing.tracer import TRIES, Tracer, running_node
 
 
 class Hunt:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.above import first_non_finite
+from ..tracing.tracer import Source, Tracer
 from ._sb3_data import data_of, thinned
-from ._tracer import Source, Tracer
 
 _OF_THE_POLICY = re.compile(
     "Expected parameter|std >= 0|probability tensor|^The policy sent (NaN|-?inf)"

@@ -5,7 +5,7 @@ import math
 import re
 
 from ..incidents import Origin
-from ._tracer import FROM_OUTSIDE, NAN, Source, level_of
+from .tracer import FROM_OUTSIDE, NAN, Source, level_of
 
 _LARGE_INPUT = 1e6
 
@@ -42,10 +42,10 @@ def predates_trace(source: Source) -> bool:
     return came_from_outside(source) and root_of(source).operation != FROM_OUTSIDE
 
 
-def origin_of(source: Source, causes: list[str], update: int) -> Origin:
+def origin_of(source: Source, causes: list[str], step: int, within: str = "forward pass") -> Origin:
     """Its explanation ends with the causes."""
     root = root_of(source)
-    sentences = [_what(root)]
+    sentences = [_what(root, within)]
     if (given := root.parent) is not None:
         how = "is a constant from" if given.kind == "constant" else "was first seen at"
         sentences.append(f"The {given.value:g} {how} {_line(given)}.")
@@ -55,14 +55,14 @@ def origin_of(source: Source, causes: list[str], update: int) -> Origin:
         )
     file, line = root.place[:2] if root.place else (None, None)
     explanation, operation = " ".join(sentences + causes), root.node or root.operation
-    return Origin(root.kind, explanation, file, line, _text(root) or None, operation, update)
+    return Origin(root.kind, explanation, file, line, _text(root) or None, operation, step)
 
 
 def _is_mask(source: Source) -> bool:
     return source.kind == "constant" or (source.kind == "data" and source.value == -math.inf)
 
 
-def _what(source: Source) -> str:
+def _what(source: Source, within: str) -> str:
     module = f" of {source.place.module}" if source.place and source.place.module else ""
     if source.kind == "data":
         return (
@@ -74,7 +74,7 @@ def _what(source: Source) -> str:
     gave = f"gave {source.value:g}{f' from {inputs}' if inputs else ''}"
     if source.node:
         return f"In the backward pass{module}, `{source.node}` {gave}."
-    return f"In the forward pass{module}, `{source.operation}` {gave}."
+    return f"In the {within}{module}, `{source.operation}` {gave}."
 
 
 def _text(source: Source) -> str:

@@ -19,8 +19,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..incidents import OriginKind
 from ..incidents.user_code import PACKAGE, file_of
-from ._gradients import MAX_NORM
 
+MAX_NORM = 1e18  # Adam keeps the square of a gradient in float32, which overflows from 1.8e19
+TRIES = (10.0, 1000), (20.0, 10_000), (40.0, 100_000)  # the seconds and calls that each may take
 HUGE, INF, NAN = 1, 2, 3
 FROM_OUTSIDE = "lift_fresh"  # the operation that takes in an array or a Python number
 _TORCH = os.path.dirname(torch.__file__) + os.sep
