@@ -46,6 +46,7 @@ def guard(
     max_incidents: int = 5,
     max_disk_mb: float = 256,
     max_history_mb: float = 16,
+    restart: opt.Restart = None,
     **unknown: NoReturn,
 ) -> Any:
     """Guard an env, an id, a vector env or a multi-agent env. docs/options.md has the options.
@@ -90,6 +91,8 @@ def as_gymnasium(env: object) -> Any:
 
 def compose(env: object, options: Options) -> Any:
     """An unguarded env inside its library's adapter, or inside the wrappers that it needs."""
+    if options.restart is not None and not is_batch(env):
+        raise ValueError(messages.RESTART_NEEDS_BATCH)
     for library, base, module, adapter in _ADAPTERS:
         # Gymnasium's wrappers accept a MultiAgentEnv, and hide what it is.
         subject = getattr(env, "unwrapped", None) if base == "MultiAgentEnv" else env

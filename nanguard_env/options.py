@@ -27,6 +27,7 @@ Magnitude = float | Mapping[str, float]
 FillValues = Mapping[Literal["nan", "posinf", "neginf"], float]
 Fill = Mapping[str, FillValues] | None
 FaultReward = float | Literal["auto"]
+Restart = Callable[[Any], Any] | None
 Exceptions = type[Exception] | str | Sequence[type[Exception] | str]
 
 CHECK_OPTIONS = ["on_fault", "max_magnitude", "fill", "fault_reward", "fault_budget"]
@@ -54,6 +55,7 @@ class Options:
     max_incidents: int = 5
     max_disk_mb: float = 256
     max_history_mb: float = 16
+    restart: Restart = None
 
     def __post_init__(self) -> None:
         if self.on_fault not in ("recover", "raise"):
@@ -61,6 +63,8 @@ class Options:
         if self.on_outlier not in ("warn", "repair", "ignore"):
             choices = "'warn', 'repair' or 'ignore'"
             raise ValueError(f"on_outlier must be {choices}, not {self.on_outlier!r}.")
+        if not (self.restart is None or callable(self.restart)):
+            raise ValueError(f"restart must be a function of row indices, not {self.restart!r}.")
         if self.record_dir is not None:
             self.record_dir = os.fspath(self.record_dir)
         for label in ("normalize_actions", "check_masks", "annotate_info"):
@@ -99,8 +103,8 @@ class Options:
         return cls(**keywords)
 
     def pick(self, *names: str) -> dict[str, Any]:
-        """The named options, or all of them, as keyword arguments."""
-        return {name: getattr(self, name) for name in names or vars(self)}
+        """The named options, or all that are plain data, as keyword arguments."""
+        return {name: getattr(self, name) for name in names or vars(self) if name != "restart"}
 
     def recovers_from(self, error: Exception) -> bool:
         """Whether `recover_from` names the error's class, or a base of it."""

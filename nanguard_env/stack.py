@@ -122,6 +122,11 @@ def is_batch(env: object) -> bool:
     return is_a(env, _SB3, "VecEnv") or isinstance(env, gym.vector.VectorEnv)
 
 
+def is_pool(env: object) -> bool:
+    """Whether it has the interface of EnvPool's batches."""
+    return all(hasattr(env, name) for name in ("all_env_ids", "is_async", "recv"))
+
+
 def env_types() -> tuple[type, ...]:
     """The base classes of envs that are no batch, among the libraries in use."""
     zoo: Any = sys.modules.get("pettingzoo")

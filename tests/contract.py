@@ -26,6 +26,7 @@ def second_row(batch):
 
 class Contract:
     can_cut = True
+    is_batch = False  # so it neither replays, nor knows which sub-env has raised
     sees_flags = True  # where the library casts them to bool, NaN is True
     who = (None, None)  # agent, sub-env
 
@@ -50,7 +51,7 @@ class Contract:
 
     def ends_or_is_refused(self):
         """Where one episode cannot be cut, the run stops, and is told the way out."""
-        refusal = pytest.raises(ng.NanGuardError, match=r"cannot restart.*Guard each sub-env")
+        refusal = pytest.raises(ng.NanGuardError, match=r"no safe way to restart.*Pass restart=")
         return contextlib.nullcontext() if self.can_cut else refusal
 
     def guard(self, env, **options):
@@ -126,7 +127,7 @@ class Contract:
             assert np.isfinite(seen[-1][0]).all()
             assert ng.stats(self.env)["cut"] == 1
         else:
-            with pytest.raises(ng.NanGuardError, match="Guard each sub-env"):
+            with pytest.raises(ng.NanGuardError, match="Pass restart="):
                 self.play(script, 4)
 
     def test_the_last_observation_is_finite(self):
@@ -172,7 +173,7 @@ class Contract:
         assert incidents()[0].kind == "exception"
 
     def test_recover_from(self):
-        if self.can_cut:
+        if not self.is_batch:
             observation, _, ended, _ = self.play(
                 {2: {"raises": KeyError()}}, 2, recover_from=LookupError
             )[-1]
@@ -192,13 +193,13 @@ class Contract:
 
     def test_replay(self):
         self.play({3: bad()}, 4)
-        result = ng.replay(files()[0], None if not self.can_cut else lambda: self.make({3: bad()}))
-        if self.can_cut:
+        result = ng.replay(files()[0], None if self.is_batch else lambda: self.make({3: bad()}))
+        if not self.is_batch:
             assert result.reproduced, result.message
             assert ng.replay(files()[0], lambda: self.make()).outcome == "fixed"
         else:
             assert result.outcome == "impossible"
-            assert "guard each sub-env" in result.message
+            assert "around a whole batch" in result.message
 
     def test_an_unknown_field_fails_at_construction(self):
         with pytest.raises(ValueError, match="Valid fields: observation, action, reward"):
@@ -211,7 +212,7 @@ class Contract:
 
     def test_the_adapter_declares_what_it_cannot_do(self):
         limits = guard_of(self.guard(self.make())).limits
-        assert [limit is None for limit in limits] == [self.can_cut, self.can_cut, True]
+        assert [limit is None for limit in limits] == [self.can_cut, not self.is_batch, True]
 
     def test_the_worst_reward_may_come_with_the_empty_mask_of_a_last_step(self):
         lost = {"reward": -100.0, "info": {"action_mask": np.int8([0, 0])}}
@@ -281,7 +282,8 @@ class OneAgentContract(Contract):
         env.reset()
         with self.ends_or_is_refused():
             assert self.step(env, 0)[2]
-        assert ng.stats(env)["by_kind"] == {"malformed": 1}
+        members = getattr(env, "num_envs", 1) if self.can_cut else 1  # or the first stops the run
+        assert ng.stats(env)["by_kind"] == {"malformed": members}
 
     def test_an_exception_of_action_masks_is_recorded_and_passed_on(self):
         bare = self.make(action_space=Discrete(2))

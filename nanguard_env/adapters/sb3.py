@@ -3,15 +3,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
 from ..checks import ABSENT, KEY, info_mask
-from ..core.batch import BatchGuard, BatchResult
+from ..core.batch import BatchGuard
+from ..core.batch_result import BatchResult, Changes, nan_rows
+from ..core.restarts import Restarts
 from ..options import Options
-from ..spaces import Path, children, get, replace, walk
+from ..spaces import Path, children, get, replace, require_known_fields, walk
 from ..transparent import Transparent
 from ..values import as_numbers
-from .batches import batch_limits, nan_rows, true_single_action_space
+from .batches import batch_limits, true_single_action_space
 
 _FINAL = "terminal_observation"
 
@@ -20,9 +22,13 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
     """The adapter for an SB3 VecEnv, which keeps a row's last observation in its info."""
 
     def __init__(self, venv: VecEnv, options: Options) -> None:
-        limits = batch_limits(venv, "make_vec_env(lambda: nanguard_env.guard(make_env()), 8)")
         actions = true_single_action_space(venv, venv.action_space)
-        self._guard = BatchGuard(venv, options, limits, venv.observation_space, actions)
+        require_known_fields(options, [venv.observation_space], [actions])
+        can_restart = options.restart is not None or _resets_one(venv)
+        restarts = Restarts("SameStep", self._restart if can_restart else None)
+        guard_each = "make_vec_env(lambda: nanguard_env.guard(make_env()), 8)"
+        limits = batch_limits(venv, restarts, guard_each)
+        self._guard = BatchGuard(venv, options, limits, restarts, (venv.observation_space, actions))
         super().__init__(venv, self._guard.check.observation_space, self._guard.check.action_space)
         self._casts = _LossyCasts(venv)
         self._has_parts = children(actions) is not None
@@ -33,6 +39,8 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
         self.reset_infos, rows = self.venv.reset_infos, list(range(self.num_envs))
         result = BatchResult(self._casts.undo(observations), rows, self._masks(self.reset_infos))
         self._guard.check_reset(result)
+        if result.changes is not None:
+            self._note_resets(result.changes)
         return result.observations
 
     def step_async(self, actions: Any) -> None:
@@ -60,18 +68,24 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
                 dones = np.asarray(dones) != 0
         result.info_masks = self._masks(current)
         self._guard.check_step(result)
-        if not (ended or result.notes):
+        if not (ended or result.changes):
             return result.observations, result.rewards, dones, infos
 
-        changes: dict[int, dict[str, Any]]
-        changes = {row: {"nanguard": note} for row, note in result.notes.items()}
-        for row in result.unsure:
-            changes.setdefault(row, {})["TimeLimit.truncated"] = True
+        extra: dict[int, dict[str, Any]] = {}
         for row, final in result.finals.items():
             if final is not infos[row].get(_FINAL, ABSENT):
-                changes.setdefault(row, {})[_FINAL] = final
-        if changes:
-            infos = [one | changes[at] if at in changes else one for at, one in enumerate(infos)]
+                extra[row] = {_FINAL: final}
+        if (changes := result.changes) is not None:
+            self._note_resets(changes)
+            for row, note in changes.notes.items():
+                extra.setdefault(row, {})["nanguard"] = note
+            for row in (*result.unsure, *changes.cut):
+                extra.setdefault(row, {})["TimeLimit.truncated"] = True
+            if changes.cut:
+                dones = np.array(dones)
+                dones[changes.cut] = True
+        if extra:
+            infos = [one | extra[at] if at in extra else one for at, one in enumerate(infos)]
         return result.observations, result.rewards, dones, infos
 
     def close(self) -> None:
@@ -81,9 +95,25 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
     def _beneath(self) -> object:
         return self.venv
 
+    def _restart(self, rows: list[int]) -> object:
+        own = self._guard.options.restart
+        return self.venv.env_method("reset", indices=rows) if own is None else own(np.array(rows))
+
+    def _note_resets(self, changes: Changes) -> None:
+        if changes.infos:
+            infos = [changes.infos.get(row, one) for row, one in enumerate(self.venv.reset_infos)]
+            self.reset_infos = self.venv.reset_infos = infos
+
     def _masks(self, infos: Sequence[dict[str, Any]]) -> object:
         has_masks = self._guard.check.masks.enabled and any(info and KEY in info for info in infos)
         return list(map(info_mask, infos)) if has_masks else ABSENT
+
+
+def _resets_one(venv: VecEnv) -> bool:
+    """A wrapper would not see such a reset, and a strict Monitor refuses it."""
+    if not isinstance(venv, DummyVecEnv | SubprocVecEnv):
+        return False
+    return not venv.has_attr("allow_early_resets") or all(venv.get_attr("allow_early_resets"))
 
 
 class _LossyCasts:

@@ -1,4 +1,3 @@
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -7,12 +6,15 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.vector import DictInfoToList
 
-from ..checks import ABSENT, KEY, mask_row
-from ..core.batch import BatchGuard, BatchResult
+from ..core.restarts import Restarts
+from ..core.vector import VectorGuard
 from ..options import Options
+from ..spaces import require_known_fields
 from ..stack import layers
 from ..transparent import Transparent
-from .batches import batch_limits, nan_rows, true_single_action_space
+from ..values import on_host
+from .batches import batch_limits, true_single_action_space
+from .vector_restarts import declared_mode, is_mani_skill, known_restarts
 
 
 class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
@@ -24,27 +26,33 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
         super().__init__(env)
         if any(isinstance(layer, DictInfoToList) for layer in layers(env)):
             raise ValueError("DictInfoToList belongs above the guard: DictInfoToList(guard(envs)).")
-        limits = batch_limits(env, "gymnasium.make_vec(nanguard_env.register(env_id), 8)")
-        actions = true_single_action_space(env, env.single_action_space)
-        self._guard = BatchGuard(env, options, limits, env.single_observation_space, actions)
-        guarded = self._guard.check
+        spaces = (
+            env.single_observation_space,
+            true_single_action_space(env, env.single_action_space),
+        )
+        require_known_fields(options, spaces[:1], spaces[1:])
+        restarts = known_restarts(env, (mode := declared_mode(env)) or "NextStep")
+        if options.restart is not None:
+            restarts = Restarts(restarts.mode, self._restart)
+        limits = batch_limits(env, restarts, "gymnasium.make_vec(nanguard_env.register(env_id), 8)")
+        self._guard = guard = VectorGuard(env, options, limits, restarts, spaces)
+        guard.is_mode_declared, guard.has_row_infos = bool(mode), bool(restarts.at_next_step)
+        if is_mani_skill(env):
+            guard.final_key = "final_observation"
+        guarded = guard.check
         if guarded.observation_space is not env.single_observation_space:
             self.single_observation_space = guarded.observation_space
             self.observation_space = batch_space(guarded.observation_space, env.num_envs)
         if guarded.action_space is not env.single_action_space:
             self.single_action_space = guarded.action_space
             self.action_space = batch_space(guarded.action_space, env.num_envs)
-        # The attribute comes first: Gymnasium's vector envs share one metadata dict per env class.
-        mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
-        self._mode = getattr(mode, "value", mode) or "NextStep"
-        self._ended: list[int] = []
         self._become_transparent()
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         return self._checked_reset(self.env.reset, seed=seed, options=options)
 
     def step(self, actions: object) -> Any:
-        return self._checked_step(self._guard.call(self.env.step, self._guard.admit(actions)))
+        return self._guard.step(self._guard.call(self.env.step, self._guard.admit(actions)))
 
     # An AsyncVectorEnv has these too, and they must not lead round the guard.
 
@@ -55,45 +63,18 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
         self.env.step_async(self._guard.admit(actions))
 
     def step_wait(self, *args: object, **kwargs: object) -> Any:
-        return self._checked_step(self._guard.call(self.env.step_wait, *args, **kwargs))
-
-    def _checked_reset(self, reset: Callable[..., Any], *args: object, **kwargs: Any) -> Any:
-        chosen = (kwargs.get("options") or {}).get("reset_mask", np.ones(self.num_envs, bool))
-        observations, infos = self._guard.call(reset, *args, **kwargs)
-        result = BatchResult(observations, np.flatnonzero(chosen).tolist(), _masks(infos))
-        self._ended = [row for row in self._ended if not chosen[row]]
-        self._guard.check_reset(result)
-        return result.observations, infos
-
-    def _checked_step(self, returned: Any) -> Any:
-        observations, rewards, terminated, truncated, infos = returned
-        result = BatchResult(observations, [], _masks(infos), rewards, terminated, truncated)
-        ended = np.logical_or(np.asarray(terminated), np.asarray(truncated)).nonzero()[0].tolist()
-        if ended:
-            result.unsure = nan_rows(terminated) + nan_rows(truncated)
-        finals = infos.get("final_obs")
-        if self._mode == "NextStep":
-            result.fresh, self._ended = self._ended, ended
-        elif self._mode == "SameStep":
-            result.fresh = ended
-            result.finals = {row: ABSENT if finals is None else finals[row] for row in ended}
-        self._guard.check_step(result)
-
-        if result.finals and finals is not None:
-            infos = {**infos, "final_obs": copy.copy(finals)}
-            for row, final in result.finals.items():
-                infos["final_obs"][row] = final
-        for row, note in result.notes.items():
-            infos = self._add_info(dict(infos), {"nanguard": note}, row)
-        return result.observations, result.rewards, result.terminated, result.truncated, infos
+        return self._guard.step(self._guard.call(self.env.step_wait, *args, **kwargs))
 
     def close(self, **kwargs: object) -> None:
         self._guard.close()
         super().close(**kwargs)
 
+    def _checked_reset(self, reset: Callable[..., Any], *args: object, **kwargs: Any) -> Any:
+        options, rows = kwargs.get("options") or {}, np.arange(self.num_envs)
+        chosen = options.get("reset_mask", options.get("env_idx"))  # the second is ManiSkill's
+        rows = rows if chosen is None else rows[on_host(chosen)]
+        observations, infos = self._guard.call(reset, *args, **kwargs)
+        return self._guard.reset(observations, infos, rows.ravel().tolist())
 
-def _masks(infos: dict[str, Any]) -> object:
-    masks, present = infos.get(KEY, ABSENT), infos.get(f"_{KEY}")
-    if present is None or present.all():
-        return masks
-    return [mask_row(masks, row) if has_one else ABSENT for row, has_one in enumerate(present)]
+    def _restart(self, rows: list[int]) -> object:
+        return self._guard.options.restart(np.array(rows))  # type: ignore[misc]

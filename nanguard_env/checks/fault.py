@@ -36,6 +36,8 @@ class Fault:
     agent: Any = None
     sub_env: int | None = None
     step: int = 0
+    term: str | None = None
+    """The simulator's name for the part of the observation that has the element."""
 
     @property
     def side(self) -> Side:
@@ -51,11 +53,12 @@ class Fault:
         if self.side == "learner":
             return self.detail
         subject = "the policy sent" if self.side == "policy" else "the env returned"
+        element = f"{self.element} (the term {self.term})" if self.term else self.element
         what = {
-            "nan": f"{subject} NaN in {self.element}",
-            "inf": f"{subject} {self.detail} in {self.element}",
-            "magnitude": f"{subject} a value too large in {self.element} ({self.detail})",
-            "outlier": f"{subject} an outlier in {self.element} ({self.detail})",
+            "nan": f"{subject} NaN in {element}",
+            "inf": f"{subject} {self.detail} in {element}",
+            "magnitude": f"{subject} a value too large in {element} ({self.detail})",
+            "outlier": f"{subject} an outlier in {element} ({self.detail})",
             "unseen_nan": f"a NaN that the env never returns decided {self.field}",
             "malformed": f"{subject} a malformed {self.field} ({self.detail})",
             "empty_mask": f"the env left no legal action in {self.element} (empty_mask)",

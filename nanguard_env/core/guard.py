@@ -203,9 +203,8 @@ class Guard:
             self._tell(told, rules.HAND_ON, lasting)
         if not faulty:
             return [found.filled for found in inspections], None
-        decision = rules.decide(
-            faulty, self.options, self.limits.restart, resets_left, self._frames
-        )
+        cannot_restart = self._cannot_restart(faulty[0][0])
+        decision = rules.decide(faulty, self.options, cannot_restart, resets_left, self._frames)
         if decision.response != "bridged" or not rules.is_echo(faulty, self._frames):
             decision = self._within_budget(decision)
         is_retry = resets_left is not None and resets_left < rules.RESET_ATTEMPTS - 1
@@ -230,6 +229,14 @@ class Guard:
         """Whether this faulty transition follows another of the same agent or sub-env."""
         return self._states[found.raw.owner].bad_steps > 0
 
+    def _cannot_restart(self, found: Inspection) -> str | None:
+        return self.limits.restart
+
+    def _worst_so_far(self) -> tuple[float, float]:
+        """The lowest healthy reward, and running return."""
+        states = self._states.values()
+        return min(one.worst_reward for one in states), min(one.worst_return for one in states)
+
     def _within_budget(self, decision: rules.Decision) -> rules.Decision:
         budget = self._budget
         if budget is None or decision.response not in ("cut", "bridged"):
@@ -240,16 +247,18 @@ class Guard:
             overspent = budget.spend_step(self._steps + self._step)
         if overspent is None:
             return decision
-        penalty = min(one.worst_return for one in self._states.values()) or -1.0  # 0 would be none
+        penalty = self._worst_so_far()[1] or -1.0  # 0 would be none
         figures = {"overspent": overspent, "budget": budget.share, "penalty": penalty}
         return rules.stop(messages.OVER_BUDGET.format(**figures))
 
-    def _repair(self, found: Inspection, event: FaultEvent) -> Transition:
-        state = self._states[found.raw.owner]
-        worst = min(one.worst_reward for one in self._states.values())
+    def _mend(self, found: Inspection) -> Transition:
+        state, worst = self._states[found.raw.owner], self._worst_so_far()[0]
         repaired = rules.repair(found, state, self.options.fault_reward, worst)
         state.hold(None if repaired.observation is ABSENT else pack(repaired.observation))
-        fault = found.faults[0]
+        return repaired
+
+    def _repair(self, found: Inspection, event: FaultEvent) -> Transition:
+        repaired, fault = self._mend(found), found.faults[0]
         note = {"kind": fault.kind, "field": fault.field, "response": event.decision.response}
         return self._noted(repaired, note | ({"incident": event.path} if event.path else {}))
 

@@ -3,7 +3,7 @@ from collections import deque
 from gymnasium import Space
 
 from ..checks import Transition
-from ..spaces import row_of, unpack_as
+from ..spaces import batch_of, row_of
 from ..values import Packed
 from .journal import LEAD_UP_STEPS, LeadUp
 
@@ -11,9 +11,13 @@ from .journal import LEAD_UP_STEPS, LeadUp
 class BatchJournal:
     """The latest calls of a batch, within a limit. They give a lead-up, but do not replay."""
 
-    def __init__(self, spaces: tuple[Space, Space], no_replay: str, max_mb: float) -> None:
-        self._spaces: list[Space] = [*spaces, Space()]
+    def __init__(self, acted: Space, observed: Space, no_replay: str, max_mb: float) -> None:
         self._no_replay, self._max_bytes = no_replay, max_mb * 1e6
+        self.begin(acted, observed)
+
+    def begin(self, acted: Space, observed: Space) -> None:
+        """Start anew, with the spaces of one sub-env."""
+        self._spaces: list[Space] = [acted, observed, Space()]
         self._calls: deque[tuple[Packed, Packed, Packed]] = deque(maxlen=LEAD_UP_STEPS)
 
     def add(self, actions: Packed, observations: Packed, rewards: Packed) -> None:
@@ -22,11 +26,16 @@ class BatchJournal:
             self._calls.popleft()
         self._calls.append((actions, observations, rewards))
 
+    def amend(self, observations: Packed) -> None:
+        """Replace those of the latest call, after some rows were restarted."""
+        actions, _, rewards = self._calls.pop()
+        self._calls.append((actions, observations, rewards))
+
     def lead_up(self, whose: Transition) -> LeadUp:
         if (row := whose.sub_env) is None:
             return []
         calls = (zip(self._spaces, call, strict=True) for call in self._calls)
-        return [tuple(row_of(s, unpack_as(s, batch), row) for s, batch in call) for call in calls]
+        return [tuple(row_of(s, batch_of(s, batch), row) for s, batch in call) for call in calls]
 
     def recording(self, options: object, layers: object) -> str:
         return self._no_replay

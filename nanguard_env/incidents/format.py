@@ -122,7 +122,8 @@ def _read(path: Path) -> Incident:
 
 def _fault(stored: dict[str, Any]) -> Fault:
     fault = Fault(**{name: tuples(value) for name, value in stored.items()})
-    texts, numbers = (fault.kind, fault.field, fault.detail), (fault.step, *(fault.index or ()))
+    texts = fault.kind, fault.field, fault.detail, fault.term or ""
+    numbers = fault.step, *(fault.index or ())
     require(all(type(v) is str for v in texts) and all(type(v) is int for v in numbers), "faults")
     return fault
 

@@ -46,8 +46,9 @@ class Budget:
 
     def spend_episode(self, episode: int) -> str | None:
         """Note that this episode is cut. Returns what was overspent, if anything."""
-        spent, seen = _recent(self._cut, episode, EPISODE_WINDOW)
-        if seen >= MIN_EPISODES and spent > self.share * seen:
+        spent, seen = _recent(self._cut, episode, EPISODE_WINDOW * self._sub_envs)
+        # One bad moment may cut every sub-env's first episode, so each is given a second.
+        if seen >= MIN_EPISODES + 2 * (self._sub_envs - 1) and spent > self.share * seen:
             return f"{spent} of the last {seen} episodes were cut short"
         return None
 

@@ -17,7 +17,7 @@ PASSED_ON = "The exception is passed on. To end only the episode, name it in rec
 UNRECORDED = "Nothing was recorded: pass record_dir= to get an incident to replay."
 COUNTED = "More faults like it are counted without a warning: see nanguard_env.stats(env)."
 BAD_ACTION = (
-    "The action never reached the env. The fault is on the policy's side: in its weights, its "
+    "The bad value never reached the env. The fault is on the policy's side: in its weights, its "
     "forward pass, or a wrapper above the guard. To tell which, add NanGuardCallback (SB3), "
     "guard_config (RLlib) or guard_optimizer (torch) from nanguard_env.integrations."
 )
@@ -36,6 +36,26 @@ OLD_API = (
     "and step returns (observation, reward, terminated, truncated, info)."
 )
 RESETS_FAILED = "All {attempts} resets in a row were faulty, so the env's reset() needs fixing."
+_GIVE_RESTART = (
+    "Pass restart=, a function that resets the rows that it is given and returns their observations"
+)
+NO_RESTART = (
+    "This cannot be bridged, and the guard knows no safe way to restart one sub-env of {batch}. "
+    f"{_GIVE_RESTART}."
+)
+TIME_OUT_IGNORED = (
+    "The guard ran out this sub-env's episode_length_buf to restart it, but the env did not end "
+    f"its episode. {_GIVE_RESTART}."
+)
+BAD_RESTART = (
+    "restart= must return the observations of the rows that it was given ({rows}), or those of "
+    "the whole batch ({size}). It returned {found}, which has neither."
+)
+RESTART_NEEDS_BATCH = "restart= is for a batch. The guard restarts one env with its own reset()."
+WHOLE_BATCH = (
+    "This is a fault of the whole batch, so no sub-env can be restarted for it. To go on after "
+    "one sub-env's exception or malformed value, guard each sub-env."
+)
 OVER_BUDGET = (
     "{overspent}, which is over fault_budget={budget:g}. The agent may be causing the fault. "
     "Either replay the incident and fix the env, or teach the agent to avoid it: "

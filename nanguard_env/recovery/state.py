@@ -55,8 +55,8 @@ class BatchReturns:
         """The lowest reward, running return and objectives of any row, each at most 0."""
         return float(self._worst[0].min()), float(self._worst[1].min()), self._worst_objectives
 
-    def begin_episode(self, row: int) -> None:
-        self._latest[1, row] = 0
+    def begin_episode(self, rows: int | np.ndarray) -> None:
+        self._latest[1, rows] = 0
 
     def accept(self, rewards: object) -> None:
         """Note a step's rewards, which are 0 for its faulty rows."""

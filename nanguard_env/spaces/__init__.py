@@ -4,6 +4,7 @@ from .actions import ActionMap, Rescale, action_map, unchanged, unit_action_spac
 from .bounds import healthy_range, is_huge, is_unbounded, real_bounds, unchosen_huge_fields
 from .fields import (
     Path,
+    arrays_in,
     boxes,
     children,
     get,
@@ -14,4 +15,4 @@ from .fields import (
     walk,
     with_own_keys,
 )
-from .rows import row_of, stack_rows, with_rewards, with_rows
+from .rows import batch_of, row_count, row_of, stack_rows, with_rewards, with_rows

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gymnasium import Space, spaces
 
 from ..options import Options
-from ..values import Packed, plain_key, unpack
+from ..values import Packed, is_array, parts_of, plain_key, unpack
 
 Path = tuple[Any, ...]
 
@@ -94,6 +94,16 @@ def leaves(value: object, name: str) -> Iterator[tuple[str, Any]]:
             yield from leaves(child, f"{name}.{key}")
     else:
         yield name, value
+
+
+def arrays_in(value: Any, path: Path = ()) -> dict[Path, Any]:
+    """The arrays in a value, of any library, by their paths."""
+    if is_array(value):
+        return {path: value}
+    found = {}
+    for key, part in parts_of(value):
+        found.update(arrays_in(part, (*path, key)))
+    return found
 
 
 def require_known_fields(

@@ -7,8 +7,18 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from ..values import quietly
-from .fields import children
+from ..values import Packed, quietly
+from .fields import arrays_in, children, unpack_as
+
+
+def batch_of(space: Space, kept: Packed) -> Any:
+    """The batch that was kept."""
+    return unpack_as(space, kept)
+
+
+def row_count(batch: object) -> int:
+    """How many rows it has. That is 0 if it has no array."""
+    return next((len(one) for one in arrays_in(batch).values() if one.ndim), 0)
 
 
 def row_of(space: Space, batch: Any, row: int) -> object:

@@ -13,3 +13,16 @@ from .arrays import (
 from .forms import footprint
 from .packed import NONE, Form, Packed, Unstored, is_whole, join, pack, plain_key, size, unpack
 from .series import Series
+from .tensors import (
+    beside,
+    is_array,
+    is_tensor,
+    is_torch,
+    like,
+    mapped,
+    on_host,
+    parts_of,
+    rebuilt,
+    restored,
+    zero_if_bad,
+)

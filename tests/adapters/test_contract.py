@@ -2,10 +2,17 @@ import gymnasium as gym
 import numpy as np
 
 import nanguard_env as ng
+from nanguard_env.core.guard import find_guard
 
 from ..contract import ByAgentContract, OneAgentContract, second_row
 from ..helpers import Scripted
 from ..multi_agent_envs import Pair, TurnTaking
+
+HAS_MODES = hasattr(gym.vector, "AutoresetMode")  # and reset_mask, which Gymnasium 1.0 lacks
+
+
+class Unknown(gym.vector.VectorWrapper):
+    """Nobody knows what it keeps about a row."""
 
 
 class TestSingleEnv(OneAgentContract):
@@ -23,16 +30,17 @@ class TestSingleEnv(OneAgentContract):
 
 
 class TestVectorEnv(OneAgentContract):
-    can_cut = sees_flags = False
+    can_cut, is_batch, sees_flags = HAS_MODES, True, False
+    mode = {}
     who = (None, 1)
 
     def make(self, script=None, **settings):
         makers = [lambda: Scripted(**settings), lambda: Scripted(script, **settings)]
-        return gym.vector.SyncVectorEnv(makers)
+        return gym.vector.SyncVectorEnv(makers, **self.mode)
 
     def over_guards(self, script, **options):
         makers = [Scripted, lambda: ng.guard(Scripted(script), observation_bounds="keep")]
-        return ng.guard(gym.vector.SyncVectorEnv(makers), **options)
+        return ng.guard(gym.vector.SyncVectorEnv(makers, **self.mode), **options)
 
     def paying_in(self, env, dtype):
         return gym.wrappers.vector.TransformReward(env, lambda r: r.clip(0).astype(dtype))
@@ -45,7 +53,20 @@ class TestVectorEnv(OneAgentContract):
         observations, rewards, terminated, truncated, infos = env.step(actions)
         note = infos.get("nanguard")
         note = note and {key: values[1] for key, values in note.items()}
-        return second_row(observations), rewards[1], terminated[1] or truncated[1], note
+        final = infos["final_obs"][1] if "final_obs" in infos else None
+        observation = second_row(observations) if final is None else final
+        return observation, rewards[1], terminated[1] or truncated[1], note
+
+
+class TestSameStepVectorEnv(TestVectorEnv):
+    mode = {"autoreset_mode": "SameStep"} if HAS_MODES else {}
+
+
+class TestVectorEnvThatCannotRestart(TestVectorEnv):
+    can_cut = False
+
+    def guard(self, env, **options):
+        return ng.guard(env if find_guard(env) else Unknown(env), **options)
 
 
 class TestParallelEnv(ByAgentContract):

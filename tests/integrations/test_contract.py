@@ -9,7 +9,7 @@ from .rllib_envs import Team
 
 
 class TestVecEnv(OneAgentContract):
-    can_cut = sees_flags = False
+    is_batch, sees_flags = True, False
     who = (None, 1)
 
     def make(self, script=None, **settings):

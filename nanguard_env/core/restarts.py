@@ -1,0 +1,54 @@
+"""The ways in which a batch can restart some of its sub-envs, and reading what those return."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from gymnasium import Space, spaces
+
+from ..errors import NanGuardError
+from ..recovery import messages
+from ..spaces import row_count, row_of
+from ..values import describe, on_host
+from .infos import info_of
+
+Mode = Literal["NextStep", "SameStep", "Disabled"]  # when the batch resets a row that has ended
+Way = Callable[[list[int]], Any]
+
+
+@dataclasses.dataclass
+class Restarts:
+    """An adapter gives only ways that are known to leave the other rows alone."""
+
+    mode: Mode
+    now: Way | None = None  # resets the rows, and returns their observations
+    at_next_step: Way | None = None  # has the batch reset them, as if they had ended
+    time_out: Way | None = None  # has the env itself end and reset them, within a step or two
+
+    @property
+    def is_possible(self) -> bool:
+        return bool(self.now or self.time_out)
+
+
+def with_info(space: Space, returned: Any) -> tuple[Any, Any]:
+    """The observations and the info, of a call that may return only the first."""
+    is_pair = isinstance(returned, tuple) and len(returned) == 2
+    if is_pair and isinstance(space, spaces.Tuple):
+        is_pair = isinstance(returned[0], tuple)
+    return returned if is_pair and isinstance(returned[1], Mapping | None) else (returned, None)
+
+
+def first_steps(space: Space, returned: Any, rows: list[int], size: int) -> list[tuple[Any, Any]]:
+    """The observation and info of each row. A restart returns those rows, or the whole batch."""
+    batch, infos = with_info(space, returned)
+    batch = on_host(batch)
+    try:
+        count = len(batch) if isinstance(batch, list) else row_count(batch)
+        places = {len(rows): range(len(rows)), size: rows}[count]
+        if isinstance(batch, list):
+            return [with_info(space, batch[at]) for at in places]
+        found = [row_of(space, batch, at) for at in places]
+    except (LookupError, TypeError):
+        told = messages.BAD_RESTART.format(rows=len(rows), size=size, found=describe(batch))
+        raise NanGuardError(told) from None
+    return [(one, info_of(infos or {}, at)) for one, at in zip(found, places, strict=True)]

@@ -1,0 +1,110 @@
+"""Arrays that may live on a device: torch's and JAX's. Neither library is imported for this."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from .arrays import quietly
+
+
+def is_torch(value: object) -> bool:
+    """Whether it is a torch tensor."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_tensor(value: object) -> bool:
+    """Whether it is a torch tensor or a JAX array."""
+    return is_torch(value) or isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+
+
+def is_array(value: object) -> bool:
+    """Whether it is an array of numbers, of any library."""
+    return value.dtype.kind in "biuf" if isinstance(value, np.ndarray) else is_tensor(value)
+
+
+def mapped(change: Callable[[Any], object], value: Any) -> Any:
+    """The value with each array in it changed. A container is copied only if its content is."""
+    if is_array(value):
+        return change(value)
+    return rebuilt(value, {key: mapped(change, part) for key, part in parts_of(value)})
+
+
+def parts_of(value: Any) -> list[tuple[Any, Any]]:
+    """The keys and items of a container; none, of anything else."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    is_objects = isinstance(value, np.ndarray) and value.dtype.kind == "O" and value.ndim == 1
+    return list(enumerate(value)) if is_objects or isinstance(value, list | tuple) else []
+
+
+def rebuilt(container: Any, parts: dict[Any, Any]) -> Any:
+    """A container of the same type, such as a TensorDict, with these in place of its own."""
+    own = dict(parts_of(container))
+    changed = {key: part for key, part in parts.items() if key not in own or part is not own[key]}
+    if not changed:
+        return container
+    if isinstance(container, tuple):
+        return tuple((own | changed).values())
+    copy = container.copy() if hasattr(container, "copy") else own
+    for key, part in changed.items():
+        copy[key] = part
+    return copy
+
+
+def on_host(value: Any) -> Any:
+    """The value with a NumPy copy of each tensor, and a dict for each mapping."""
+    if is_tensor(value):
+        xp = array_api_compat.array_namespace(value)
+        value = xp.astype(value, xp.float32) if "bfloat16" in str(value.dtype) else value
+        return np.array(value.numpy(force=True) if is_torch(value) else value)
+    parts = {key: on_host(part) for key, part in parts_of(value)}
+    return parts if isinstance(value, Mapping) else rebuilt(value, parts)
+
+
+def beside(model: Any, array: np.ndarray, dtype: object = None) -> Any:
+    """A copy of the array, in the model's library and on its device."""
+    xp, device = array_api_compat.array_namespace(model), array_api_compat.device(model)
+    # Made in inference mode, it could be used nowhere else.
+    usual = sys.modules["torch"].inference_mode(False) if is_torch(model) else None
+    with usual or contextlib.nullcontext():
+        return xp.asarray(np.array(array), dtype=dtype, device=device)
+
+
+@quietly
+def like(model: Any, array: np.ndarray) -> Any:
+    """The same, in the model's dtype too. It is float32 if that dtype cannot hold the values."""
+    xp, array = array_api_compat.array_namespace(model), np.asarray(array)
+    if xp.isdtype(model.dtype, "real floating"):
+        fits = np.abs(array).max(initial=0, where=np.isfinite(array)) <= _most(xp, model.dtype)
+    else:
+        fits = array.dtype.kind != "f"
+    return beside(model, array, model.dtype if fits else xp.float32)
+
+
+def restored(original: Any, copy: Any, changed: Any) -> Any:
+    """What was `changed` of the `copy` that `on_host` made, put back into the original's types."""
+    if changed is copy:
+        return original
+    if is_tensor(original):
+        return like(original, changed)
+    own, copies = dict(parts_of(original)), dict(parts_of(copy))
+    if not own:
+        return changed
+    parts = parts_of(changed)
+    return rebuilt(
+        original, {k: restored(own[k], copies[k], v) if k in own else v for k, v in parts}
+    )
+
+
+def zero_if_bad(array: Any) -> Any:
+    """A copy with 0 for what is not finite. It reads nothing from the device."""
+    xp = array_api_compat.array_namespace(array)
+    return xp.where(xp.isfinite(array), array, xp.zeros_like(array))
+
+
+def _most(xp: Any, dtype: object) -> np.float64:
+    return np.float64(xp.finfo(dtype).max)
