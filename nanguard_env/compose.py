@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 import gymnasium as gym
 
 from . import options as opt
+from .adapters.refusals import refusal
+from .adapters.simulator import guard_simulator
 from .core.guard import Guard, find_guard, guard_of
 from .core.sub_envs import stats_of_sub_envs
 from .errors import warn
@@ -13,7 +15,7 @@ from .options import CHECK_OPTIONS, MAX_MAGNITUDE, RECORD_OPTIONS, Options
 from .recovery import messages, total
 from .spaces import action_map, boxes, require_known_fields, unchanged
 from .spaces.bounds import finite_observation_space, is_huge, is_unbounded
-from .stack import is_a, is_batch, is_old_gym, true_action_space
+from .stack import is_a, is_batch, is_old_gym, is_simulator, true_action_space
 from .wrappers import CheckFinite, ClampAction, ClampObservation, NormalizeAction, RecordIncidents
 from .wrappers.base import our_wrappers
 
@@ -49,7 +51,7 @@ def guard(
     restart: opt.Restart = None,
     **unknown: NoReturn,
 ) -> Any:
-    """Guard an env, an id, a vector env or a multi-agent env. docs/options.md has the options.
+    """Guard an env, an id, a batch or a multi-agent env. docs/options.md has the options.
 
     >>> env = guard("Pendulum-v1")
     >>> env.action_space
@@ -91,6 +93,8 @@ def as_gymnasium(env: object) -> Any:
 
 def compose(env: object, options: Options) -> Any:
     """An unguarded env inside its library's adapter, or inside the wrappers that it needs."""
+    if reason := refusal(env):
+        raise TypeError(reason)
     if options.restart is not None and not is_batch(env):
         raise ValueError(messages.RESTART_NEEDS_BATCH)
     for library, base, module, adapter in _ADAPTERS:
@@ -99,11 +103,14 @@ def compose(env: object, options: Options) -> Any:
         if is_a(subject, library, base):
             adapters = importlib.import_module(f"{__package__}.adapters.{module}")
             return getattr(adapters, adapter)(env, options)
+    if is_simulator(env):
+        return guard_simulator(env, options)
     if not isinstance(env, gym.Env):
         what = "class or function, so call it first" if callable(env) else type(env).__name__
         raise TypeError(
             "guard takes an id, a Gymnasium Env or VectorEnv, a gym Env, an SB3 VecEnv, a "
-            f"PettingZoo env or an RLlib MultiAgentEnv. This is a {what}."
+            "PettingZoo env, an RLlib MultiAgentEnv, an Isaac Lab or mjlab env, or an rsl_rl "
+            f"VecEnv. This is a {what}."
         )
     for wrapper, arguments in _wrappers_for(env, options).items():
         env = wrapper(env, **arguments)

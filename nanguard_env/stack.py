@@ -29,6 +29,11 @@ def innermost(env: object) -> Any:
     return list(layers(env))[-1]
 
 
+def outermost(env: object, name: str) -> Any:
+    """An attribute of the first layer that has it, or None."""
+    return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
+
+
 def local_sub_envs(batch: object) -> list[gym.Env]:
     """The sub-envs of a batch, if they live in this process."""
     base = innermost(batch)
@@ -50,6 +55,8 @@ def has_workers(batch: object) -> bool:
 def sub_env_method(batch: Any, name: str) -> Callable[[], Any] | None:
     """A function that calls a method of every sub-env, if they all have it."""
     # Ask first: a call of a missing method kills a worker process.
+    if is_simulator(batch):
+        return outermost(batch, name)
     if not isinstance(batch, gym.vector.VectorEnv):
         return functools.partial(batch.env_method, name) if batch.has_attr(name) else None
     base: Any = batch.unwrapped
@@ -118,8 +125,23 @@ def is_shim(env: object) -> bool:
 
 
 def is_batch(env: object) -> bool:
-    """Whether it is a Gymnasium VectorEnv or an SB3 VecEnv."""
-    return is_a(env, _SB3, "VecEnv") or isinstance(env, gym.vector.VectorEnv)
+    """Whether it is a Gymnasium VectorEnv, an SB3 VecEnv or a simulator."""
+    return is_a(env, _SB3, "VecEnv") or isinstance(env, gym.vector.VectorEnv) or is_simulator(env)
+
+
+def is_simulator(env: Any) -> bool:
+    """Whether it has the interface of an Isaac Lab or mjlab env, or of an rsl_rl VecEnv."""
+    if isinstance(env, type | gym.vector.VectorEnv) or is_a(env, _SB3, "VecEnv") or is_old_gym(env):
+        return False
+    if all(hasattr(env, name) for name in ("get_observations", "num_actions", "num_envs", "step")):
+        return not isinstance(env, gym.Env) or hasattr(env, "episode_length_buf")
+    base = innermost(env)
+    if getattr(base, "is_vector_env", None) is not True or not hasattr(base, "single_action_space"):
+        return False
+    shapes = (
+        getattr(getattr(one, "action_space", None), "shape", None) or () for one in (env, base)
+    )
+    return len(set(map(len, shapes))) == 1  # a wrapper may make one env of it
 
 
 def is_pool(env: object) -> bool:

@@ -10,7 +10,7 @@ from ..stack import has_workers, layers, local_sub_envs, sub_env_method, true_ac
 from ..values import quietly
 
 
-def batch_limits(batch: object, restarts: Restarts, guard_each: str) -> Limits:
+def batch_limits(batch: object, restarts: Restarts, guard_each: str = "") -> Limits:
     """`guard_each` is how to guard each sub-env in the batch's library, which lifts them all."""
     limits = Limits(
         restart=messages.NO_RESTART.format(batch=" over ".join(_names(batch))),

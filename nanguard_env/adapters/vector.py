@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.vector import DictInfoToList
 
+from ..core.device import DeviceGuard
 from ..core.restarts import Restarts
-from ..core.vector import VectorGuard
 from ..options import Options
 from ..spaces import require_known_fields
 from ..stack import layers
@@ -35,7 +35,7 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
         if options.restart is not None:
             restarts = Restarts(restarts.mode, self._restart)
         limits = batch_limits(env, restarts, "gymnasium.make_vec(nanguard_env.register(env_id), 8)")
-        self._guard = guard = VectorGuard(env, options, limits, restarts, spaces)
+        self._guard = guard = DeviceGuard(env, options, limits, restarts, spaces)
         guard.is_mode_declared, guard.has_row_infos = bool(mode), bool(restarts.at_next_step)
         if is_mani_skill(env):
             guard.final_key = "final_observation"
@@ -77,4 +77,4 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
         return self._guard.reset(observations, infos, rows.ravel().tolist())
 
     def _restart(self, rows: list[int]) -> object:
-        return self._guard.options.restart(np.array(rows))  # type: ignore[misc]
+        return self._guard.options.restart(self._guard.to_device(np.array(rows, np.int64)))  # type: ignore[misc]

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ..options import Options, for_field, magnitude_limit
-from ..spaces import children, healthy_range, replace
+from ..spaces import Path, children, healthy_range, replace
 from ..values import Packed, as_numbers, describe, join, pack, widen
 from .fault import Fault
 from .numbers import NumbersCheck, filled, first_bad
@@ -30,6 +30,14 @@ def field_check(
     if children(space) is None:
         return _FreeForm(space, name, options)
     return _Group(space, name, options, lead, scales)
+
+
+def checks_by_path(check: FieldCheck, path: Path = ()) -> dict[Path, Any]:
+    """The check of each field that is no Dict or Tuple."""
+    if not isinstance(check, _Group):
+        return {path: check}
+    found = (checks_by_path(child, (*path, key)) for key, child in check._children)  # noqa: SLF001
+    return {path: child for some in found for path, child in some.items()}
 
 
 class _Group:

@@ -157,6 +157,16 @@ class NumbersCheck:
         self._latest = pack(value)
         return self._latest
 
+    def admits(self, largest: float) -> bool:
+        """The screen for a value of which only the largest magnitude is known."""
+        return largest <= self._limit and (self._scale is None or self._scale.admits(largest))
+
+    def has_room_for(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of this shape has the right rows, and the right number of elements."""
+        if shape == self._shape:
+            return self._size > 0
+        return shape[:1] == self._shape[:1] and 0 < math.prod(shape) == self._size
+
     def fill(self, value: object) -> object:
         """The value with the option `fill` applied; itself, if that changes nothing."""
         array = as_numbers(value) if self._fill else None

@@ -42,6 +42,14 @@ class Scale:
             for size, set_limit in self._screens:
                 set_limit(self._screen_limit(size))
 
+    def admits(self, largest: float) -> bool:
+        """Whether values of up to this size are surely no outliers. If so, it learns from them."""
+        if largest <= self._largest and self._looks >= WARM_UP:
+            return True
+        if is_usual := largest <= -self.limits()[0]:
+            self.learn(largest)
+        return is_usual
+
     def _limit(self) -> float:
         return max(FLOOR, self._coarse_floor, JUMP * self._largest)
 

@@ -150,7 +150,7 @@ class StandaloneCheck(StepCheck):
         scales: Scales | None = None,
     ) -> None:
         finite, self.invented_bounds = finite_action_space(acted, options)
-        self.declared_spaces = observed, acted
+        self.declared_spaces, self.env_action_space = (observed, acted), finite
         self.action_space = unit_action_space(finite) if options.normalize_actions else finite
         self.observation_space = finite_observation_space(observed, options)
         self.clip = ObservationClip(observed, self.observation_space, options.max_magnitude)

@@ -77,7 +77,7 @@ class BatchGuard(RowGuard):
     def check_reset(self, result: BatchResult) -> None:
         """Check the rows that were reset. The others show again what was handed on for them."""
         self._sent, fresh = NONE, set(result.fresh)
-        if self._last_good is not NONE and len(fresh) < self._size:
+        if self._last_good is not NONE and len(fresh) < self.size:
             held = batch_of(self._space, self._last_good)
             bad = self._bad_rows("observation", result.observations)
             stale = {row: row_of(self._space, held, row) for row in bad if row not in fresh}
@@ -91,7 +91,7 @@ class BatchGuard(RowGuard):
 
     def check_step(self, result: BatchResult) -> None:
         """Check a step, and repair it."""
-        self._steps += self._size - len(result.fresh) + len(result.finals)
+        self._steps += self.size - len(result.fresh) + len(result.finals)
         self._episodes, self._starting = self._episodes + self._starting, 0
         self._check(result, self._whole.reward.screen(result.rewards))
         if self._alarms:
@@ -120,7 +120,11 @@ class BatchGuard(RowGuard):
             if final is not ABSENT and self.check.observation.screen(final) is None:
                 suspects.append(row)
         if journal := self._journal:
-            journal.add(self._sent, seen or pack(result.observations), paid or pack(result.rewards))
+            raw = seen or pack(result.observations)
+            if paid is NONE and len(result.fresh) < self.size:  # which is no step for the others
+                journal.amend(raw)
+            else:
+                journal.add(self._sent, raw, paid or pack(result.rewards))
         if seen is None or paid is None or suspects or self._ending:
             self._recover(result, suspects, asked, alarms)
             seen = pack(result.observations)

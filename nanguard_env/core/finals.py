@@ -1,21 +1,22 @@
 """The last observations of rows that a batch has reset in the same step."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from ..checks import ABSENT
-from ..spaces import Path, arrays_in, children, get, replace, row_of, walk, with_rows
+from ..spaces import Path, arrays_in, children, get, replace, row_of, walk, with_array, with_rows
+from ..values import rebuilt
 
 FINAL_KEYS = "final_obs", "final_observation"
 
 
 def is_by_row(given: object) -> bool:
     """Whether it has an item for each row, as Gymnasium's has, and is not stacked."""
-    return isinstance(given, list) or getattr(given, "dtype", None) == np.dtype(object)
+    return isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype.kind == "O")
 
 
 def read_finals(space: Space, given: Any, ended: list[int], observations: Any) -> dict[int, Any]:
@@ -52,10 +53,20 @@ def write_finals(space: Space, given: Any, finals: Mapping[int, Any], size: int)
     return given
 
 
+def map_finals(space: Space, given: Any, change: Callable[[Path, Any], object]) -> Any:
+    """A copy of what was given, with each array changed according to its field."""
+    if is_by_row(given):
+        return rebuilt(given, {at: map_finals(space, one, change) for at, one in enumerate(given)})
+    for path, own in _places(space, given):
+        given = with_array(given, own, change(path, get(given, own)))
+    return given
+
+
 def _places(space: Space, given: object) -> list[tuple[Path, Path]]:
     """Each field's path in the space, and in what is given. That may be one array for a Dict."""
     arrays = arrays_in(given)
     fields = [field for field in walk(space, "") if children(field.space) is None]
     if () not in arrays:
         return [(field.path, field.path) for field in fields if field.path in arrays]
-    return [(field.path, ()) for field in fields if field.space.shape == arrays[()].shape[1:]][:1]
+    alike = [field for field in fields if field.space.shape == arrays[()].shape[1:]]
+    return [(field.path, ()) for field in (fields if len(fields) == 1 else alike[:1])]

@@ -10,6 +10,7 @@ import numpy as np
 from ..checks import (
     ABSENT,
     KEY,
+    Fault,
     Inspection,
     MujocoAlarm,
     StandaloneCheck,
@@ -20,8 +21,8 @@ from ..checks import (
 from ..incidents import BatchJournal
 from ..options import Options
 from ..recovery import AgentState, BatchReturns, Response, messages, rules
-from ..spaces import batch_of, row_of, unpack_as, with_rewards, with_rows
-from ..stack import local_sub_envs, reward_space, sub_env_method
+from ..spaces import batch_of, row_of, unpack_as, walk, with_rewards, with_rows
+from ..stack import local_sub_envs, outermost, reward_space, sub_env_method
 from ..values import NONE, number_or_nan, on_host, pack
 from .batch_result import BatchResult, Changes
 from .guard import Guard, Limits
@@ -43,7 +44,7 @@ class RowGuard(Guard):
     """Its spaces are those of one sub-env. Each faulty row counts as a fault of its own."""
 
     def __init__(self, env: Any, options: Options, limits: Limits, restarts: Restarts) -> None:
-        self._size = size = env.num_envs
+        self.size = size = outermost(env, "num_envs")
         super().__init__(env, options, limits, size)
         self.restarts = restarts
         self.terms: dict[str, list[str]] = {}  # by field, the env's name for each element
@@ -59,7 +60,7 @@ class RowGuard(Guard):
         paid, self._space, self._last_good = reward_space(self.env), observation, NONE
         self.check = self._new_check(observation, action, paid)
         self._whole = StandaloneCheck(
-            observation, action, self.options, self._size, paid=paid, scales=self.check.scales
+            observation, action, self.options, self.size, paid=paid, scales=self.check.scales
         )
         self._ask_masks = self.check.masks.enabled and sub_env_method(self.env, "action_masks")
         if self._journal is not None:
@@ -189,7 +190,7 @@ class RowGuard(Guard):
         """Reset these rows until that is clean. Returns their first observations."""
         started, rows = {}, sorted(rows)
         while rows and self.restarts.now:
-            firsts = first_steps(self._space, self.call(self.restarts.now, rows), rows, self._size)
+            firsts = first_steps(self._space, self.call(self.restarts.now, rows), rows, self.size)
             asked, again = self._asked_masks(), []
             self._find_alarms(rows)
             for row, (seen, info) in zip(rows, firsts, strict=True):
@@ -253,10 +254,14 @@ class RowGuard(Guard):
                 yield one
 
     def _with_terms(self, found: Inspection) -> Inspection:
-        def named(fault: Any) -> Any:
-            terms = self.terms.get(fault.field) if fault.index else None
-            return dataclasses.replace(fault, term=terms[fault.index[-1]]) if terms else fault
+        def named(fault: Fault) -> Fault:
+            terms = self.terms.get(fault.field, ())
+            shapes = (one.space.shape for one in fields if one.name == fault.field)
+            if not (terms and fault.index and (next(shapes) or ())[-1:] == (len(terms),)):
+                return fault  # a wrapper may have changed the field
+            return dataclasses.replace(fault, term=terms[fault.index[-1]])
 
+        fields = list(walk(self._space, "observation")) if self.terms else []
         faults, outliers = (list(map(named, some)) for some in (found.faults, found.outliers))
         return found._replace(faults=faults, outliers=outliers)
 

@@ -23,7 +23,7 @@ class VectorGuard(BatchGuard):
 
     def reset(self, observations: Any, infos: Infos, rows: list[int]) -> tuple[Any, Infos]:
         """What to hand on of a call that has reset these rows."""
-        if len(rows) < self._size and row_count(observations) == len(rows):  # as a pool returns
+        if len(rows) < self.size and row_count(observations) == len(rows):  # as a pool returns
             own = {row: row_of(self._space, observations, at) for at, row in enumerate(rows)}
             whole = with_rows(self._space, batch_of(self._space, self._last_good), own)
             return mapped(lambda array: array[rows], self.reset(whole, {}, rows)[0]), infos
@@ -76,7 +76,7 @@ class VectorGuard(BatchGuard):
     def _told(self, infos: Infos, changes: Changes) -> Infos:
         if not (changes.notes or changes.infos or changes.masks):
             return infos
-        editor = InfoEditor(infos, self._size)
+        editor = InfoEditor(infos, self.size)
         for row, info in changes.infos.items() if self.has_row_infos else ():
             last = editor.take(row)
             kept = {key: last[key] for key in ("final_obs", "final_info") if key in last}
@@ -90,14 +90,14 @@ class VectorGuard(BatchGuard):
     def _with_finals(self, infos: Infos, given: Any, result: BatchResult) -> Infos:
         if any(final is ABSENT for final in result.finals.values()):
             return infos  # the batch gives none for its own endings
-        key, present = self.final_key, np.zeros(self._size, bool)
+        key, present = self.final_key, np.zeros(self.size, bool)
         present[list(result.finals)] = True
         marks = {f"_{key}": present} if given is None or f"_{key}" in infos else {}
         given = self._blank_finals(result.observations) if given is None else given
-        return {**infos, key: write_finals(self._space, given, result.finals, self._size), **marks}
+        return {**infos, key: write_finals(self._space, given, result.finals, self.size), **marks}
 
     def _blank_finals(self, observations: object) -> object:
-        return np.full(self._size, None, object)
+        return np.full(self.size, None, object)
 
     def _scrubbed(self, infos: Infos) -> Infos:
         """Stacked finals also have rows that have not ended, and may be from an earlier step."""

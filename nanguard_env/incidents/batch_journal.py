@@ -4,7 +4,7 @@ from gymnasium import Space
 
 from ..checks import Transition
 from ..spaces import batch_of, row_of
-from ..values import Packed
+from ..values import NONE, Packed
 from .journal import LEAD_UP_STEPS, LeadUp
 
 
@@ -28,7 +28,7 @@ class BatchJournal:
 
     def amend(self, observations: Packed) -> None:
         """Replace those of the latest call, after some rows were restarted."""
-        actions, _, rewards = self._calls.pop()
+        actions, _, rewards = self._calls.pop() if self._calls else (NONE, NONE, NONE)
         self._calls.append((actions, observations, rewards))
 
     def lead_up(self, whose: Transition) -> LeadUp:

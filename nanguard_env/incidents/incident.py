@@ -52,7 +52,7 @@ class Incident:
     total_steps: int | None = None
     """How many steps the guard had seen, this one included. The oldest files do not say."""
     origin: Origin | None = None
-    """For a fault of the learner: the line that made it, once a trace has shown that."""
+    """For a learner or a batch of tensors: the line that made it, once a trace has shown that."""
 
     @property
     def fault(self) -> Fault:

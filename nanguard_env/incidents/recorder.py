@@ -1,5 +1,7 @@
 """Turns a fault, and the journal behind it, into a file."""
 
+import contextlib
+import dataclasses
 import datetime
 import platform
 import sys
@@ -7,7 +9,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ..checks import ABSENT, Fault, Inspection
-from ..errors import NanGuardWarning, warn
+from ..errors import NanGuardError, NanGuardWarning, warn
 from ..options import Options
 from ..recovery import FaultEvent
 from ..spaces import unpack_as
@@ -15,8 +17,10 @@ from ..version import __version__
 from .batch_journal import BatchJournal
 from .conditions import conditions
 from .folder import Folder
+from .format import load
 from .incident import Incident, Step
 from .journal import Journal
+from .origin import Origin
 from .recipe import Recipe
 from .recording import Recording
 
@@ -30,6 +34,7 @@ class Recorder:
         self._folder = Folder(str(options.record_dir), options.max_incidents, options.max_disk_mb)
         self._options, self._recipe, self._journal = options, recipe, journal
         self._latest: dict[tuple[str, str], str] = {}
+        self._paths: dict[tuple[str, str], list[str]] = {}  # by the first fault's kind and field
         self._ongoing: dict[Hashable, set[tuple[str, str]]] = {}  # by agent or sub-env
         if isinstance(journal, Journal):
             recipe.recover()
@@ -44,6 +49,14 @@ class Recorder:
             nothing = f"No incident was written for it: see those in {self._folder.directory}"
             pointers[fault] = f"{lead}: {latest}" if latest else nothing
         return event._replace(path=path, pointers=pointers)
+
+    def add_origin(self, fault: Fault, origin: Origin) -> str:
+        """Complete the incidents that are like this fault. Returns where to look."""
+        for path in self._paths.get((fault.kind, fault.field), ()):
+            with contextlib.suppress(NanGuardError):  # somebody has moved it
+                self._folder.rewrite(dataclasses.replace(load(path), origin=origin))
+        latest = self._latest.get((fault.kind, fault.field))
+        return f"Incident: {latest}" if latest else ""
 
     def _write(self, event: FaultEvent) -> str | None:
         is_last = event.decision.response == "raised"
@@ -60,6 +73,8 @@ class Recorder:
         except Exception as error:  # an env can return anything, and the run matters more
             warn(f"No incident was written, because recording it failed: {error!r}")
             return None
+        if path:
+            self._paths.setdefault((incident.kind, incident.field), []).append(path)
         for fault in event.faults if path else ():
             self._latest[fault.kind, fault.field] = f"{path}\nNext: {incident.command()}"
         return path

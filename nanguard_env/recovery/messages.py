@@ -52,6 +52,9 @@ BAD_RESTART = (
     "the whole batch ({size}). It returned {found}, which has neither."
 )
 RESTART_NEEDS_BATCH = "restart= is for a batch. The guard restarts one env with its own reset()."
+MADE_OUTSIDE_TORCH = (
+    "It was made before the trace, or in code that torch does not see, such as a physics engine."
+)
 WHOLE_BATCH = (
     "This is a fault of the whole batch, so no sub-env can be restarted for it. To go on after "
     "one sub-env's exception or malformed value, guard each sub-env."

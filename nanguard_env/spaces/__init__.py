@@ -13,6 +13,7 @@ from .fields import (
     require_known_fields,
     unpack_as,
     walk,
+    with_array,
     with_own_keys,
 )
-from .rows import batch_of, row_count, row_of, stack_rows, with_rewards, with_rows
+from .rows import batch_of, from_paths, row_count, row_of, stack_rows, with_rewards, with_rows

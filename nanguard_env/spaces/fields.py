@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gymnasium import Space, spaces
 
 from ..options import Options
-from ..values import Packed, is_array, parts_of, plain_key, unpack
+from ..values import Packed, is_array, parts_of, plain_key, rebuilt, unpack
 
 Path = tuple[Any, ...]
 
@@ -68,6 +68,11 @@ def replace(value: Any, path: Path, leaf: object) -> Any:
     if isinstance(value, Mapping):
         return {**value, key: child}
     return (*value[:key], child, *value[key + 1 :])
+
+
+def with_array(value: Any, path: Path, leaf: object) -> Any:
+    """The same, but each container keeps its type."""
+    return rebuilt(value, {path[0]: with_array(value[path[0]], path[1:], leaf)}) if path else leaf
 
 
 def unpack_as(space: Space, packed: Packed) -> Any:

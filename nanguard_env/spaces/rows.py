@@ -7,13 +7,27 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from ..values import Packed, quietly
-from .fields import arrays_in, children, unpack_as
+from ..values import Held, Packed, on_host, quietly
+from .fields import Path, arrays_in, children, unpack_as
 
 
 def batch_of(space: Space, kept: Packed) -> Any:
-    """The batch that was kept."""
-    return unpack_as(space, kept)
+    """The batch that was packed or held, in NumPy."""
+    data = kept[1]
+    return (
+        from_paths(space, on_host(data.arrays))
+        if isinstance(data, Held)
+        else unpack_as(space, kept)
+    )
+
+
+def from_paths(space: Space, arrays: Mapping[Path, Any], path: Path = ()) -> Any:
+    """The value that has these arrays, with None for any other."""
+    parts = children(space)
+    if parts is None:
+        return arrays.get(path)
+    values = {key: from_paths(child, arrays, (*path, key)) for key, child in parts}
+    return values if isinstance(space, Dict) else tuple(values.values())
 
 
 def row_count(batch: object) -> int:

@@ -12,12 +12,14 @@ from .arrays import (
 )
 from .forms import footprint
 from .packed import NONE, Form, Packed, Unstored, is_whole, join, pack, plain_key, size, unpack
+from .reading import Held, copy_of, hold, read
 from .series import Series
 from .tensors import (
     beside,
     is_array,
     is_tensor,
     is_torch,
+    library_of,
     like,
     mapped,
     on_host,

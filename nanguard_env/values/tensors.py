@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +20,13 @@ def is_torch(value: object) -> bool:
 def is_tensor(value: object) -> bool:
     """Whether it is a torch tensor or a JAX array."""
     return is_torch(value) or isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+
+
+def library_of(array: object) -> Any:
+    """Its own functions, which are quicker to call than those of the common interface."""
+    if isinstance(array, np.ndarray):
+        return np
+    return sys.modules["torch" if is_torch(array) else "jax.numpy"]
 
 
 def is_array(value: object) -> bool:
@@ -91,8 +99,8 @@ def restored(original: Any, copy: Any, changed: Any) -> Any:
         return original
     if is_tensor(original):
         return like(original, changed)
-    own, copies = dict(parts_of(original)), dict(parts_of(copy))
-    if not own:
+    own, copies = dict(parts_of(original)), defaultdict(object, parts_of(copy))
+    if not own or is_array(changed):
         return changed
     parts = parts_of(changed)
     return rebuilt(

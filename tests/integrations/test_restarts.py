@@ -66,3 +66,8 @@ def test_ppo_dies_of_a_stuck_sub_env_bare_and_lives_guarded():
     with pytest.raises(ValueError, match="nan"):
         train(lambda env: env)
     assert ng.stats(train(ng.guard))["cut"] == 1
+
+
+def test_check_takes_a_vec_env():
+    result = ng.check(lambda: DummyVecEnv(members({3: bad()})), max_steps=100)
+    assert [(one.fault.sub_env, one.fault.step) for one in result.findings] == [(1, 3)]

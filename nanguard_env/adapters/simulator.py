@@ -1,0 +1,128 @@
+"""The adapter for Isaac Lab's and mjlab's envs, and for an rsl_rl VecEnv."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from ..core.device import DeviceGuard
+from ..core.restarts import Restarts, with_info
+from ..incidents import significant_wrappers
+from ..options import Options
+from ..spaces import require_known_fields
+from ..stack import innermost, outermost
+from ..transparent import Transparent
+from ..values import beside, on_host
+from .batches import batch_limits
+from .simulator_spaces import action_space, observation_space, observation_terms
+
+
+def guard_simulator(env: Any, options: Options) -> "GuardSimulator":
+    """The guarded env is a Gymnasium Env if the bare one is."""
+    return (GuardGymSimulator if isinstance(env, gym.Env) else GuardSimulator)(env, options)
+
+
+class GuardSimulator(Transparent):
+    """It returns what the env does: four values from a step, or five."""
+
+    def __init__(self, env: Any, options: Options) -> None:
+        self.env, self._size = env, outermost(env, "num_envs")
+        declared, actions = observation_space(env), action_space(env, options)
+        if declared is not None:
+            require_known_fields(options, [declared], [actions])
+        if options.action_bounds == "auto":
+            options = dataclasses.replace(options, normalize_actions=False)
+        restarts = self._restarts(options)
+        spaces = gym.spaces.Dict() if declared is None else declared, actions
+        self._guard = guard = DeviceGuard(
+            env, options, batch_limits(env, restarts), restarts, spaces
+        )
+        guard.is_simulator, guard.terms = True, observation_terms(env)
+        if options.action_bounds != "auto":
+            self.single_action_space = guard.check.action_space
+            self.action_space = batch_space(guard.check.action_space, self._size)
+        self._become_transparent()
+
+    def step(self, actions: object) -> Any:
+        return self._guard.step(self._guard.call(self.env.step, self._guard.admit(actions)))
+
+    # These are properties so that it lacks what the env lacks.
+
+    @property
+    def reset(self) -> Callable[..., Any]:
+        return functools.partial(self._checked_reset, self.env.reset)
+
+    @property
+    def get_observations(self) -> Callable[..., Any]:
+        return functools.partial(self._checked_look, self.env.get_observations)
+
+    def close(self) -> None:
+        self._guard.close()
+        getattr(self.env, "close", bool)()
+
+    def _checked_reset(self, reset: Callable[..., Any], *args: object, **kwargs: object) -> Any:
+        given = dict(zip(inspect.signature(reset).parameters, args, strict=False)) | kwargs
+        rows, chosen = np.arange(self._size), on_host(given.get("env_ids"))
+        if chosen is not None:
+            rows = rows[
+                chosen if isinstance(chosen, slice | np.ndarray) else list(map(int, chosen))
+            ]
+        return self._checked(self._guard.call(reset, *args, **kwargs), rows.ravel().tolist())
+
+    def _checked_look(self, look: Callable[..., Any], *args: object, **kwargs: object) -> Any:
+        rows = [] if self._guard.has_observed() else list(range(self._size))
+        return self._checked(self._guard.call(look, *args, **kwargs), rows)
+
+    def _checked(self, returned: Any, rows: list[int]) -> Any:
+        observations, extras = with_info(self._guard.check.observed, returned)
+        if observations is None:  # rsl_rl does not say what a reset returns
+            return returned
+        checked, told = self._guard.reset(observations, extras or {}, rows)
+        return checked if observations is returned else (checked, None if extras is None else told)
+
+    def _restarts(self, options: Options) -> Restarts:
+        """A time-out comes first, since Isaac Lab's reset moves on the history of every row."""
+        resets_itself = getattr(outermost(self.env, "cfg"), "auto_reset", True)
+        restarts = Restarts("SameStep" if resets_itself else "Disabled")
+        if options.restart is not None:
+            return dataclasses.replace(restarts, now=self._restart)
+        reset = getattr(self._reset_owner(), "reset", None)
+        if reset is not None and "env_ids" in inspect.signature(reset).parameters:
+            restarts.now = self._reset_rows
+        clock = (outermost(self.env, name) for name in ("episode_length_buf", "max_episode_length"))
+        if resets_itself and all(part is not None for part in clock):
+            restarts.time_out = self._run_out
+        return restarts
+
+    def _reset_owner(self) -> Any:
+        return self.env if significant_wrappers(self.env) else innermost(self.env)
+
+    def _restart(self, rows: list[int]) -> object:
+        return self._guard.options.restart(self._indices(rows))  # type: ignore[misc]
+
+    def _reset_rows(self, rows: list[int]) -> object:
+        returned = self._reset_owner().reset(env_ids=self._indices(rows))
+        return self.env.get_observations() if returned is None else returned
+
+    def _run_out(self, rows: list[int]) -> None:
+        """To one short of the limit, since envs compare with it by ==, >= or >."""
+        limit, at = outermost(self.env, "max_episode_length"), self._indices(rows)
+        limits = np.broadcast_to(np.ceil(on_host(limit)), self._size)[rows]
+        steps = outermost(self.env, "episode_length_buf")
+        steps[at] = beside(steps, limits - 1, steps.dtype)
+
+    def _indices(self, rows: list[int]) -> Any:
+        return self._guard.to_device(np.array(rows, np.int64))
+
+
+class GuardGymSimulator(GuardSimulator, gym.Wrapper):
+    """The same, for a simulator that Gymnasium's wrappers take."""
+
+    def __init__(self, env: Any, options: Options) -> None:
+        gym.Wrapper.__init__(self, env)
+        super().__init__(env, options)
