@@ -8,8 +8,10 @@ from gymnasium import Space
 
 from ...checks import Transition, info_mask
 from ...core.agents import AgentsGuard, ByAgent
+from ...core.batch import BatchGuard
 from ...core.guard import guard_of
 from ...stack import is_a, mask_method, true_action_space
+from .batch_driver import BatchDriver
 
 
 class EnvDriver:
@@ -91,9 +93,11 @@ class _TurnDriver(_ParallelDriver):
         return [_view(agent, observation, reward, info, not (terminated or truncated))]
 
 
-def driver_for(env: gym.Env, guarded: gym.Env) -> EnvDriver | _ParallelDriver:
+def driver_for(env: gym.Env, guarded: gym.Env) -> EnvDriver | _ParallelDriver | BatchDriver:
     """The driver for an env and its guarded form."""
-    if not isinstance(guard := guard_of(guarded), AgentsGuard):
+    if isinstance(guard := guard_of(guarded), BatchGuard):
+        return BatchDriver(guard, guarded)
+    if not isinstance(guard, AgentsGuard):
         return EnvDriver(env, guarded)
     return (_TurnDriver if is_a(env, "pettingzoo", "AECEnv") else _ParallelDriver)(guard, guarded)
 

@@ -29,7 +29,8 @@ class Range:
 class Ranges:
     """Collects the range of each field."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows: int = 1) -> None:
+        self._rows = rows  # of a batch
         self.by_field: dict[str, Range] = {}
         self.largest: dict[str, str] = {}  # the element, by field
         self.notes: dict[tuple[str, str], str] = {}  # by field and topic
@@ -37,15 +38,16 @@ class Ranges:
         self._buffers: dict[object, list[tuple[str, tuple, spaces.Box, list]]] = {}
 
     def add(self, view: Transition, observation_space: Space) -> None:
+        rows = self._rows
         if view.agent not in self._buffers:
             fields = boxes(observation_space, "observation")
             self._buffers[view.agent] = [(*field, []) for field in fields]
         for name, path, box, buffer in self._buffers[view.agent]:
             if view.observation is not None:
                 value = get(view.observation, path)
-                buffer.append(np.array(value).reshape(box.shape))
+                buffer.append(np.array(value).reshape(rows, *box.shape))
                 self._review_reuse((view.agent, name), value, buffer[-1])
-            if len(buffer) * max(box.low.size // 1000, 1) >= _BUFFERED:
+            if len(buffer) * max(rows * box.low.size // 1000, 1) >= _BUFFERED:
                 self._flush(name, box, buffer)
         if view.reward is not None:
             rewards = np.asarray(view.reward, float).ravel().tolist()
@@ -59,7 +61,7 @@ class Ranges:
 
     def _flush(self, name: str, box: spaces.Box, buffer: list[np.ndarray]) -> None:
         if buffer and box.low.size:
-            values = np.stack(buffer)
+            values = np.concatenate(buffer)
             cast = values.astype(box.dtype) if box.low.dtype.kind == "f" else values
             outside = ((cast < box.low) | (cast > box.high)).reshape(len(values), -1)
             self._widen(name, float(values.min()), float(values.max()))

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ...core.batch import BatchGuard
 from ...errors import NanGuardError
 from ...incidents import Recipe, Recording, load
 from ...options import Directory, Options, with_limits
 from ...spaces import boxes, is_unbounded
-from ...stack import has_time_limit
+from ...stack import has_time_limit, is_batch, is_simulator
 from ..envs.sources import EnvSource, source_for
 from ..isolation import isolated
 from ..player import Player
 from ..replay.run import Replay
+from .batches import options_for_batch, review_batch
 from .drivers import EnvDriver
 from .magnitudes import healthy_limits, review_magnitudes
 from .review import Range, review_actions, review_api, review_ranges
@@ -32,6 +34,7 @@ class CheckResult:
     """What is no fault, but worth knowing."""
     ranges: dict[str, Range]
     deterministic: bool
+    """Whether its incidents will replay. Those of a batch never do."""
     steps: int
     episodes: int
     recommendation: str
@@ -51,7 +54,7 @@ def check(
     record_dir: Directory | None = "nanguard_incidents",
     **options: Any,
 ) -> CheckResult:
-    """Review an env, a factory or a name, and search for faults. Other options are `guard`'s.
+    """Review an env, a batch, a factory or a name, and search for faults, with `guard`'s options.
 
     >>> check("CartPole-v1", max_steps=500).ok
     True
@@ -74,6 +77,7 @@ def run_check(
     with isolated(), contextlib.ExitStack() as stack, budget.watchdog.watching():
         budget.wait_long()
         source = source_for(target, seed, arguments)
+        source.takes_batches = True
         env = source.make()
         stack.callback(source.release, env)
         given = {**source.guard_options, **given}
@@ -84,21 +88,27 @@ def run_check(
             options.on_outlier = "ignore"
         if not keeps_files:  # an origin is found by replaying a file
             options.record_dir = stack.enter_context(tempfile.TemporaryDirectory())
+        if is_batch(env):
+            options = options_for_batch(env, options)
         search = Search(env, options, seed, budget)
         _complete(search.guard.recipe, target, source)
-        sample, has_stepped = search.sample(), bool(search.healthy_steps)
-        search.run()
-        budget.wait_long()
-        notes += review_api(env, [finding.fault for finding in search.findings])
-        if has_stepped:
-            deterministic = isinstance(sample, Recording) and _replays(source, sample)
-        limits = healthy_limits(search, source, options, seed, budget)
-        for finding in search.findings:
-            if finding.incident is not None:
-                again = Replay(load(finding.incident), source, progress=budget.report)
-                finding.origin = again.run(locate=True).origin
-        notes += search.add_unseen()
-        search.findings += findings_above(source, options, seed, budget)
+        if is_batch(env):  # which does not replay
+            search.run()
+            notes += review_batch(search)
+        else:
+            sample, has_stepped = search.sample(), bool(search.healthy_steps)
+            search.run()
+            budget.wait_long()
+            notes += review_api(env, [finding.fault for finding in search.findings])
+            if has_stepped:
+                deterministic = isinstance(sample, Recording) and _replays(source, sample)
+            limits = healthy_limits(search, source, options, seed, budget)
+            for finding in search.findings:
+                if finding.incident is not None:
+                    again = Replay(load(finding.incident), source, progress=budget.report)
+                    finding.origin = again.run(locate=True).origin
+            notes += search.add_unseen()
+            search.findings += findings_above(source, options, seed, budget)
     if search is None:
         raise NanGuardError(f"Building the env did not end. {budget.watchdog.origin}")
     if budget.watchdog.origin:
@@ -107,10 +117,13 @@ def run_check(
         finding.incident = finding.incident if keeps_files else None
 
     ranges = search.ranges.finish()
-    actions = (search.driver.spaces(agent)[1] for agent in search.driver.agents)
+    agents = [] if is_simulator(env) else search.driver.agents  # its actions are left as they are
+    actions = (search.driver.spaces(agent)[1] for agent in agents)
     notes += list(dict.fromkeys(note for space in actions for note in review_actions(space)))
     unfinished = search.longest_unfinished
-    if endless := unfinished > search.longest_finished and not has_time_limit(env):
+    if endless := unfinished > search.longest_finished and not (
+        has_time_limit(env) or is_batch(env)
+    ):
         notes.append(
             f"There seems to be no time limit: an episode was still running after {unfinished:,} "
             "steps. Until one ends, trainers report a NaN mean return."
@@ -128,6 +141,7 @@ def run_check(
     given = with_limits(given, limits)
     call = _recommend(given, search, ranges, endless and type(search.driver) is EnvDriver)
     steps, episodes = (search.guard.stats()[name] for name in ("steps", "episodes"))
+    steps = getattr(search.driver, "steps", steps)  # those of a batch as a whole
     return CheckResult(search.findings, notes, ranges, bool(deterministic), steps, episodes, call)
 
 
@@ -147,7 +161,7 @@ def _replays(source: EnvSource, recording: Recording) -> bool:
 def _recommend(given: dict, search: Search, ranges: dict[str, Range], endless: bool) -> str:
     defaults, chosen = Options().pick(), Options.from_keywords(given).pick()
     options = {k: v for k, v in chosen.items() if v != defaults[k] and k != "record_dir"}
-    if bounds := _bounds_in_use(search):
+    if not is_simulator(search.guard.env) and (bounds := _bounds_in_use(search)):
         options.setdefault("action_bounds", bounds)
     for finding in search.findings:
         fault, origin = finding.fault, finding.origin
@@ -157,7 +171,7 @@ def _recommend(given: dict, search: Search, ranges: dict[str, Range], endless: b
             value = float(f"{(seen.low if negative else seen.high):.3g}")
             fill = options.setdefault("fill", {}).setdefault(fault.field, {})
             fill["neginf" if negative else "posinf"] = value
-    if search.errors:
+    if search.errors and not is_batch(search.guard.env):
         options.update(Options(recover_from=search.errors).pick("recover_from"))
     subject = "gym.wrappers.TimeLimit(env, 1000)" if endless else "env"
     return f"ng.guard({', '.join([subject, *(f'{k}={v!r}' for k, v in options.items())])})"
@@ -168,6 +182,8 @@ def _bounds_in_use(search: Search) -> Any:
     bounds: dict[str, Any] = {}
     for agent in search.driver.agents:
         declared, guarded = (boxes(space, "action") for space in search.driver.spaces(agent)[1:])
+        if isinstance(search.guard, BatchGuard):
+            guarded = boxes(search.guard.check.action_space, "action")
         for (name, _, own), (*_, box) in zip(declared, guarded, strict=True):
             if is_unbounded(own):
                 sides = box.low, box.high

@@ -95,7 +95,7 @@ class Search:
             self._recorder = Recorder(options, self.guard.recipe, self._journal)
         self.findings: list[Finding] = []
         self.errors: list[type[Exception]] = []
-        self.ranges, self.float_errors = Ranges(), FloatErrors(env)
+        self.ranges, self.float_errors = Ranges(getattr(self.guard, "size", 1)), FloatErrors(env)
         self.longest_finished = self.longest_unfinished = 0
         self._budget, self._rng = budget, np.random.default_rng(seed)
         self._seed: int | None = seed

@@ -33,6 +33,7 @@ class EnvSource:
     is_one_object = False  # the caller's own env, which may have run before
     is_used = False  # it is known to have run
     uses_recorded_arguments = False
+    takes_batches = False
 
     def __init__(
         self, make: Callable[..., object], seed: int | None = None, keywords: Data | None = None
@@ -47,6 +48,8 @@ class EnvSource:
 
     def make(self) -> Any:
         env = as_gymnasium(self._unguarded(self._make_whole()))
+        if is_batch(env) and not self.takes_batches:
+            raise NanGuardError("This takes one env, not a vector env: pass what makes a sub-env.")
         if innermost(env) is self._latest:  # as from `lambda: env`
             self.is_one_object, self.is_fresh_each_time = True, False
         self._latest = innermost(env)
@@ -93,8 +96,6 @@ class EnvSource:
             self.release(env)
 
     def _unguarded(self, env: object) -> object:
-        if is_batch(env):
-            raise NanGuardError("This takes one env, not a vector env: pass what makes a sub-env.")
         if (guard := find_guard(env)) is None:
             return env
         self.guard_options = (guard.composed_with or guard.options).pick()
@@ -111,6 +112,9 @@ class _FromInstance(EnvSource):
     def __init__(self, env: object, seed: int | None) -> None:
         super().__init__(self._next, seed)
         self._original, self._was_given = self._unguarded(env), False
+        if is_batch(env):  # too large to copy
+            self.is_fresh_each_time = False
+            return
         try:
             self._unused = copy.deepcopy(self._original)
             self._unused_whole = copy.deepcopy(env) if self._has_suspects else None
