@@ -161,6 +161,10 @@ class NumbersCheck:
         """The screen for a value of which only the largest magnitude is known."""
         return largest <= self._limit and (self._scale is None or self._scale.admits(largest))
 
+    def known_size(self) -> float:
+        """The magnitude up to which `admits` need not be asked."""
+        return self._limit if self._scale is None else min(self._limit, self._scale.known_size())
+
     def has_room_for(self, shape: tuple[int, ...]) -> bool:
         """Whether an array of this shape has the right rows, and the right number of elements."""
         if shape == self._shape:

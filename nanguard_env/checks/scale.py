@@ -44,11 +44,13 @@ class Scale:
 
     def admits(self, largest: float) -> bool:
         """Whether values of up to this size are surely no outliers. If so, it learns from them."""
-        if largest <= self._largest and self._looks >= WARM_UP:
-            return True
         if is_usual := largest <= -self.limits()[0]:
             self.learn(largest)
         return is_usual
+
+    def known_size(self) -> float:
+        """The size up to which it has nothing to learn."""
+        return self._largest if self._looks >= WARM_UP else -1.0
 
     def _limit(self) -> float:
         return max(FLOOR, self._coarse_floor, JUMP * self._largest)

@@ -1,38 +1,47 @@
+from collections.abc import Sequence
+from operator import le
 from typing import Any
 
-from ..spaces import Path
+from ..spaces import Path, arrays_in
+from ..values import Ring, layout_of
 from .fields import FieldCheck, checks_by_path
 from .numbers import NumbersCheck
 
 
 class TensorScreen:
-    """The screen for a batch's observations or actions, whose values stay on their device."""
+    """The screen for a batch's observations, actions or rewards, which stay on their device."""
 
     def __init__(self, check: FieldCheck) -> None:
         self._checks = checks_by_path(check)
         self._is_numeric = all(isinstance(one, NumbersCheck) for one in self._checks.values())
-        self._shapes: list[tuple[Path, object]] | None = None  # the latest that fitted
+        self._layout: tuple[object, ...] | None = None  # the latest that fitted
+        self._known: list[float] = []
+        self.ring = Ring({})
 
-    def fits(self, arrays: dict[Path, Any]) -> bool:
-        """Whether these are its fields and no others, each of the right size."""
-        shapes = [(path, array.shape) for path, array in arrays.items()]
-        if shapes != self._shapes:
+    def arrays_of(self, value: object) -> dict[Path, Any] | None:
+        """Its arrays, if they are the fields and no others, each of the right size."""
+        arrays = arrays_in(value)
+        layout = *arrays, *map(layout_of, arrays.values())
+        if layout != self._layout:
             if not (arrays and self._is_numeric and arrays.keys() == self._checks.keys()):
-                return False
-            if not all(self._checks[path].has_room_for(tuple(shape)) for path, shape in shapes):
-                return False
-            self._shapes = shapes
-        return True
+                return None
+            if not all(self._checks[k].has_room_for(tuple(v.shape)) for k, v in arrays.items()):
+                return None
+            self._layout, self._known, self.ring = layout, [-1.0], Ring(arrays)
+        return arrays
 
-    def admits(self, arrays: dict[Path, Any], sizes: list[float]) -> bool:
-        """Whether they are surely healthy, given the largest magnitude in each.
+    def admits(self, arrays: dict[Path, Any], ends: Sequence[float]) -> bool:
+        """Whether they are surely healthy. `ends` begins with the two extremes of each."""
+        if all(map(le, map(abs, ends), self._known)):
+            return True
+        is_healthy = self.admits_any(arrays, ends)
+        self._known = [self._checks[path].known_size() for path in arrays for _ in range(2)]
+        return is_healthy
 
-        An array that is no field, such as a row of the final observations, must suit every field.
-        """
-        for path, size in zip(arrays, sizes, strict=False):
-            if path in self._checks:
-                if not self._checks[path].admits(size):
-                    return False
-            elif not all(one.admits(size) for one in self._checks.values()):
+    def admits_any(self, arrays: dict[Path, Any], ends: Sequence[float]) -> bool:
+        """The same for final observations. An array that is no field must suit them all."""
+        for path, low, high in zip(arrays, ends[::2], ends[1::2], strict=False):
+            checks = [self._checks[path]] if path in self._checks else self._checks.values()
+            if high != high or not all(one.admits(max(abs(low), abs(high))) for one in checks):
                 return False
         return True

@@ -103,11 +103,14 @@ def leaves(value: object, name: str) -> Iterator[tuple[str, Any]]:
 
 def arrays_in(value: Any, path: Path = ()) -> dict[Path, Any]:
     """The arrays in a value, of any library, by their paths."""
-    if is_array(value):
+    if type(value) is not dict and is_array(value):
         return {path: value}
     found = {}
-    for key, part in parts_of(value):
-        found.update(arrays_in(part, (*path, key)))
+    for key, part in value.items() if type(value) is dict else parts_of(value):
+        if is_array(part):
+            found[(*path, key)] = part
+        else:
+            found.update(arrays_in(part, (*path, key)))
     return found
 
 

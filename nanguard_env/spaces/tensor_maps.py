@@ -1,5 +1,6 @@
 """The maps of actions and the clip of observations, for tensors. They read nothing."""
 
+import sys
 from typing import Any
 
 import array_api_compat
@@ -7,8 +8,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ..options import Options, for_field
-from ..values import beside, copy_of, library_of
-from .fields import Path, boxes
+from ..values import Held, beside, is_torch, library_of
+from .fields import Path, boxes, with_array
+
+_ZEROS = {"nan": 0.0, "posinf": 0.0, "neginf": 0.0}
 
 
 class TensorBounds:
@@ -40,16 +43,19 @@ class TensorActions:
     """
 
     def __init__(self, space: Space, options: Options) -> None:
-        self._boxes = {
-            path: _BoxMap(name, box, options) for name, path, box in boxes(space, "action")
-        }
+        found = boxes(space, "action")
+        self._boxes = {path: _BoxMap(name, box, options) for name, path, box in found}
 
-    def __call__(self, path: Path, action: Any) -> tuple[Any, Any]:
-        """One field's action for the env, and a copy to keep."""
-        if path in self._boxes:
-            return self._boxes[path](action)
-        kept = copy_of(action)
-        return library_of(action).nan_to_num(action, nan=0.0, posinf=0.0, neginf=0.0), kept
+    def map(self, actions: Any, arrays: dict[Path, Any], copy: Held) -> Any:
+        """The actions for the env. Their `arrays` also go into the `copy`, for the journal."""
+        for path, array in arrays.items():
+            if box := self._boxes.get(path):
+                array = box.map(array, path, copy)
+            else:
+                copy.put(path, array)
+                array = library_of(array).nan_to_num(array, **_ZEROS)
+            actions = with_array(actions, path, array) if path else array
+        return actions
 
 
 class _BoxMap:
@@ -57,31 +63,33 @@ class _BoxMap:
         self._bounds, self._rescales = TensorBounds(box.low, box.high), options.normalize_actions
         self._is_centred = bool((box.low.astype(float) == -box.high.astype(float)).all())
         self._integer = None if box.low.dtype.kind == "f" else box.low.dtype.name
-        own = for_field(options.fill or {}, name, {})
-        self._fill = {"nan": 0.0, "posinf": 0.0, "neginf": 0.0, **own}
-        self._floats: set[object] = set()
+        self._fill = {**_ZEROS, **for_field(options.fill or {}, name, {})}
+        self._plain: tuple[Any, Any, Any] = None, None, None  # a dtype of torch, and its bounds
 
-    def __call__(self, action: Any) -> tuple[Any, Any]:
-        library = library_of(action)
-        if action.dtype not in self._floats:
-            action = self._as_floats(action)
-        kept = library.nan_to_num(action, **self._fill)
-        low, high = self._bounds.beside(kept)
+    def map(self, action: Any, path: Path, copy: Held) -> Any:
+        dtype, low, high = self._plain
+        if action.dtype is dtype and not action.requires_grad:  # then one pass makes both copies
+            library = sys.modules["torch"]
+            finite = library.nan_to_num(action, *self._fill.values(), out=copy.arrays[path])
+        else:
+            copy.put(path, action)
+            library, xp = library_of(action), array_api_compat.array_namespace(action)
+            is_float = xp.isdtype(action.dtype, "real floating")
+            action = action if is_float else xp.astype(action, xp.float32)
+            finite, (low, high) = (
+                library.nan_to_num(action, **self._fill),
+                self._bounds.beside(action),
+            )
+            if is_float and is_torch(action):
+                self._plain = action.dtype, low, high
         if not self._rescales:
-            mapped = library.clip(kept, low, high)
+            mapped = library.clip(finite, low, high)
         elif self._is_centred:
-            mapped = library.clip(kept, -1, 1) * high
+            mapped = library.clip(finite, -1, 1) * high
         else:  # in this form the ends land exactly on the bounds
-            share = library.clip(kept, -1, 1) / 2 + 0.5
+            share = library.clip(finite, -1, 1) / 2 + 0.5
             mapped = library.clip(low * (1 - share) + high * share, low, high)
         if self._integer:
             xp = array_api_compat.array_namespace(mapped)
             mapped = xp.astype(xp.round(mapped), getattr(xp, self._integer))
-        return mapped, kept.detach() if getattr(kept, "requires_grad", False) else kept
-
-    def _as_floats(self, action: Any) -> Any:
-        xp = array_api_compat.array_namespace(action)
-        if not xp.isdtype(action.dtype, "real floating"):
-            return xp.astype(action, xp.float32)
-        self._floats.add(action.dtype)
-        return action
+        return mapped

@@ -11,8 +11,9 @@ from .arrays import (
     widen,
 )
 from .forms import footprint
+from .held import Held, Ring
 from .packed import NONE, Form, Packed, Unstored, is_whole, join, pack, plain_key, size, unpack
-from .reading import Held, copy_of, hold, read
+from .reading import Reader, layout_of
 from .series import Series
 from .tensors import (
     beside,

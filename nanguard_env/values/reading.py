@@ -1,72 +1,100 @@
-"""What a healthy step needs of tensors: one read from the device, and copies that stay there."""
+"""Bringing all that a healthy step needs to the host, in one read from the device."""
 
-import functools
+import struct
 import sys
-from typing import Any, cast
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
 
 import array_api_compat
 import numpy as np
 
-from .packed import Packed
 from .tensors import is_torch, on_host
 
-
-def read(measured: list[Any], copied: list[Any]) -> tuple[list[float], list[np.ndarray]]:
-    """The largest magnitude in each array that is `measured`, and each that is `copied`.
-
-    That magnitude is not finite if any element is not.
-    """
-    if is_torch(measured[0]):
-        try:
-            return _read_torch(sys.modules["torch"], measured, copied)
-        except (AttributeError, RuntimeError, TypeError):  # they are not all on one device
-            pass
-    found = list(map(_largest, measured)), copied
-    sizes, copies = on_host(sys.modules["jax"].device_get(found) if "jax" in sys.modules else found)
-    return list(map(float, sizes)), copies
+Reading = tuple[Sequence[float], list[np.ndarray]]
+layout_of = attrgetter("shape", "dtype")
+_dtype_of = attrgetter("dtype")
+_MAX_LAYOUTS = 64
 
 
-def _read_torch(torch: Any, measured: list[Any], copied: list[Any]) -> tuple[list, list]:
-    ends = torch.stack([end for tensor in measured for end in tensor.aminmax()])
-    flat = [(one.float() if one.dtype is torch.bfloat16 else one) for one in (ends, *copied)]
-    # As bytes, they can be joined whatever their dtypes.
-    data = torch.cat([one.ravel().view(torch.uint8) for one in flat]).numpy(force=True)
-    copies, start = [], 0
-    for one in flat:
-        copies.append(np.ndarray(one.shape, _numpy_dtype(one.dtype), data, start))
-        start += copies[-1].nbytes
-    sides = copies[0].tolist()  # both are NaN if either is
-    return [max(-low, high) for low, high in zip(sides[::2], sides[1::2], strict=True)], copies[1:]
+class Reader:
+    """It keeps a buffer on the device for each layout of tensors that it meets."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[tuple[object, ...], _Buffer | None] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Reader, ()  # a copy of a view would be no view
+
+    def read(self, measured: list[Any], copied: list[Any]) -> Reading:
+        """The least and the greatest value of each array that is `measured`, and the `copied`.
+
+        One of the two is not finite if any element is not. Of the copies, which last until the
+        next read, all but the first may be bools in place of integers.
+        """
+        key = *map(_dtype_of, measured), *map(layout_of, copied)
+        if key not in self._buffers:
+            if len(self._buffers) >= _MAX_LAYOUTS:
+                self._buffers.clear()
+            is_plain = all(is_torch(one) and one.device == copied[0].device for one in measured)
+            is_plain = is_plain and all(map(is_torch, copied))
+            self._buffers[key] = _Buffer(measured, copied) if is_plain else None
+        if buffer := self._buffers[key]:
+            return buffer.read(measured, copied)
+        found = list(map(_largest, measured)), copied
+        jax = sys.modules.get("jax")
+        sizes, copies = on_host(jax.device_get(found) if jax else found)
+        return [float(size) for size in sizes for _ in range(2)], copies
 
 
-@functools.cache
-def _numpy_dtype(dtype: object) -> np.dtype:
-    return np.dtype(str(dtype).removeprefix("torch."))
+class _Buffer:
+    """Bytes on the device, with a view for each value that goes into them."""
+
+    def __init__(self, measured: list[Any], copied: list[Any]) -> None:
+        torch = sys.modules["torch"]
+        ends = [((), one.dtype) for one in measured for _ in range(2)]
+        exact = (one.is_floating_point() or one is copied[0] for one in copied)
+        wholes = [
+            (v.shape, v.dtype if is_exact else torch.bool)
+            for v, is_exact in zip(copied, exact, strict=True)
+        ]
+        # NumPy has no bfloat16.
+        parts = [
+            (shape, torch.float32 if dtype == torch.bfloat16 else dtype)
+            for shape, dtype in ends + wholes
+        ]
+        sizes = [np.prod(shape, dtype=int) * dtype.itemsize for shape, dtype in parts]
+        starts = np.cumsum([0, *(-(-size // 8) * 8 for size in sizes)]).tolist()
+        with torch.inference_mode(False):
+            self._bytes = torch.zeros(starts[-1], dtype=torch.uint8, device=copied[0].device)
+            views = [
+                self._bytes.narrow(0, start, int(size)).view(dtype).view(shape)
+                for (shape, dtype), start, size in zip(parts, starts, sizes, strict=False)
+            ]
+        self._host = np.zeros(starts[-1], np.uint8)
+        on_the_host = [
+            np.ndarray(shape, str(dtype).removeprefix("torch."), self._host, start)
+            for (shape, dtype), start in zip(parts, starts, strict=False)
+        ]
+        count = len(ends)
+        self._ends = list(zip(views[:count:2], views[1:count:2], strict=True))
+        self._views, self._copies = views[count:], on_the_host[count:]
+        codes = (f"{one.dtype.char}{8 - one.itemsize}x" for one in on_the_host[:count])
+        self._unpack, self._aminmax = struct.Struct("".join(codes)).unpack_from, torch.aminmax
+
+    def read(self, measured: list[Any], copied: list[Any]) -> Reading:
+        for tensor, ends in zip(measured, self._ends, strict=False):
+            try:
+                self._aminmax(tensor, out=ends)
+            except RuntimeError:  # it has a gradient, or is in bfloat16
+                self._aminmax(tensor.detach().to(ends[0].dtype), out=ends)
+        for tensor, view in zip(copied, self._views, strict=False):
+            view.copy_(tensor.detach() if tensor.requires_grad else tensor)
+        self._host[:] = self._bytes.numpy(force=True)
+        return self._unpack(self._host.data), self._copies
 
 
 def _largest(array: Any) -> Any:
     xp = array_api_compat.array_namespace(array)
     array = array if xp.isdtype(array.dtype, "real floating") else xp.astype(array, xp.float32)
     return xp.max(xp.where(xp.isnan(array), xp.inf, xp.abs(array)))
-
-
-def copy_of(array: Any) -> Any:
-    """One that the env cannot write to, on the same device."""
-    if is_torch(array):
-        return (array.detach() if array.requires_grad else array).clone()
-    return array.copy() if isinstance(array, np.ndarray) else array
-
-
-class Held:
-    """Copies of a value's arrays, by path. They stand in for a packed value's bytes."""
-
-    def __init__(self, arrays: dict[Any, Any]) -> None:
-        self.arrays = arrays
-
-    def __len__(self) -> int:
-        return sum([array.nbytes for array in self.arrays.values()])
-
-
-def hold(arrays: dict[Any, Any]) -> Packed:
-    """These copies, in the place of a packed value. Only `spaces.batch_of` reads them."""
-    return ("held",), cast(bytes, Held(arrays))

@@ -11,6 +11,8 @@ import numpy as np
 
 from .arrays import quietly
 
+_TENSOR_TYPES: set[type] = set()  # those met so far
+
 
 def is_torch(value: object) -> bool:
     """Whether it is a torch tensor."""
@@ -31,7 +33,12 @@ def library_of(array: object) -> Any:
 
 def is_array(value: object) -> bool:
     """Whether it is an array of numbers, of any library."""
-    return value.dtype.kind in "biuf" if isinstance(value, np.ndarray) else is_tensor(value)
+    if type(value) in _TENSOR_TYPES:
+        return True
+    if is_tensor(value):
+        _TENSOR_TYPES.add(type(value))
+        return True
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
 def mapped(change: Callable[[Any], object], value: Any) -> Any:
@@ -43,7 +50,7 @@ def mapped(change: Callable[[Any], object], value: Any) -> Any:
 
 def parts_of(value: Any) -> list[tuple[Any, Any]]:
     """The keys and items of a container; none, of anything else."""
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         return list(value.items())
     is_objects = isinstance(value, np.ndarray) and value.dtype.kind == "O" and value.ndim == 1
     return list(enumerate(value)) if is_objects or isinstance(value, list | tuple) else []
