@@ -69,7 +69,8 @@ class ScreeningGuard(VectorGuard):
         ):
             return None
         ended = (copies[1] if count == 1 else np.logical_or(copies[1], copies[2])).nonzero()[0]
-        if len(ended) and (nan_rows(copies[1]) or nan_rows(copies[count])):
+        may_be_nan = len(ended) and not copies[1].dtype == copies[count].dtype == bool
+        if may_be_nan and (nan_rows(copies[1]) or nan_rows(copies[count])):
             return None
         if masks is not None and self._may_lack_actions(masks, list(copies[count + 1 :])):
             return None

@@ -48,22 +48,31 @@ class BatchReturns:
     """The returns of an AgentState, for every row of a batch at once."""
 
     def __init__(self, size: int) -> None:
-        self._latest, self._worst = np.zeros((2, size)), np.zeros((2, size))  # rewards, returns
+        # One dtype is much quicker than two, so these stay float32 for as long as the rewards do.
+        self._keep(np.zeros((3, size), np.float32))
         self._worst_objectives: np.ndarray | None = None
+
+    def _keep(self, rows: np.ndarray) -> None:
+        self._returns, self._worst_rewards, self._worst_returns = (row.copy() for row in rows)
 
     def worst(self) -> tuple[float, float, np.ndarray | None]:
         """The lowest reward, running return and objectives of any row, each at most 0."""
-        return float(self._worst[0].min()), float(self._worst[1].min()), self._worst_objectives
+        lowest = float(self._worst_rewards.min()), float(self._worst_returns.min())
+        return *lowest, self._worst_objectives
 
     def begin_episode(self, rows: int | np.ndarray) -> None:
-        self._latest[1, rows] = 0
+        self._returns[rows] = 0
 
     def accept(self, rewards: object) -> None:
         """Note a step's rewards, which are 0 for its faulty rows."""
-        paid, returns = self._latest[0], self._latest[1]
-        paid[...] = np.asarray(rewards).ravel()
+        paid, returns = np.asarray(rewards).ravel(), self._returns
+        if paid.dtype != returns.dtype:
+            if returns.dtype == np.float32:
+                self._keep(np.array([returns, self._worst_rewards, self._worst_returns], float))
+            paid, returns = paid.astype(float), self._returns
         returns += paid
-        np.minimum(self._worst, self._latest, out=self._worst)
+        np.minimum(self._worst_rewards, paid, out=self._worst_rewards)
+        np.minimum(self._worst_returns, returns, out=self._worst_returns)
 
     def accept_objectives(self, rewards: np.ndarray) -> None:
         """The same, where each row's reward is a vector."""
