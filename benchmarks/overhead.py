@@ -11,6 +11,7 @@ import time
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import ClipAction, RescaleAction
 from stable_baselines3.common.vec_env import DummyVecEnv, VecCheckNan, VecEnv
@@ -80,6 +81,39 @@ class BatchRescale(VecCheckNan):
     def step_async(self, actions):
         self._check_val(event="step_async", actions=actions)
         self.venv.step_async(self.low + (np.clip(actions, -1, 1) + 1) * (self.high - self.low) / 2)
+
+
+class IdleSimulator:
+    """An rsl_rl env in torch, in which one sub-env in 1000 ends at each step."""
+
+    num_actions, max_episode_length = 12, 1000
+
+    def __init__(self, size):
+        self.num_envs, self.episode_length_buf = size, torch.zeros(size, dtype=torch.long)
+        self.observations, self.rewards = {"policy": torch.randn(size, 48)}, torch.randn(size)
+        dones = [(torch.arange(size) + at) % 1000 == 0 for at in range(100)]
+        self.endings = itertools.cycle([(done.long(), {"time_outs": done}) for done in dones])
+
+    def get_observations(self):
+        return self.observations
+
+    reset = get_observations
+
+    def step(self, actions):
+        return self.observations, self.rewards, *next(self.endings)
+
+
+class IsNan:
+    """The peer for tensors."""
+
+    def __init__(self, env):
+        self.env, self.reset = env, env.reset
+
+    def step(self, actions):
+        result = observations, rewards, dones, _ = self.env.step(actions)
+        for tensor in (actions, *observations.values(), rewards, dones):
+            assert not tensor.isnan().any()
+        return result
 
 
 class ByHand(gym.Wrapper):
@@ -179,6 +213,13 @@ def batch(size, steps):
     return Case({arm: vectorised(w(IdleBatch(size)), actions) for arm, w in wraps.items()}, steps)
 
 
+def simulator(size, steps, **options):
+    actions = list(torch.randn(8, size, 12)) * (steps // 8)
+    wraps = {"bare": lambda env: env, "ours": lambda env: ng.guard(env, **options), "peer": IsNan}
+    arms = {arm: vectorised(wrap(IdleSimulator(size)), actions) for arm, wrap in wraps.items()}
+    return Case(arms, steps)
+
+
 class Drawing(Idle):
     """Draws from a global generator at each step, as most hand-written envs do."""
 
@@ -226,12 +267,16 @@ def rows():
     yield "84x84x4 uint8 images", one_env(lambda: Idle(image, Discrete(6))), 0.5, "peer"
     yield "a batch of 64", batch(64, 1000), 0.35, "peer"
     yield "a batch of 4,096", batch(4096, 200), 1.0, "peer"
+    yield "tensors, 4,096 of 48x12", simulator(4096, 104), 0.35, "peer"
+    yield "the same, with `record_dir=None`", simulator(4096, 104, record_dir=None), 0.35, "peer"
+    yield "tensors, 256 of 48x12", simulator(256, 200), 1.0, "peer"
     yield "CartPole, resets included", one_env(lambda: gym.make("CartPole-v1")), 0.15, "peer"
     for name, draw in {"np.random": np.random.randn, "random": random.random}.items():
         yield f"four envs that draw from `{name}` at each step", four_drawing(draw), 0.5, "peer"
 
 
 def main():
+    torch.set_num_threads(1)
     table = list(rows())
     for case in list(dict.fromkeys(row[1] for row in table)) * PASSES:
         case.measure()
