@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from .isolation import keep_ray_local
 
 keep_ray_local()
-os.environ["SDL_VIDEODRIVER"] = "dummy"
+os.environ.update(SDL_VIDEODRIVER="dummy", WANDB_MODE="disabled")
 os.environ.update(RAY_worker_niceness="0")  # or other tests starve Ray's workers
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from tianshou.env import DummyVectorEnv
+from torchrl.envs import GymWrapper, PendulumEnv
 
 import nanguard_env as ng
 from examples.trainers import tianshou_ppo, torchrl_qmix
@@ -111,3 +112,11 @@ def test_mo_gymnasium_alone_scalarised_and_batched():
     envs = ng.guard(mo.wrappers.vector.MOSyncVectorEnv([make, lambda: spoilt(make())]))
     assert reward_of(envs, [0, 0]).tolist() == [[0, -1], [0, -1]]
     assert [(one.sub_env, one.index) for one in incidents()] == [(None, (1,)), (1, (1,))]
+
+
+def test_torchrl_takes_a_guarded_batch_and_its_own_envs_are_refused():
+    envs = gym.vector.SyncVectorEnv([Glitchy] * 2, autoreset_mode="SameStep")
+    steps = GymWrapper(ng.guard(envs, annotate_info=False)).rollout(30, break_when_any_done=False)
+    assert steps["next", "observation"].isfinite().all()
+    with pytest.raises(TypeError, match="written for TorchRL"):
+        ng.guard(PendulumEnv())
