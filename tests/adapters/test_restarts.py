@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import nanguard_env as ng
 
 from ..helpers import FREE, NAN, Scripted, bad, incidents
+from ..test_docs import snippets
 from .test_contract import HAS_MODES, Unknown
 from .test_vector import MODES, SPAWNED, play
 
@@ -191,3 +192,13 @@ def test_restart_is_refused_where_it_means_nothing():
         ng.register("CartPole-v1", restart=print)
     with pytest.raises(ValueError, match="restart must be a function"):
         ng.guard(SyncVectorEnv([Scripted]), restart=True)
+
+
+def test_the_recipe_for_restart():
+    names = {"ng": ng, "batch": gym.make_vec("CartPole-v1", 4)}
+    exec(*snippets("docs/recovery.md"), names)
+    names["envs"].reset(seed=0)
+    names["batch"].state[0, 2] = NAN
+    for step in range(6):
+        names["envs"].step(np.full(4, step % 2))
+    assert (np.isfinite(names["batch"].state).all(), ng.stats(names["envs"])["cut"]) == (True, 1)
