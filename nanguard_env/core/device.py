@@ -58,6 +58,8 @@ class DeviceGuard(ScreeningGuard):
         return super().call(method, *args, **kwargs)
 
     def reset(self, observations: Any, infos: Infos, rows: list[int]) -> tuple[Any, Infos]:
+        if self._is_restarting:  # the user's function has called the guarded env
+            return observations, infos
         self._find_model(observations)
         if self._model is None and not self.is_simulator:
             return super().reset(observations, infos, rows)
@@ -123,7 +125,7 @@ class DeviceGuard(ScreeningGuard):
             if not self.is_mode_declared:
                 self.restarts.mode = "SameStep"  # as every simulator of tensors has it
             if is_torch(self._model):
-                self.trace = LiveTrace(self._add_origin)
+                self.trace = LiveTrace(self.size, self._add_origin)
                 self.listen(self.trace.hear)
 
     def _by_field(self, values: list[Any], finals: object) -> dict[str, list[Any]]:

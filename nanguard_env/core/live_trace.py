@@ -7,7 +7,6 @@ from ..checks import Fault
 from ..errors import warn
 from ..incidents import Origin
 from ..recovery import FaultEvent, messages
-from ..values import is_torch
 
 _GLANCES, _GLANCE = 10, (1.0, 1)  # of the next step alone, for a fault that only goes on
 _LONG_ENOUGH = 10  # steps, after which a longer trace would hardly show more
@@ -16,9 +15,9 @@ _LONG_ENOUGH = 10  # steps, after which a longer trace would hardly show more
 class LiveTrace:
     """A fault that comes again starts a try, which is bounded in seconds and in steps."""
 
-    def __init__(self, record: Callable[[Fault, Origin], str]) -> None:
+    def __init__(self, size: int, record: Callable[[Fault, Origin], str]) -> None:
         self.origins: dict[tuple[str, str], Origin] = {}  # by kind and field
-        self.is_on, self._record = False, record
+        self.is_on, self._size, self._record = False, size, record
         self._tracer: Any = None
         self._tensors: dict[str, list[Any]] = {}
         self._first_seen: dict[tuple[str, str], int] = {}
@@ -59,7 +58,8 @@ class LiveTrace:
                     self._start(is_new)
 
     def _start(self, is_new: bool) -> None:
-        from ..tracing.tracer import TRIES, Tracer
+        from ..tracing.rows import RowTracer
+        from ..tracing.tracer import TRIES
 
         if self.is_on and self._steps_left > 0 and not (is_new and self._is_glance):
             return
@@ -69,7 +69,7 @@ class LiveTrace:
             limits, self._glances = _GLANCE, self._glances + 1
         else:
             return
-        self._tracer = self._tracer or Tracer()
+        self._tracer = self._tracer or RowTracer(self._size)
         self._tracer.seconds_left, self._steps_left = limits
         self.is_on, self._is_glance = True, not is_new
 
@@ -79,10 +79,7 @@ class LiveTrace:
     def _look(self, fault: Fault, is_new: bool) -> None:
         from ..tracing.origin import origin_of, predates_trace
 
-        batch, *finals = self._tensors[fault.field]
-        source = (
-            self._tracer.source_of([batch[fault.sub_env], *finals]) if is_torch(batch) else None
-        )
+        source = self._tracer.source_in_row(self._tensors[fault.field], fault.sub_env)
         if source is None:
             return
         key = fault.kind, fault.field

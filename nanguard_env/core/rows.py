@@ -54,6 +54,7 @@ class RowGuard(Guard):
         self._returns, self._worst = BatchReturns(size), (0.0, 0.0)
         self._ending: dict[int, _Ending] = {}
         self._bad_resets: dict[int, int] = {}
+        self._is_restarting = False
         self._sent, self._last_good = NONE, NONE
 
     def _set_spaces(self, observation: gym.Space, action: gym.Space) -> None:
@@ -190,7 +191,12 @@ class RowGuard(Guard):
         """Reset these rows until that is clean. Returns their first observations."""
         started, rows = {}, sorted(rows)
         while rows and self.restarts.now:
-            firsts = first_steps(self._space, self.call(self.restarts.now, rows), rows, self.size)
+            self._is_restarting = True
+            try:
+                returned = self.call(self.restarts.now, rows)
+            finally:
+                self._is_restarting = False
+            firsts = first_steps(self._space, returned, rows, self.size)
             asked, again = self._asked_masks(), []
             self._find_alarms(rows)
             for row, (seen, info) in zip(rows, firsts, strict=True):

@@ -91,7 +91,7 @@ class Tracer(TorchDispatchMode):
 
     def source_of(self, tensors: Iterable[Tensor]) -> Source | None:
         """The earliest source of the worst values in these."""
-        known = [(level_of(_worst(one)), self._known(one)) for one in _floats(list(tensors))]
+        known = [(level_of(_worst(one)), self._known(one)) for one in floats_in(list(tensors))]
         found = [(-level, by_level[level]) for level, by_level in known if level in by_level]
         return min(found, key=lambda pair: (pair[0], pair[1].order))[1] if found else None
 
@@ -124,11 +124,11 @@ class Tracer(TorchDispatchMode):
         if writes is None:
             return None
         written = [args[at] if at < len(args) else kwargs.get(key) for at, key in writes]
-        return [(one, one.clone()) for one in _floats(written)]
+        return [(one, one.clone()) for one in floats_in(written)]
 
     def _after(self, func: Any, arguments: list, written: list, result: object) -> None:
         before = {id(one): copy for one, copy in written}
-        for output in {id(t): t for t in _floats([result, [t for t, _ in written]])}.values():
+        for output in {id(t): t for t in floats_in([result, [t for t, _ in written]])}.values():
             if level_of(_worst(output)):
                 is_huge = (output.abs() > MAX_NORM) & output.isfinite()
                 masks = {HUGE: is_huge, INF: output.isinf(), NAN: output.isnan()}
@@ -140,6 +140,12 @@ class Tracer(TorchDispatchMode):
                 # The rest of the storage may still hold what it held.
                 self._sources[output.untyped_storage()] = self._known(output) | sources
                 self.latest = sources.get(NAN, self.latest)
+                self._labelled(func, arguments, before, output, masks)
+
+    def _labelled(
+        self, func: Any, arguments: list, before: dict, output: Tensor, masks: dict
+    ) -> None:
+        """For a tracer that keeps more of a bad output. The masks are by level."""
 
     def _derive(
         self, func: Any, arguments: list, before: dict[int, Tensor], output: Tensor, mask: Tensor
@@ -151,7 +157,7 @@ class Tracer(TorchDispatchMode):
         if name == FROM_OUTSIDE:
             return dataclasses.replace(made, kind="constant" if output.numel() == 1 else "data")
         sources = []
-        for one in _floats(arguments):
+        for one in floats_in(arguments):
             values = before.get(id(one), one)
             is_aligned = torch.Tag.pointwise in func.tags and values.device == output.device
             values = values.broadcast_to(output.shape)[mask] if is_aligned else values
@@ -195,9 +201,10 @@ def _worst(tensor: Tensor) -> float:
     return low if -low > high else high
 
 
-def _floats(value: object) -> list[Tensor]:
+def floats_in(value: object) -> list[Tensor]:
+    """The plain tensors of floats in it."""
     if isinstance(value, list | tuple):
-        return [tensor for part in value for tensor in _floats(part)]
+        return [tensor for part in value for tensor in floats_in(part)]
     if type(value) not in (Tensor, torch.nn.Parameter) or not isinstance(value, Tensor):
         return []
     is_plain = value.is_floating_point() and value.layout == torch.strided and not value.is_meta
