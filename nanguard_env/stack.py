@@ -133,8 +133,8 @@ def is_simulator(env: Any) -> bool:
     """Whether it has the interface of an Isaac Lab or mjlab env, or of an rsl_rl VecEnv."""
     if isinstance(env, type | gym.vector.VectorEnv) or is_a(env, _SB3, "VecEnv") or is_old_gym(env):
         return False
-    if all(hasattr(env, name) for name in ("get_observations", "num_actions", "num_envs", "step")):
-        return not isinstance(env, gym.Env) or hasattr(env, "episode_length_buf")
+    if is_rsl(env):
+        return True
     base = innermost(env)
     if getattr(base, "is_vector_env", None) is not True or not hasattr(base, "single_action_space"):
         return False
@@ -142,6 +142,13 @@ def is_simulator(env: Any) -> bool:
         getattr(getattr(one, "action_space", None), "shape", None) or () for one in (env, base)
     )
     return len(set(map(len, shapes))) == 1  # a wrapper may make one env of it
+
+
+def is_rsl(env: object) -> bool:
+    """Whether it has the interface of an rsl_rl VecEnv."""
+    names = ["get_observations", "num_actions", "num_envs", "step"]
+    names += ["episode_length_buf"] * isinstance(env, gym.Env)  # or it may well be one env
+    return all(hasattr(env, name) for name in names)
 
 
 def is_pool(env: object) -> bool:

@@ -6,7 +6,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from ..stack import innermost, is_a, is_batch, is_pool
+from ..stack import innermost, is_a, is_batch, is_pool, is_rsl
+
+OLD_RSL = "This env has the interface of rsl_rl 1 or 2. The guard takes that of rsl_rl 3 or later."
 
 
 def refusal(env: Any) -> str | None:
@@ -21,8 +23,8 @@ def refusal(env: Any) -> str | None:
             "This env is written for TorchRL, whose collector does its resets. Guard the "
             "Gymnasium or PettingZoo env beneath TorchRL's wrapper instead."
         )
-    if hasattr(env, "get_privileged_observations") and hasattr(env, "num_envs") and is_batch(env):
-        return "This env has the interface of rsl_rl 1. The guard takes that of rsl_rl 3 or later."
+    if is_rsl(env) and hasattr(env, "get_privileged_observations"):
+        return OLD_RSL
     if is_batch(env) or isinstance(env, type):
         return None
     if not isinstance(env, gym.Env) and _is_pure(env):

@@ -15,10 +15,11 @@ from ..core.restarts import Restarts, with_info
 from ..incidents import significant_wrappers
 from ..options import Options
 from ..spaces import require_known_fields
-from ..stack import innermost, outermost
+from ..stack import innermost, is_rsl, outermost
 from ..transparent import Transparent
-from ..values import beside, on_host
+from ..values import beside, on_host, writable
 from .batches import batch_limits
+from .refusals import OLD_RSL
 from .simulator_spaces import action_space, observation_space, observation_terms
 
 
@@ -82,6 +83,8 @@ class GuardSimulator(Transparent):
         observations, extras = with_info(self._guard.check.observed, returned)
         if observations is None:  # rsl_rl does not say what a reset returns
             return returned
+        if is_rsl(self.env) and "observations" in (extras or ()):  # the critic's would go unchecked
+            raise TypeError(OLD_RSL)
         checked, told = self._guard.reset(observations, extras or {}, rows)
         return checked if observations is returned else (checked, None if extras is None else told)
 
@@ -114,7 +117,8 @@ class GuardSimulator(Transparent):
         limit, at = outermost(self.env, "max_episode_length"), self._indices(rows)
         limits = np.broadcast_to(np.ceil(on_host(limit)), self._size)[rows]
         steps = outermost(self.env, "episode_length_buf")
-        steps[at] = beside(steps, limits - 1, steps.dtype)
+        with writable(steps):
+            steps[at] = beside(steps, limits - 1, steps.dtype)
 
     def _indices(self, rows: list[int]) -> Any:
         return self._guard.to_device(np.array(rows, np.int64))

@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 
 from ..options import Options, magnitude_limit
 from ..spaces.fields import map_boxes
-from ..stack import outermost
+from ..stack import is_rsl, outermost
 
 _WIDEST = 1e36  # a bound that still counts as real
 
@@ -16,7 +16,7 @@ _WIDEST = 1e36  # a bound that still counts as real
 def observation_space(env: Any) -> Space | None:
     """That of one sub-env. An rsl_rl env declares none, whatever it wraps."""
     declared = outermost(env, "single_observation_space")
-    return None if declared is None or hasattr(env, "num_actions") else _as_gymnasium(declared)
+    return None if declared is None or is_rsl(env) else _as_gymnasium(declared)
 
 
 def action_space(env: Any, options: Options) -> Space:
@@ -25,7 +25,7 @@ def action_space(env: Any, options: Options) -> Space:
     Without that option, the bounds are those beyond which an action is a fault.
     """
     declared = outermost(env, "single_action_space")
-    space = _free((env.num_actions,)) if declared is None else _as_gymnasium(declared)
+    space = _free((env.num_actions,)) if is_rsl(env) else _as_gymnasium(declared)
 
     def opened(name: str, box: spaces.Box) -> spaces.Box:
         if box.low.dtype.kind != "f":

@@ -3,6 +3,7 @@ from operator import le
 from typing import Any
 
 from ..spaces import Path, arrays_in
+from ..spaces.seen import has_rows
 from ..values import Ring, layout_of
 from .fields import FieldCheck, checks_by_path
 from .numbers import NumbersCheck
@@ -11,8 +12,9 @@ from .numbers import NumbersCheck
 class TensorScreen:
     """The screen for a batch's observations, actions or rewards, which stay on their device."""
 
-    def __init__(self, check: FieldCheck) -> None:
-        self._checks = checks_by_path(check)
+    def __init__(self, check: FieldCheck, size: int) -> None:
+        self._checks, self._size = checks_by_path(check), size
+        self._strays: list[Path] = []  # arrays that are no field, and have no rows to check
         self._is_numeric = all(isinstance(one, NumbersCheck) for one in self._checks.values())
         self._layout: tuple[object, ...] | None = None  # the latest that fitted
         self._known: list[float] = []
@@ -22,13 +24,21 @@ class TensorScreen:
         """Its arrays, if they are the fields and no others, each of the right size."""
         arrays = arrays_in(value)
         layout = *arrays, *map(layout_of, arrays.values())
-        if layout != self._layout:
-            if not (arrays and self._is_numeric and arrays.keys() == self._checks.keys()):
-                return None
-            if not all(self._checks[k].has_room_for(tuple(v.shape)) for k, v in arrays.items()):
-                return None
-            self._layout, self._known, self.ring = layout, [-1.0], Ring(arrays)
+        if layout != self._layout and not self._learn(arrays, layout):
+            return None
+        for path in self._strays:
+            del arrays[path]
         return arrays
+
+    def _learn(self, arrays: dict[Path, Any], layout: tuple[object, ...]) -> bool:
+        fields = {k: v for k, v in arrays.items() if k in self._checks or has_rows(v, self._size)}
+        if not (fields and self._is_numeric and fields.keys() == self._checks.keys()):
+            return False
+        if not all(self._checks[k].has_room_for(tuple(v.shape)) for k, v in fields.items()):
+            return False
+        self._strays = [path for path in arrays if path not in fields]
+        self._layout, self._known, self.ring = layout, [-1.0], Ring(fields)
+        return True
 
     def admits(self, arrays: dict[Path, Any], ends: Sequence[float]) -> bool:
         """Whether they are surely healthy. `ends` begins with the two extremes of each."""

@@ -91,7 +91,7 @@ def shortest(path: object) -> str:
 def plain(value: object) -> Any:
     """Strict JSON, in which NaN and infinity are strings."""
     if dataclasses.is_dataclass(value):
-        value = vars(value)
+        value = {k: v for k, v in vars(value).items() if k != "term" or v}  # few faults have one
     elif hasattr(value, "_asdict"):
         value = value._asdict()
     elif isinstance(value, np.ndarray | np.generic):

@@ -81,6 +81,8 @@ class BatchGuard(RowGuard):
             held = batch_of(self._space, self._last_good)
             bad = self._bad_rows("observation", result.observations)
             stale = {row: row_of(self._space, held, row) for row in bad if row not in fresh}
+            for row in stale:
+                self._count_if_new(row_of(self._space, result.observations, row), stale[row], row)
             result.observations = with_rows(self._space, result.observations, stale)
         self._find_alarms(result.fresh)
         self._bad_resets = {row: n for row, n in self._bad_resets.items() if row not in fresh}
@@ -96,6 +98,14 @@ class BatchGuard(RowGuard):
         self._check(result, self._whole.reward.screen(result.rewards))
         if self._alarms:
             self._find_alarms(result.fresh)
+
+    def _count_if_new(self, seen: object, held: object, row: int) -> None:
+        """A row that was not reset may show a fault that no step has shown."""
+        if not (state := self._states[row]).bad_steps:
+            found = self.check.inspect(Transition(self._step_of(row), seen, sub_env=row))
+            if found.faults:
+                state.last_good = pack(held)
+                self._conclude([self._with_terms(found)], None)
 
     def _inspect_actions(self, actions: object) -> tuple[object, Packed]:
         actions = self._whole.action.fill(actions)

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..checks import ABSENT, KEY, TensorScreen
-from ..spaces import Path, arrays_in, from_paths, get, with_array
+from ..spaces import Path, arrays_in, batch_of, from_paths, get, with_array
 from ..spaces.tensor_maps import TensorActions, TensorBounds
 from ..values import Packed, Reader, is_array, mapped, on_host, restored, zero_if_bad
 from .batch_result import nan_rows
@@ -25,22 +25,25 @@ class ScreeningGuard(VectorGuard):
         super()._set_spaces(observation, action)
         whole, self._reader = self._whole, Reader()
         checks = whole.observation, whole.action, whole.reward
-        self._observations, self._actions, self._rewards = map(TensorScreen, checks)
+        screens = (TensorScreen(check, self.size) for check in checks)
+        self._observations, self._actions, self._rewards = screens
         self._to_env = TensorActions(whole.env_action_space, self.options)
         self._clips = {path: TensorBounds(low, high) for path, low, high in whole.clip.plan}
 
     def _admit_tensors(self, actions: object) -> Any:
-        self._actions_sent = arrays = self._actions.arrays_of(actions) or {}
-        if not arrays:  # a list, or a fault that the shapes alone can show
+        self._actions_sent = {}
+        if not (arrays := self._actions.arrays_of(actions)):  # a list, or of the wrong shape
             return restored(actions, None, super().admit(on_host(actions)))
         self._calls += 1
         copy = self._actions.ring.free
-        self._sent = copy.packed
-        return self._to_env.map(actions, arrays, copy)
+        for path, array in arrays.items():
+            copy.put(path, array)
+        self._sent, self._actions_sent = copy.packed, copy.arrays
+        return self._to_env.map(actions, arrays)
 
     def _judge_actions(self) -> None:
         if self._actions_sent:
-            actions = from_paths(self.check.acted, on_host(self._actions_sent))
+            actions = batch_of(self.check.acted, self._sent)
             _, self._sent = self._inspect_actions(actions)
 
     def _screened(self, returned: Any) -> Any:

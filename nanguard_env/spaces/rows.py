@@ -70,8 +70,12 @@ def with_rows(space: Space, batch: Any, rows: Mapping[int, Any]) -> object:
     array = np.array(batch)
     for row, value in rows.items():
         array[row] = value
-    same_kind = (array.dtype.kind == "f") == (np.dtype(space.dtype).kind == "f")
-    return array if same_kind and array.dtype.kind != "O" else array.astype(space.dtype)
+    if array.dtype.kind == "O":
+        return array.astype(space.dtype)
+    if array.dtype.kind == "f" and np.dtype(space.dtype).kind != "f":  # perhaps only for a NaN
+        cast = array.astype(space.dtype)
+        return cast if np.array_equal(cast, array) else array
+    return array
 
 
 def with_rewards(batch: object, rows: Mapping[int, object]) -> object:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ..options import Options, for_field
-from ..values import Held, beside, is_torch, library_of
+from ..values import beside, library_of
 from .fields import Path, boxes, with_array
 
 _ZEROS = {"nan": 0.0, "posinf": 0.0, "neginf": 0.0}
@@ -33,6 +33,7 @@ class TensorBounds:
         return self._cache[key]
 
     def clip(self, array: Any) -> Any:
+        array = _as_floats(array)
         return library_of(array).clip(array, *self.beside(array))
 
 
@@ -46,14 +47,11 @@ class TensorActions:
         found = boxes(space, "action")
         self._boxes = {path: _BoxMap(name, box, options) for name, path, box in found}
 
-    def map(self, actions: Any, arrays: dict[Path, Any], copy: Held) -> Any:
-        """The actions for the env. Their `arrays` also go into the `copy`, for the journal."""
+    def map(self, actions: Any, arrays: dict[Path, Any]) -> Any:
+        """The actions for the env, in new arrays."""
         for path, array in arrays.items():
-            if box := self._boxes.get(path):
-                array = box.map(array, path, copy)
-            else:
-                copy.put(path, array)
-                array = library_of(array).nan_to_num(array, **_ZEROS)
+            box = self._boxes.get(path)
+            array = box.map(array) if box else library_of(array).nan_to_num(array, **_ZEROS)
             actions = with_array(actions, path, array) if path else array
         return actions
 
@@ -64,24 +62,16 @@ class _BoxMap:
         self._is_centred = bool((box.low.astype(float) == -box.high.astype(float)).all())
         self._integer = None if box.low.dtype.kind == "f" else box.low.dtype.name
         self._fill = {**_ZEROS, **for_field(options.fill or {}, name, {})}
-        self._plain: tuple[Any, Any, Any] = None, None, None  # a dtype of torch, and its bounds
+        self._latest: tuple[object, Any, Any, Any] = None, None, None, None
 
-    def map(self, action: Any, path: Path, copy: Held) -> Any:
-        dtype, low, high = self._plain
-        if action.dtype is dtype and not action.requires_grad:  # then one pass makes both copies
-            library = sys.modules["torch"]
-            finite = library.nan_to_num(action, *self._fill.values(), out=copy.arrays[path])
-        else:
-            copy.put(path, action)
-            library, xp = library_of(action), array_api_compat.array_namespace(action)
-            is_float = xp.isdtype(action.dtype, "real floating")
-            action = action if is_float else xp.astype(action, xp.float32)
-            finite, (low, high) = (
-                library.nan_to_num(action, **self._fill),
-                self._bounds.beside(action),
-            )
-            if is_float and is_torch(action):
-                self._plain = action.dtype, low, high
+    def map(self, action: Any) -> Any:
+        kind, library, low, high = self._latest
+        if kind != (type(action), action.dtype):
+            action = _as_floats(action)
+            library, (low, high) = library_of(action).__name__, self._bounds.beside(action)
+            self._latest = (type(action), action.dtype), library, low, high
+        library = sys.modules[library]  # a module cannot be pickled
+        finite = library.nan_to_num(action, **self._fill)
         if not self._rescales:
             mapped = library.clip(finite, low, high)
         elif self._is_centred:
@@ -93,3 +83,8 @@ class _BoxMap:
             xp = array_api_compat.array_namespace(mapped)
             mapped = xp.astype(xp.round(mapped), getattr(xp, self._integer))
         return mapped
+
+
+def _as_floats(array: Any) -> Any:
+    xp = array_api_compat.array_namespace(array)
+    return array if xp.isdtype(array.dtype, "real floating") else xp.astype(array, xp.float32)

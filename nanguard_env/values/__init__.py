@@ -27,5 +27,6 @@ from .tensors import (
     parts_of,
     rebuilt,
     restored,
+    writable,
     zero_if_bad,
 )

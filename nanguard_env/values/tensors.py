@@ -115,6 +115,12 @@ def restored(original: Any, copy: Any, changed: Any) -> Any:
     )
 
 
+def writable(array: object) -> contextlib.AbstractContextManager[object]:
+    """The context in which it can be written to. One made in inference mode needs that mode."""
+    needs_mode = is_torch(array) and array.is_inference()  # type: ignore[attr-defined]
+    return sys.modules["torch"].inference_mode() if needs_mode else contextlib.nullcontext()
+
+
 def zero_if_bad(array: Any) -> Any:
     """A copy with 0 for what is not finite. It reads nothing from the device."""
     xp = array_api_compat.array_namespace(array)

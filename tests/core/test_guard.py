@@ -89,7 +89,7 @@ def test_mujoco_in_workers_is_called_out_unless_each_is_guarded(silence):
 
 
 def test_a_batch_hears_the_alarm_of_a_real_env_in_a_later_episode():
-    env = ng.guard(gym.make_vec("HalfCheetah-v5", 2, "sync", max_episode_steps=3))
+    env = ng.guard(gym.make_vec("HalfCheetah-v5", 2, "sync", max_episode_steps=3), on_fault="raise")
     env.reset(seed=0)
     for _ in range(5):
         env.step(np.zeros((2, 6), np.float32))

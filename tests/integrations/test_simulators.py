@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -17,7 +17,7 @@ import nanguard_env as ng
 from nanguard_env.tracing import tracer
 
 from ..helpers import NAN, files, incidents, nanguard, said
-from .simulators import Direct, Managed, Rsl, Vector
+from .simulators import FREE, Direct, Managed, Rsl, Vector
 
 KINDS = [Direct, Managed, Rsl]
 
@@ -504,3 +504,103 @@ def test_a_wrapper_that_makes_one_env_of_a_simulator_is_one_env():
 def test_the_interface_of_rsl_rl_1_is_refused():
     with pytest.raises(TypeError, match="rsl_rl 3 or later"):
         ng.guard(type("Old", (Rsl,), {"get_privileged_observations": print})())
+
+
+def test_a_nan_that_the_env_masks_in_another_row_is_not_blamed():
+    class Masking(Managed):
+        def pay(self):
+            speed = torch.tensor([0.0, 1, 1, 1])
+            heading = speed / speed
+            is_off = torch.arange(4) == (2 if self.calls % 5 == 0 else -1)
+            tilt = torch.acos(heading * torch.where(is_off, 1.01, 0.5))
+            return torch.where(speed > 0, torch.stack([heading, tilt], 1).sum(1), 0)
+
+    play(ng.guard(Masking()), 16)
+    assert {one.origin.operation for one in incidents()} == {"acos"}
+
+
+@pytest.mark.parametrize("options", [{}, {"observation_bounds": (-100, 100)}], ids=str)
+@pytest.mark.parametrize(
+    ("declared", "value"),
+    [
+        (np.float32, torch.tensor(7)),
+        (np.float32, torch.tensor(True)),
+        (np.uint8, torch.tensor(0.5)),
+    ],
+)
+def test_a_group_keeps_its_values_whatever_dtype_it_declares(declared, value, options):
+    class Seeing(Managed):
+        bounds = (0, 255) if declared is np.uint8 else (-np.inf, np.inf)
+        single_observation_space = Dict(policy=FREE, camera=Box(*bounds, (3,), declared))
+
+        def observe(self):
+            return super().observe() | {"camera": value.repeat(4, 3)}
+
+    for step in play(ng.guard(Seeing({2: 1}), **options), 8):
+        torch.testing.assert_close(step[0]["camera"], value.repeat(4, 3))
+
+
+def test_a_tuple_is_checked_and_what_has_no_rows_costs_no_read():
+    class Odd(Managed):
+        def observe(self):
+            strays = {"time": torch.tensor(1.0), "none": torch.ones(4, 0)}
+            return {"policy": self.x, "pair": (self.x * 2, self.x * 3), **strays}
+
+    assert reads_per_step(Odd, 5) == [1] * 5
+    first, second = play(ng.guard(Odd({2: 1})), 2)[-1][0]["pair"]
+    assert (first + second).isfinite().all()
+
+
+def test_an_env_may_step_in_an_inference_mode_of_its_own():
+    class Inferring(Managed):
+        @torch.inference_mode()
+        def step(self, actions):
+            self.episode_length_buf = self.episode_length_buf.clone()
+            return super().step(actions)
+
+    assert endings(play(ng.guard(Inferring({3: 1})), 7), 1) == [6]
+
+
+def test_an_rsl_wrapper_says_how_many_actions_it_takes():
+    class Wider:
+        num_envs, num_actions = 4, 5
+
+        def __init__(self):
+            self.env = Managed()
+            self.get_observations = self.env.observe
+
+        def step(self, actions):
+            observations, rewards, _, dones, extras = self.env.step(actions[:, :2])
+            return observations, rewards, dones, extras
+
+    assert ng.guard(Wider()).step(torch.zeros(4, 5))[1].tolist() == [-2] * 4
+
+
+def test_the_action_is_judged_as_it_was_sent():
+    env = ng.guard(bare := Managed({1: 2}))
+    env.reset()
+    env.step(bare.x)  # into which the env then puts a NaN
+    assert incidents()[0].fault.side == "env"
+
+
+def test_a_fault_that_only_a_second_look_shows_is_counted_once():
+    env = ng.guard(bare := Rsl())
+    play(env, 2)
+    bare.x[3] = NAN
+    assert all(env.get_observations()["policy"].isfinite().all() for _ in range(2))
+    assert (ng.stats(env)["faults"], incidents()[0].sub_env) == (1, 3)
+
+
+def test_restart_may_call_the_guarded_env():
+    env = ng.guard(Managed({3: 1}), restart=lambda rows: env.reset(env_ids=rows))
+    assert endings(play(env, 8), 1) == [5]
+    assert ng.stats(env)["episodes"] == 5
+
+
+def test_the_interface_of_rsl_rl_2_is_refused_at_the_first_look():
+    class Old(Rsl):
+        def get_observations(self):
+            return self.x, {"observations": {"critic": self.x}}
+
+    with pytest.raises(TypeError, match="rsl_rl 3 or later"):
+        ng.guard(Old()).get_observations()

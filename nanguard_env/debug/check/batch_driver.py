@@ -16,7 +16,7 @@ from ...core.device import DeviceGuard
 from ...core.infos import masks_in
 from ...core.restarts import with_info
 from ...spaces import stack_rows
-from ...stack import sub_env_method
+from ...stack import is_rsl, sub_env_method
 from ...values import mapped, on_host, parts_of, rebuilt
 
 
@@ -43,7 +43,7 @@ class BatchDriver:
                 if seed is not None:
                     env.seed(seed)
                 return self._views(env.reset(), None, env.reset_infos)
-            if hasattr(env, "num_actions") and hasattr(env, "get_observations"):  # rsl_rl's
+            if is_rsl(env):
                 getattr(env, "reset", bool)()
                 returned = env.get_observations()
             else:
