@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ..checks import ABSENT
-from ..spaces import arrays_in, batch_of, row_count, row_of, with_rows
+from ..spaces import Path, arrays_in, batch_of, get, row_count, row_of, with_rows
 from ..values import mapped, zero_if_bad
 from .batch import BatchGuard
 from .batch_result import BatchResult, Changes, ended_rows, nan_rows
-from .finals import FINAL_KEYS, is_by_row, read_finals, write_finals
+from .finals import FINAL_KEYS, is_by_row, map_finals, read_finals, write_finals
 from .infos import InfoEditor, Infos, masks_in
 
 
@@ -53,8 +53,8 @@ class VectorGuard(BatchGuard):
         finals = result.finals
         if finals and any(one is not (unchecked or {}).get(row) for row, one in finals.items()):
             infos = self._with_finals(infos, given, result)
-        if given is not None:
-            infos = self._scrubbed(infos)
+        if given is not None and not is_by_row(given):
+            infos = self._scrubbed(infos, observations, result)
         return result.observations, result.rewards, result.terminated, result.truncated, infos
 
     def _finals_in(self, infos: Infos) -> Any:
@@ -99,9 +99,20 @@ class VectorGuard(BatchGuard):
     def _blank_finals(self, observations: object) -> object:
         return np.full(self.size, None, object)
 
-    def _scrubbed(self, infos: Infos) -> Infos:
-        """Stacked finals also have rows that have not ended, and may be from an earlier step."""
+    def _scrubbed(self, infos: Infos, raw: object, result: BatchResult) -> Infos:
+        """Stacked finals also have rows that go on, and may be left from an earlier step."""
+
+        def as_handed_on(path: Path, final: np.ndarray) -> np.ndarray:
+            own, repaired = get(raw, path), get(result.observations, path)
+            if repaired is own or final.shape != np.shape(own):
+                return final
+            is_same = (final == own) | (final != final)
+            is_same[list(result.finals)] = False
+            return np.where(is_same, repaired, final)
+
         given = infos[self.final_key]
-        if is_by_row(given) or all(np.isfinite(one).all() for one in arrays_in(given).values()):
-            return infos
-        return {**infos, self.final_key: mapped(zero_if_bad, given)}
+        if result.changes is not None:
+            given = map_finals(self._space, given, as_handed_on)
+        if not all(np.isfinite(one).all() for one in arrays_in(given).values()):
+            given = mapped(zero_if_bad, given)
+        return infos if given is infos[self.final_key] else {**infos, self.final_key: given}

@@ -42,7 +42,7 @@ class Reader:
         if buffer := self._buffers[key]:
             return buffer.read(measured, copied)
         found = list(map(_largest, measured)), copied
-        jax = sys.modules.get("jax")
+        jax = None if any(map(is_torch, measured + copied)) else sys.modules.get("jax")
         sizes, copies = on_host(jax.device_get(found) if jax else found)
         return [float(size) for size in sizes for _ in range(2)], copies
 

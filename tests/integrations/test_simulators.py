@@ -604,3 +604,15 @@ def test_the_interface_of_rsl_rl_2_is_refused_at_the_first_look():
 
     with pytest.raises(TypeError, match="rsl_rl 3 or later"):
         ng.guard(Old()).get_observations()
+
+
+@pytest.mark.parametrize("value", [NAN, 1e20])
+def test_finals_that_repeat_the_observation_repeat_its_repair(value):
+    class Repeating(Managed):
+        def observe(self):
+            self.x[1, 0] = value if self.calls == 2 else self.x[0, 0]
+            self.extras["final_observation"] = {"policy": self.x.clone()}
+            return super().observe()
+
+    observations, *_, extras = play(ng.guard(Repeating()), 2)[-1]
+    torch.testing.assert_close(extras["final_observation"], observations)
