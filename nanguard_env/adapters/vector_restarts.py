@@ -1,6 +1,7 @@
 """How each kind of Gymnasium VectorEnv restarts a sub-env. Many ignore `reset_mask`."""
 
 import functools
+import sys
 from typing import Any
 
 import gymnasium as gym
@@ -52,7 +53,8 @@ def _reset_by_mask(env: Any, rows: list[int]) -> object:
 
 
 def _reset_by_index(env: Any, rows: list[int]) -> object:
-    return env.reset(options={"env_idx": rows})
+    indices = sys.modules["torch"].tensor(rows, device=innermost(env).device)  # as tasks expect
+    return env.reset(options={"env_idx": indices})
 
 
 def _mark_as_ended(batch: Any, rows: list[int]) -> None:

@@ -2,7 +2,10 @@ import functools
 
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Discrete
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers.vector import NumpyToTorch
 from stable_baselines3 import PPO
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
@@ -71,3 +74,11 @@ def test_ppo_dies_of_a_stuck_sub_env_bare_and_lives_guarded():
 def test_check_takes_a_vec_env():
     result = ng.check(lambda: DummyVecEnv(members({3: bad()})), max_steps=100)
     assert [(one.fault.sub_env, one.fault.step) for one in result.findings] == [(1, 3)]
+
+
+def test_gymnasiums_own_batch_of_tensors_restarts_a_row():
+    env = ng.guard(NumpyToTorch(SyncVectorEnv(members(LASTING))))
+    env.reset()
+    steps = [env.step(torch.zeros(3, 2)) for _ in range(6)]
+    assert torch.stack([step[0][1, 1] for step in steps]).tolist() == [1, 1, 1, 1, 0, 1]
+    assert steps[3][3].tolist() == [False, True, False]
