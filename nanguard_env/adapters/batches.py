@@ -3,15 +3,17 @@
 import gymnasium as gym
 
 from ..core.guard import Limits
-from ..core.restarts import Restarts
 from ..core.sub_envs import stats_of_sub_envs
 from ..recovery import messages
 from ..stack import has_workers, layers, local_sub_envs, sub_env_method, true_action_space
 from ..values import quietly
 
 
-def batch_limits(batch: object, restarts: Restarts, guard_each: str = "") -> Limits:
-    """`guard_each` is how to guard each sub-env in the batch's library, which lifts them all."""
+def batch_limits(batch: object, guard_each: str = "") -> Limits:
+    """`guard_each` is how to guard each sub-env in the batch's library, which lifts them all.
+
+    The guard itself lifts the limit on restarts, if it has a way.
+    """
     limits = Limits(
         restart=messages.NO_RESTART.format(batch=" over ".join(_names(batch))),
         replay="a guard around a whole batch recorded it, and such a guard sees neither the seeds "
@@ -32,7 +34,7 @@ def batch_limits(batch: object, restarts: Restarts, guard_each: str = "") -> Lim
             "around a whole batch cannot see that in a worker process. Guard each sub-env: "
             f"{guard_each}."
         )
-    return limits._replace(restart=None) if restarts.is_possible else limits
+    return limits
 
 
 @quietly

@@ -24,10 +24,8 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
     def __init__(self, venv: VecEnv, options: Options) -> None:
         actions = true_single_action_space(venv, venv.action_space)
         require_known_fields(options, [venv.observation_space], [actions])
-        can_restart = options.restart is not None or _resets_one(venv)
-        restarts = Restarts("SameStep", self._restart if can_restart else None)
-        guard_each = "make_vec_env(lambda: nanguard_env.guard(make_env()), 8)"
-        limits = batch_limits(venv, restarts, guard_each)
+        restarts = Restarts("SameStep", self._reset_rows if _resets_one(venv) else None)
+        limits = batch_limits(venv, "make_vec_env(lambda: nanguard_env.guard(make_env()), 8)")
         self._guard = BatchGuard(venv, options, limits, restarts, (venv.observation_space, actions))
         super().__init__(venv, self._guard.check.observation_space, self._guard.check.action_space)
         self._casts = _LossyCasts(venv)
@@ -95,9 +93,8 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
     def _beneath(self) -> object:
         return self.venv
 
-    def _restart(self, rows: list[int]) -> object:
-        own = self._guard.options.restart
-        return self.venv.env_method("reset", indices=rows) if own is None else own(np.array(rows))
+    def _reset_rows(self, rows: list[int]) -> object:
+        return self.venv.env_method("reset", indices=rows)
 
     def _note_resets(self, changes: Changes) -> None:
         if changes.infos:

@@ -38,11 +38,9 @@ class GuardSimulator(Transparent):
             require_known_fields(options, [declared], [actions])
         if options.action_bounds == "auto":
             options = dataclasses.replace(options, normalize_actions=False)
-        restarts = self._restarts(options)
+        restarts = self._restarts()
         spaces = gym.spaces.Dict() if declared is None else declared, actions
-        self._guard = guard = DeviceGuard(
-            env, options, batch_limits(env, restarts), restarts, spaces
-        )
+        self._guard = guard = DeviceGuard(env, options, batch_limits(env), restarts, spaces)
         guard.is_simulator, guard.terms = True, observation_terms(env)
         if options.action_bounds != "auto":
             self.single_action_space = guard.check.action_space
@@ -88,12 +86,10 @@ class GuardSimulator(Transparent):
         checked, told = self._guard.reset(observations, extras or {}, rows)
         return checked if observations is returned else (checked, None if extras is None else told)
 
-    def _restarts(self, options: Options) -> Restarts:
+    def _restarts(self) -> Restarts:
         """A time-out comes first, since Isaac Lab's reset moves on the history of every row."""
         resets_itself = getattr(outermost(self.env, "cfg"), "auto_reset", True)
         restarts = Restarts("SameStep" if resets_itself else "Disabled")
-        if options.restart is not None:
-            return dataclasses.replace(restarts, now=self._restart)
         reset = getattr(self._reset_owner(), "reset", None)
         if reset is not None and "env_ids" in inspect.signature(reset).parameters:
             restarts.now = self._reset_rows
@@ -105,23 +101,17 @@ class GuardSimulator(Transparent):
     def _reset_owner(self) -> Any:
         return self.env if significant_wrappers(self.env) else innermost(self.env)
 
-    def _restart(self, rows: list[int]) -> object:
-        return self._guard.options.restart(self._indices(rows))  # type: ignore[misc]
-
     def _reset_rows(self, rows: list[int]) -> object:
-        returned = self._reset_owner().reset(env_ids=self._indices(rows))
+        returned = self._reset_owner().reset(env_ids=self._guard.indices(rows))
         return self.env.get_observations() if returned is None else returned
 
     def _run_out(self, rows: list[int]) -> None:
         """To one short of the limit, since envs compare with it by ==, >= or >."""
-        limit, at = outermost(self.env, "max_episode_length"), self._indices(rows)
+        limit, at = outermost(self.env, "max_episode_length"), self._guard.indices(rows)
         limits = np.broadcast_to(np.ceil(on_host(limit)), self._size)[rows]
         steps = outermost(self.env, "episode_length_buf")
         with writable(steps):
             steps[at] = beside(steps, limits - 1, steps.dtype)
-
-    def _indices(self, rows: list[int]) -> Any:
-        return self._guard.to_device(np.array(rows, np.int64))
 
 
 class GuardGymSimulator(GuardSimulator, gym.Wrapper):

@@ -7,7 +7,6 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.vector import DictInfoToList
 
 from ..core.device import DeviceGuard
-from ..core.restarts import Restarts
 from ..options import Options
 from ..spaces import require_known_fields
 from ..stack import layers
@@ -32,11 +31,9 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
         )
         require_known_fields(options, spaces[:1], spaces[1:])
         restarts = known_restarts(env, (mode := declared_mode(env)) or "NextStep")
-        if options.restart is not None:
-            restarts = Restarts(restarts.mode, self._restart)
-        limits = batch_limits(env, restarts, "gymnasium.make_vec(nanguard_env.register(env_id), 8)")
+        limits = batch_limits(env, "gymnasium.make_vec(nanguard_env.register(env_id), 8)")
         self._guard = guard = DeviceGuard(env, options, limits, restarts, spaces)
-        guard.is_mode_declared, guard.has_row_infos = bool(mode), bool(restarts.at_next_step)
+        guard.is_mode_declared = bool(mode)
         if is_mani_skill(env):
             guard.final_key = "final_observation"
         guarded = guard.check
@@ -75,6 +72,3 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
         rows = rows if chosen is None else rows[on_host(chosen)]
         observations, infos = self._guard.call(reset, *args, **kwargs)
         return self._guard.reset(observations, infos, rows.ravel().tolist())
-
-    def _restart(self, rows: list[int]) -> object:
-        return self._guard.options.restart(self._guard.to_device(np.array(rows, np.int64)))  # type: ignore[misc]

@@ -40,7 +40,6 @@ class DeviceGuard(ScreeningGuard):
     _model: Any = None  # an empty tensor like the batch's, once it has shown one
 
     def to_device(self, array: np.ndarray) -> Any:
-        """The array in the batch's library, and on its device."""
         return array if self._model is None else beside(self._model, array)
 
     def has_observed(self) -> bool:

@@ -45,6 +45,9 @@ class RowGuard(Guard):
 
     def __init__(self, env: Any, options: Options, limits: Limits, restarts: Restarts) -> None:
         self.size = size = outermost(env, "num_envs")
+        if options.restart is not None:
+            restarts = Restarts(restarts.mode, self._restart_by_option)
+        limits = limits._replace(restart=None) if restarts.is_possible else limits
         super().__init__(env, options, limits, size)
         self.restarts = restarts
         self.terms: dict[str, list[str]] = {}  # by field, the env's name for each element
@@ -73,6 +76,17 @@ class RowGuard(Guard):
     def call(self, method: Callable[..., Any], *args: object, **kwargs: object) -> Any:
         """Call a method of the env."""
         raise NotImplementedError
+
+    def to_device(self, array: np.ndarray) -> Any:
+        """The array in the batch's library, and on its device."""
+        return array
+
+    def indices(self, rows: list[int]) -> Any:
+        """The rows, as the batch takes them."""
+        return self.to_device(np.array(rows, np.int64))
+
+    def _restart_by_option(self, rows: list[int]) -> object:
+        return self.options.restart(self.indices(rows))  # type: ignore[misc]
 
     def _recover(
         self, result: BatchResult, suspects: list[int], asked: object, alarms: dict[int, str]

@@ -18,7 +18,6 @@ class VectorGuard(BatchGuard):
 
     final_key = FINAL_KEYS[0]  # until the batch shows which it uses
     is_mode_declared = True
-    has_row_infos = False  # each sub-env has an info of its own, which a restart gives anew
     _ended: list[int] = []  # in the last step, where the next one resets them
 
     def reset(self, observations: Any, infos: Infos, rows: list[int]) -> tuple[Any, Infos]:
@@ -77,7 +76,8 @@ class VectorGuard(BatchGuard):
         if not (changes.notes or changes.infos or changes.masks):
             return infos
         editor = InfoEditor(infos, self.size)
-        for row, info in changes.infos.items() if self.has_row_infos else ():
+        # Only Gymnasium's own batches have that way, and an info of its own for each sub-env.
+        for row, info in changes.infos.items() if self.restarts.at_next_step else ():
             last = editor.take(row)
             kept = {key: last[key] for key in ("final_obs", "final_info") if key in last}
             editor.add(row, info | ({"final_info": last} if row in changes.cut else kept))
