@@ -52,6 +52,11 @@ def has_workers(batch: object) -> bool:
     return is_a(base, _SB3, "SubprocVecEnv") or isinstance(base, gym.vector.AsyncVectorEnv)
 
 
+def has_sub_envs(batch: object) -> bool:
+    """Whether each row of a batch is an env of its own, here or in a worker."""
+    return has_workers(batch) or bool(local_sub_envs(batch))
+
+
 def sub_env_method(batch: Any, name: str) -> Callable[[], Any] | None:
     """A function that calls a method of every sub-env, if they all have it."""
     # Ask first: a call of a missing method kills a worker process.

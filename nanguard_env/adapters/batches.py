@@ -5,7 +5,14 @@ import gymnasium as gym
 from ..core.guard import Limits
 from ..core.sub_envs import stats_of_sub_envs
 from ..recovery import messages
-from ..stack import has_workers, layers, local_sub_envs, sub_env_method, true_action_space
+from ..stack import (
+    has_sub_envs,
+    has_workers,
+    layers,
+    local_sub_envs,
+    sub_env_method,
+    true_action_space,
+)
 from ..values import quietly
 
 
@@ -19,7 +26,7 @@ def batch_limits(batch: object, guard_each: str = "") -> Limits:
         replay="a guard around a whole batch recorded it, and such a guard sees neither the seeds "
         "nor the generators of the sub-envs",
     )
-    if has_workers(batch) or local_sub_envs(batch):
+    if has_sub_envs(batch):
         limits = Limits(
             f"{limits.restart} Or guard each sub-env: {guard_each}.",
             f"{limits.replay}. For an incident that replays, guard each sub-env: {guard_each}",

@@ -1,8 +1,7 @@
 """The guard around a whole batch. It screens with array operations, and visits only bad rows."""
 
 import contextlib
-import multiprocessing
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +12,7 @@ from ..errors import warn
 from ..options import CHECK_OPTIONS, Options
 from ..recovery import Stats, messages
 from ..spaces import batch_of, boxes, get, replace, row_of, stack_rows, with_rows
-from ..stack import has_workers
+from ..stack import has_sub_envs
 from ..values import NONE, Packed, pack
 from .batch_result import BatchResult
 from .guard import Limits
@@ -36,11 +35,11 @@ class BatchGuard(RowGuard):
         """The spaces are those of one sub-env's observation and action."""
         super().__init__(env, options, limits, restarts)
         self._set_spaces(*spaces)
-        self._sub_env_stats = stats_of_sub_envs(env) if self._sub_envs or has_workers(env) else []
+        self._sub_env_stats = stats_of_sub_envs(env) if has_sub_envs(env) else []
         own, defaults = options.pick(*CHECK_OPTIONS), Options().pick()
         if self._sub_env_stats and (names := [k for k in own if own[k] != defaults[k]]):
             warn(messages.SUB_ENVS_GUARDED.format(options=", ".join(names)))
-        self._starting, self._is_idle = 0, True
+        self._starting = 0
         self._new_journal = self._new_batch_journal
         self.record_to(options)
 
@@ -61,19 +60,6 @@ class BatchGuard(RowGuard):
             rows = [replace(one, path, get(mapped, path)[at]) for at, one in enumerate(rows)]
         return rows
 
-    def call(self, method: Callable[..., Any], *args: object, **kwargs: object) -> Any:
-        """Call a method of the env. An exception is recorded, and raised again."""
-        self._is_idle = False
-        try:
-            returned = method(*args, **kwargs)
-        except multiprocessing.TimeoutError:  # the caller's own limit on a wait for workers
-            raise
-        except Exception as error:
-            self._conclude([self._crashed(self.check, Transition(self._calls), error)], None)
-            raise
-        self._is_idle = True
-        return returned
-
     def check_reset(self, result: BatchResult) -> None:
         """Check the rows that were reset. The others show again what was handed on for them."""
         self._sent, fresh = NONE, set(result.fresh)
@@ -93,11 +79,15 @@ class BatchGuard(RowGuard):
 
     def check_step(self, result: BatchResult) -> None:
         """Check a step, and repair it."""
-        self._steps += self.size - len(result.fresh) + len(result.finals)
-        self._episodes, self._starting = self._episodes + self._starting, 0
+        self._count_step(result.fresh)
         self._check(result, self._whole.reward.screen(result.rewards))
         if self._alarms:
             self._find_alarms(result.fresh)
+
+    def _count_step(self, fresh: list[int]) -> None:
+        """Where the next step resets a row, that row takes no step."""
+        self._steps += self.size - len(fresh) * (self.restarts.mode == "NextStep")
+        self._episodes, self._starting = self._episodes + self._starting, 0
 
     def _count_if_new(self, seen: object, held: object, row: int) -> None:
         """A row that was not reset may show a fault that no step has shown."""
@@ -120,7 +110,7 @@ class BatchGuard(RowGuard):
 
     def _check(self, result: BatchResult, paid: Packed | None) -> None:
         seen = self._whole.observation.screen(result.observations)
-        asked = self._asked_masks() if self._ask_masks else ABSENT
+        asked = self.asked_masks() if self._ask_masks else ABSENT
         alarms = {row: one.read() for row, one in self._alarms.items()} if self._alarms else {}
         suspects = [row for row in alarms if alarms[row]] if alarms else []
         if self.check.masks.enabled:

@@ -26,7 +26,6 @@ from .dones import TIME_OUTS, step_with_dones
 from .finals import FINAL_KEYS
 from .infos import Infos
 from .live_trace import LiveTrace
-from .vector import VectorGuard
 
 _READ = {TIME_OUTS, *(f"{mark}{key}" for key in (*FINAL_KEYS, KEY) for mark in ("", "_"))}
 
@@ -60,11 +59,10 @@ class DeviceGuard(ScreeningGuard):
         if self._is_restarting:  # the user's function has called the guarded env
             return observations, infos
         self._find_model(observations)
+        on_numpy = super().reset
         if self._model is None and not self.is_simulator:
-            return super().reset(observations, infos, rows)
-        return self._carefully(
-            lambda host: VectorGuard.reset(self, host[0], host[1], rows), (observations, infos)
-        )
+            return on_numpy(observations, infos, rows)
+        return self._carefully(lambda host: on_numpy(host[0], host[1], rows), (observations, infos))
 
     def step(self, returned: Any) -> Any:
         if self._model is None:
@@ -76,12 +74,10 @@ class DeviceGuard(ScreeningGuard):
         if may_be_healthy and (healthy := self._screened(returned)):
             return healthy
         self._judge_actions()
+        on_numpy = super().step
         if len(returned) == 4:
-            return self._carefully(lambda host: step_with_dones(self._step_on_host, host), returned)
-        return self._carefully(self._step_on_host, returned)
-
-    def _step_on_host(self, returned: Any) -> Any:
-        return super().step(returned)
+            return self._carefully(lambda host: step_with_dones(on_numpy, host), returned)
+        return self._carefully(on_numpy, returned)
 
     def _carefully(self, check: Callable[[Any], Any], returned: Any) -> Any:
         """Have `check` look at NumPy copies of the values, and of the infos that concern it."""
@@ -94,11 +90,10 @@ class DeviceGuard(ScreeningGuard):
         faults = self._counts["faults"]
         *checked, told = check((*copies, copied_infos))
         # After a fault, a restart may have written to any buffer that the env returned.
-        values = restored(
-            values, list(copies) if faults == self._counts["faults"] else None, checked
-        )
+        is_intact = faults == self._counts["faults"]
+        values = restored(values, list(copies) if is_intact else None, checked)
         if told is copied_infos:
-            return *values, returned[-1] if faults == self._counts["faults"] else infos
+            return *values, returned[-1] if is_intact else infos
         added = {
             key: mapped(self.to_device, told[key]) for key in _READ & told.keys() - infos.keys()
         }

@@ -87,8 +87,8 @@ class ScreeningGuard(VectorGuard):
         return self._clipped(returned) if self._clips else returned
 
     def _accept(self, fresh: list[int], seen: Packed, rewards: np.ndarray) -> None:
-        self._steps += self.size - len(fresh) * (self.restarts.mode == "NextStep")
-        self._episodes, self._starting, kept = self._episodes + self._starting, 0, 1
+        self._count_step(fresh)
+        kept = 1
         if self._journal is not None:
             paid = ("array", rewards.dtype.str, rewards.shape), rewards.tobytes()
             kept = self._journal.add(self._sent, seen, paid)

@@ -1,6 +1,5 @@
 """The last observations of rows that a batch has reset in the same step."""
 
-import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,10 +38,7 @@ def read_finals(space: Space, given: Any, ended: list[int], observations: Any) -
 def write_finals(space: Space, given: Any, finals: Mapping[int, Any], size: int) -> Any:
     """A copy of what was given, in the same form, with these rows."""
     if is_by_row(given):
-        given = copy.copy(given)
-        for row, final in finals.items():
-            given[row] = final
-        return given
+        return rebuilt(given, dict(finals))
     for path, own in _places(space, given):
         stacked, rows = get(given, own), {row: get(finals[row], path) for row in sorted(finals)}
         if len(stacked) == size:

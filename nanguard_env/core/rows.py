@@ -1,6 +1,7 @@
 """The careful look at a batch: finding its bad rows, and repairing or restarting each."""
 
 import dataclasses
+import multiprocessing
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -57,7 +58,7 @@ class RowGuard(Guard):
         self._returns, self._worst = BatchReturns(size), (0.0, 0.0)
         self._ending: dict[int, _Ending] = {}
         self._bad_resets: dict[int, int] = {}
-        self._is_restarting = False
+        self._is_restarting, self._is_idle = False, True
         self._sent, self._last_good = NONE, NONE
 
     def _set_spaces(self, observation: gym.Space, action: gym.Space) -> None:
@@ -74,8 +75,17 @@ class RowGuard(Guard):
         return BatchJournal(self.check.action_space, self._space, str(self.limits.replay), max_mb)
 
     def call(self, method: Callable[..., Any], *args: object, **kwargs: object) -> Any:
-        """Call a method of the env."""
-        raise NotImplementedError
+        """Call a method of the env. An exception is recorded, and raised again."""
+        self._is_idle = False
+        try:
+            returned = method(*args, **kwargs)
+        except multiprocessing.TimeoutError:  # the caller's own limit on a wait for workers
+            raise
+        except Exception as error:
+            self._conclude([self._crashed(self.check, Transition(self._calls), error)], None)
+            raise
+        self._is_idle = True
+        return returned
 
     def to_device(self, array: np.ndarray) -> Any:
         """The array in the batch's library, and on its device."""
@@ -163,7 +173,7 @@ class RowGuard(Guard):
         if overdue := [one for one in ending.values() if one.waited >= _TIME_OUT_STEPS]:
             self._give_up_on_time_outs(overdue[0].cause)
         now = [row for row, one in ending.items() if ways.now and one.cause.raw.step == 0]
-        rows = [row for row in ending if row not in now]
+        rows = sorted(ending.keys() - now)
         if ways.time_out:
             if new := [row for row in rows if not ending[row].waited]:
                 ways.time_out(new)
@@ -211,7 +221,7 @@ class RowGuard(Guard):
             finally:
                 self._is_restarting = False
             firsts = first_steps(self._space, returned, rows, self.size)
-            asked, again = self._asked_masks(), []
+            asked, again = self.asked_masks(), []
             self._find_alarms(rows)
             for row, (seen, info) in zip(rows, firsts, strict=True):
                 alarm = self._alarms[row].read() if row in self._alarms else ""
@@ -289,7 +299,8 @@ class RowGuard(Guard):
         vectors = self._whole.objectives
         return bool(vectors and vectors.fits(rewards) and np.ndim(rewards) > 1)
 
-    def _asked_masks(self) -> object:
+    def asked_masks(self) -> object:
+        """What each row's `action_masks()` returns, or ABSENT."""
         return list(on_host(self.call(self._ask_masks))) if self._ask_masks else ABSENT
 
     def _find_alarms(self, rows: list[int]) -> None:

@@ -21,7 +21,6 @@ from .tensors import (
     is_tensor,
     is_torch,
     library_of,
-    like,
     mapped,
     on_host,
     parts_of,

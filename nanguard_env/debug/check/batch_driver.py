@@ -16,7 +16,7 @@ from ...core.device import DeviceGuard
 from ...core.infos import masks_in
 from ...core.restarts import with_info
 from ...spaces import stack_rows
-from ...stack import is_rsl, sub_env_method
+from ...stack import is_rsl
 from ...values import mapped, on_host, parts_of, rebuilt
 
 
@@ -27,10 +27,8 @@ class BatchDriver:
 
     def __init__(self, guard: BatchGuard, guarded: Any) -> None:
         self._guard, self._guarded, self.steps = guard, guarded, 0
-        self.size = guard.size
         self._acts_at_once = isinstance(space := guard.check.action_space, spaces.Box)
-        self._batched = batch_space(space, self.size)
-        self._ask_masks = guard.check.masks.enabled and sub_env_method(guard.env, "action_masks")
+        self._batched = batch_space(space, guard.size)
 
     def spaces(self, agent: Hashable) -> tuple[Space, Space, Space]:
         check = self._guard.check
@@ -78,19 +76,20 @@ class BatchDriver:
         views = [Transition(0, observations, on_host(rewards), acts_next=self._acts_at_once)]
         if self._acts_at_once:
             return views
-        masks: Any = on_host(self._ask_masks()) if self._ask_masks else ABSENT
-        if masks is not ABSENT:
-            masks = list(masks)
-        elif isinstance(observations, dict) and KEY in observations:
-            masks = observations[KEY]
-        elif isinstance(infos, dict):
-            masks = masks_in({key: on_host(infos[key]) for key in (KEY, f"_{KEY}") if key in infos})
-        else:
-            masks = list(map(info_mask, infos))
-        rows = range(self.size)
+        masks = self._masks(observations, infos)
+        rows = range(self._guard.size)
         return views + [
             Transition(0, None, None, mask=mask_row(masks, at), agent=at) for at in rows
         ]
+
+    def _masks(self, observations: Any, infos: Any) -> object:
+        if (asked := self._guard.asked_masks()) is not ABSENT:
+            return asked
+        if isinstance(observations, dict) and KEY in observations:
+            return observations[KEY]
+        if isinstance(infos, dict):
+            return masks_in({key: on_host(infos[key]) for key in (KEY, f"_{KEY}") if key in infos})
+        return list(map(info_mask, infos))
 
     @contextlib.contextmanager
     def _past_faults(self) -> Iterator[None]:

@@ -6,13 +6,13 @@ from typing import Any
 from ...core.sub_envs import stats_of_sub_envs
 from ...errors import NanGuardError
 from ...options import Options
-from ...stack import has_workers, is_simulator, local_sub_envs
+from ...stack import has_sub_envs, is_simulator
 from .search import Search
 
 
 def options_for_batch(env: object, options: Options) -> Options:
     """A simulator's actions have no bounds to search within."""
-    if (has_workers(env) or local_sub_envs(env)) and stats_of_sub_envs(env):
+    if has_sub_envs(env) and stats_of_sub_envs(env):
         raise NanGuardError(
             "The sub-envs are guarded, so this batch shows none of their faults. Check what makes "
             "one sub-env instead."
@@ -29,7 +29,7 @@ def review_batch(search: Search) -> list[str]:
     for finding in search.findings:
         finding.origin = origins.get((finding.fault.kind, finding.fault.field))
     notes = [f"Each step was one of all {guard.size:,} sub-envs."]
-    if search.findings and (has_workers(guard.env) or local_sub_envs(guard.env)):
+    if search.findings and has_sub_envs(guard.env):
         notes.append("To find the line that makes a fault, check what makes one sub-env.")
     if guard.limits.restart:
         notes.append("No way is known to restart one sub-env, so a lasting fault needs restart=.")
