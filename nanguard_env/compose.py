@@ -95,8 +95,7 @@ def compose(env: object, options: Options) -> Any:
     """An unguarded env inside its library's adapter, or inside the wrappers that it needs."""
     if reason := refusal(env):
         raise TypeError(reason)
-    if options.restart is not None and not is_batch(env):
-        raise ValueError(messages.RESTART_NEEDS_BATCH)
+    options = options if is_batch(env) else options.for_one_env()
     for library, base, module, adapter in _ADAPTERS:
         # Gymnasium's wrappers accept a MultiAgentEnv, and hide what it is.
         subject = getattr(env, "unwrapped", None) if base == "MultiAgentEnv" else env

@@ -102,6 +102,14 @@ class Options:
                 raise TypeError(f"Unknown option {name!r}. Valid options: {', '.join(valid)}.")
         return cls(**keywords)
 
+    def for_one_env(self) -> "Options":
+        """Itself, unless it has an option that only a batch takes."""
+        if self.restart is not None:
+            raise ValueError(
+                "restart= is for a batch. The guard restarts one env with its reset()."
+            )
+        return self
+
     def pick(self, *names: str) -> dict[str, Any]:
         """The named options, or all that are plain data, as keyword arguments."""
         return {name: getattr(self, name) for name in names or vars(self) if name != "restart"}

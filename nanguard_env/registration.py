@@ -11,7 +11,6 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec, load_env_creator
 from .compose import guard
 from .core.guard import guard_of
 from .options import Options
-from .recovery import messages
 
 
 def register(env_id: str, *, id: str | None = None, **options: Any) -> str:
@@ -22,9 +21,7 @@ def register(env_id: str, *, id: str | None = None, **options: Any) -> str:
     """
     if not isinstance(env_id, str):
         raise TypeError("register takes an id: give the env one with gymnasium.register first.")
-    checked = Options.from_keywords(options)
-    if checked.restart is not None:
-        raise ValueError(messages.RESTART_NEEDS_BATCH)
+    checked = Options.from_keywords(options).for_one_env()
     module, _, name = env_id.rpartition(":")
     if module:
         importlib.import_module(module)

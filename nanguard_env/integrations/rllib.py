@@ -35,7 +35,7 @@ def guard_config(
     >>> from ray.rllib.algorithms.ppo import PPOConfig
     >>> config = guard_config(PPOConfig().environment("Pendulum-v1"), max_log_std=2)
     """
-    checked = Options.from_keywords(options)
+    checked = Options.from_keywords(options).for_one_env()
     _review(config)
     if names_own_action_space(config):
         checked.normalize_actions = False

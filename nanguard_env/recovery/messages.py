@@ -51,7 +51,6 @@ BAD_RESTART = (
     "restart= must return the observations of the rows that it was given ({rows}), or those of "
     "the whole batch ({size}). It returned {found}, which has neither."
 )
-RESTART_NEEDS_BATCH = "restart= is for a batch. The guard restarts one env with its own reset()."
 MADE_OUTSIDE_TORCH = (
     "It was made before the trace, or in code that torch does not see, such as a physics engine."
 )

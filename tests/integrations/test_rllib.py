@@ -511,3 +511,8 @@ def test_endless_overflows_under_rllibs_gradient_scaler_stop_the_run(build):
     with pytest.raises(ng.NanGuardError, match="scaler's scale down to"):
         for _ in range(3):
             algorithm.train()
+
+
+def test_restart_is_refused_since_each_env_has_a_guard_of_its_own():
+    with pytest.raises(ValueError, match="restart= is for a batch"):
+        guard_config(PPOConfig().environment("CartPole-v1"), restart=print)
