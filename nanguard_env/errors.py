@@ -3,6 +3,7 @@
 import re
 import sys
 import warnings
+from typing import Any
 
 
 class NanGuardError(ValueError):
@@ -38,11 +39,16 @@ def warn(message: str) -> None:
 
 def chosen_action(message: str, module: str = "") -> str | None:
     """What the first filter that names our category does with this message."""
-    for action, text, category, place, _ in warnings.filters:
+    for action, text, category, place, _ in filters_in_force():
         fits = re.match(text or "", message) and re.match(place or "", module)
         if category is NanGuardWarning and fits:
             return action
     return None
+
+
+def filters_in_force() -> list[Any]:
+    """The list of warning filters itself. From Python 3.14 a context may have its own."""
+    return getattr(warnings, "_get_filters", lambda: warnings.filters)()
 
 
 def printable(text: str) -> str:

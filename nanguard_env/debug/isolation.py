@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import NanGuardWarning
+from ..errors import NanGuardWarning, filters_in_force
 from ..incidents import GLOBALS, state_of
 from .files import sparing_files
 
@@ -72,8 +72,8 @@ def _filter(
     choosing = type("Choosing", (type,), {"__subclasscheck__": lambda _, kind: matches(kind)})
     category = choosing("Chosen", (Warning,), {})
     warnings.filterwarnings(action, message, category, module)
+    filters = filters_in_force()
     try:
         yield
     finally:
-        filters: Any = warnings.filters
         filters[:] = [one for one in filters if one[2] is not category]

@@ -2,20 +2,19 @@
 
 import linecache
 import traceback
-import warnings
 from typing import Any
 
 import numpy as np
 
+from ..errors import filters_in_force
 from .user_code import file_of, is_library
 
 
 def conditions(error: Exception | None) -> dict[str, Any]:
     """As they are now. A filter is: whether it raises, its message, category and module."""
-    active: Any = warnings.filters
     filters = [
         (action == "error", _pattern(message), category.__name__, _pattern(module))
-        for action, message, category, module, _ in active
+        for action, message, category, module, _ in filters_in_force()
     ]
     while filters and not filters[-1][0]:
         filters.pop()

@@ -3,14 +3,16 @@
 import os
 import re
 import sys
-import sysconfig
+import traceback
 from pathlib import Path
 from types import FrameType, FunctionType
 
 from ..stack import layers
 
 PACKAGE = str(Path(__file__).parents[1]) + os.sep
-_LIBRARIES = (PACKAGE, sysconfig.get_path("stdlib") + os.sep, "<frozen")
+# Not from sysconfig, which spells it otherwise under Homebrew and on Windows.
+_STANDARD = os.path.dirname(traceback.__file__) + os.sep
+_LIBRARIES = (PACKAGE, _STANDARD, "<frozen")
 
 
 def is_library(file: str) -> bool:

@@ -48,5 +48,6 @@ def limit(gradient: Tensor, optimizer: Optimizer | None) -> float:
 def is_bad(gradient: Tensor, optimizer: Optimizer | None, scale: Tensor | float | None) -> bool:
     """The careful look at one dense gradient, which may still hold a scaler's factor."""
     order = math.inf if gradient.dtype == torch.float16 and gradient.numel() else 2
-    size = torch.linalg.vector_norm(gradient.double(), order) / (1 if scale is None else scale)
+    exact = gradient.cpu().double()  # Apple's GPU has no float64
+    size = torch.linalg.vector_norm(exact, order).item() / (1 if scale is None else float(scale))
     return not size <= limit(gradient, optimizer)

@@ -100,6 +100,8 @@ class Tracer(TorchDispatchMode):
         if self.seconds_left <= 0:
             self._when_over()
             return func(*args, **kwargs)
+        if _is_symbolic():
+            return func(*args, **kwargs)
         written = self._safely(self._before, func, args, kwargs)
         result = func(*args, **kwargs)
         if written is not None:
@@ -189,6 +191,11 @@ class Tracer(TorchDispatchMode):
         if not batch.requires_grad:
             size, element = batch.abs().amax(dim=0).max(dim=0)
             self.largest_input = max(self.largest_input, (size.item(), int(element)))
+
+
+def _is_symbolic() -> bool:
+    """Whether tensors have no values, as in `torch.export`. A look would enter its graph."""
+    return torch._guards.active_fake_mode() is not None  # noqa: SLF001
 
 
 def level_of(value: float) -> int:

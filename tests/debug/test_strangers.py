@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import sqlite3
+import sys
 import threading
 import time
 import warnings
@@ -17,7 +18,7 @@ from nanguard_env.debug.check import search
 from nanguard_env.debug.envs.sources import source_for
 from nanguard_env.stack import layers
 
-from ..helpers import Scripted, nanguard
+from ..helpers import Scripted, nanguard, python
 
 
 class Spinning(Scripted):
@@ -170,3 +171,13 @@ def test_a_wrapper_that_would_show_or_film_the_env_is_taken_off():
 
     names = [type(layer).__name__ for layer in layers(source_for(make).make())]
     assert names[:2] == ["TransformReward", "TimeLimit"]
+
+
+def test_the_standard_library_is_known_where_python_is_reached_through_a_link():
+    Path("opt").symlink_to(sys.base_prefix)
+    script = (
+        "import os, sys; sys.base_prefix = os.path.abspath('opt'); sys.modules.pop('sysconfig', 0);"
+        "import contextlib, nanguard_env.incidents as ours;"
+        "print(ours.is_library(contextlib.__file__))"
+    )
+    assert python("-c", script).stdout == "True\n"

@@ -279,3 +279,41 @@ def test_a_compiled_step_skips_too():
     (model(torch.ones(2)) * NAN).sum().backward()
     torch.compile(lambda: optimizer.step(), backend="eager")()
     assert (watch.stats()["skipped"], is_finite(model.state_dict()), len(files())) == (1, True, 1)
+
+
+class NoDoubles(torch.overrides.TorchFunctionMode):
+    """As on Apple's GPU: a tensor has no float64 until it has been brought to the CPU."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor):
+            if function is torch.Tensor.cpu or any(hasattr(one, "on_cpu") for one in args):
+                result = result.clone()
+                result.on_cpu = True
+            elif result.dtype == torch.float64:
+                raise TypeError("no float64")
+        return result
+
+
+def test_a_bad_gradient_is_skipped_on_a_device_with_no_float64():
+    model, optimizer = learner(OPTIMIZERS["SGD"])
+    watch = guard_optimizer(optimizer, model)
+    spoil_gradient(model[1].weight, [2], NAN)
+    with NoDoubles():
+        state = train(model, optimizer, 2)
+    watch.remove()
+    assert is_finite(state) and watch.stats()["skipped"] == 1
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_policy_exports_while_the_trace_of_a_skipped_update_is_on(strict):
+    model, optimizer = learner()
+    watch = guard_optimizer(optimizer, model)
+    spoil_gradient(model[1].weight, [2], NAN)
+    train(model, optimizer, 4)
+    try:
+        assert watch._learner.diagnosis.hunt.tracer is not None
+        exported = torch.export.export(model, (torch.ones(2),), strict=strict)
+    finally:
+        watch.remove()
+    assert exported.module()(torch.ones(2)) == model(torch.ones(2))
