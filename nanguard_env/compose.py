@@ -43,7 +43,7 @@ def guard(
     fault_budget: float | None = 0.5,
     recover_from: opt.Exceptions = (),
     check_masks: bool = True,
-    annotate_info: bool = True,
+    annotate_info: opt.AnnotateInfo = True,
     on_outlier: opt.OnOutlier = "warn",
     max_incidents: int = 5,
     max_disk_mb: float = 256,
@@ -95,7 +95,7 @@ def compose(env: object, options: Options) -> Any:
     """An unguarded env inside its library's adapter, or inside the wrappers that it needs."""
     if reason := refusal(env):
         raise TypeError(reason)
-    options = options if is_batch(env) else options.for_one_env()
+    options = options.for_a_batch() if is_batch(env) else options.for_one_env()
     for library, base, module, adapter in _ADAPTERS:
         # Gymnasium's wrappers accept a MultiAgentEnv, and hide what it is.
         subject = getattr(env, "unwrapped", None) if base == "MultiAgentEnv" else env

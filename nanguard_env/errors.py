@@ -48,7 +48,8 @@ def chosen_action(message: str, module: str = "") -> str | None:
 
 def filters_in_force() -> list[Any]:
     """The list of warning filters itself. From Python 3.14 a context may have its own."""
-    return getattr(warnings, "_get_filters", lambda: warnings.filters)()
+    in_context = getattr(warnings, "_get_filters", None)
+    return in_context() if in_context else vars(warnings)["filters"]
 
 
 def printable(text: str) -> str:

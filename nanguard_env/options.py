@@ -17,6 +17,7 @@ MAX_HISTORY_MB = 128  # so that any incident stays small enough to be read
 
 OnFault = Literal["recover", "raise"]
 OnOutlier = Literal["warn", "repair", "ignore"]
+AnnotateInfo = bool | Literal["text"]
 Directory = str | os.PathLike[str]
 Bounds = tuple[ArrayLike, ArrayLike] | list[ArrayLike]
 _ActionChoice = Literal["auto"] | Bounds
@@ -50,7 +51,7 @@ class Options:
     fault_budget: float | None = 0.5
     recover_from: Exceptions = ()
     check_masks: bool = True
-    annotate_info: bool = True
+    annotate_info: AnnotateInfo = True
     on_outlier: OnOutlier = "warn"
     max_incidents: int = 5
     max_disk_mb: float = 256
@@ -67,7 +68,11 @@ class Options:
             raise ValueError(f"restart must be a function of row indices, not {self.restart!r}.")
         if self.record_dir is not None:
             self.record_dir = os.fspath(self.record_dir)
-        for label in ("normalize_actions", "check_masks", "annotate_info"):
+        if self.annotate_info not in (True, False, "text"):
+            given = self.annotate_info
+            raise ValueError(f"annotate_info must be True, False or 'text', not {given!r}.")
+        self.annotate_info = "text" if self.annotate_info == "text" else bool(self.annotate_info)
+        for label in ("normalize_actions", "check_masks"):
             if getattr(self, label) not in (True, False):
                 raise ValueError(f"{label} must be True or False, not {getattr(self, label)!r}.")
             setattr(self, label, bool(getattr(self, label)))
@@ -107,6 +112,15 @@ class Options:
         if self.restart is not None:
             raise ValueError(
                 "restart= is for a batch. The guard restarts one env with its reset()."
+            )
+        return self
+
+    def for_a_batch(self) -> "Options":
+        """Itself, unless it has an option that a batch cannot take."""
+        if self.recover_from:
+            raise ValueError(
+                "recover_from= is for one env. An exception ends the step of a whole batch, and "
+                "does not say which sub-env raised it. Guard each sub-env, with recover_from=."
             )
         return self
 

@@ -1,6 +1,7 @@
 """What can be told from an env's stack of wrappers, in any library."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 _SB3 = "stable_baselines3.common.vec_env"
+SB3_WORKER = f"{_SB3}.subproc_vec_env"
 _SHIMS = "GymV21CompatibilityV0", "GymV26CompatibilityV0"
 
 
@@ -32,6 +34,15 @@ def innermost(env: object) -> Any:
 def outermost(env: object, name: str) -> Any:
     """An attribute of the first layer that has it, or None."""
     return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
+
+
+def as_keywords(env: object, method: str, args: tuple[object, ...]) -> dict[str, Any]:
+    """A method's unnamed arguments, by the names that the outermost layer with any gives them."""
+    for layer in layers(env):
+        signature = inspect.signature(getattr(layer, method))
+        if all(one.kind is not one.VAR_POSITIONAL for one in signature.parameters.values()):
+            return dict(signature.bind_partial(*args).arguments)
+    raise TypeError(f"Give the arguments of {method}() by name, so that the guard can record them.")
 
 
 def local_sub_envs(batch: object) -> list[gym.Env]:

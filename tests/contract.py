@@ -59,7 +59,7 @@ class Contract:
 
     def play(self, script, steps, settings=None, action=ZERO, **options):
         self.bare = self.make(script, **settings or {})
-        self.env = self.guard(self.bare, **options)
+        self.env = self.guard(self.bare, **{"annotate_info": "text", **options})
         self.env.reset()
         return [self.step(self.env, action) for _ in range(steps)]
 
@@ -113,6 +113,11 @@ class Contract:
         _, _, ended, _ = self.play({2: {"terminated": NAN}}, 2)[-1]
         assert ended == 1
         assert ng.stats(self.env)["by_field"] == ({"terminated": 1} if self.sees_flags else {})
+
+    def test_the_note_in_info_is_of_numbers_by_default(self):
+        note = self.play({2: bad()}, 2, annotate_info=True)[1][3]
+        assert [note[name] for name in ("bridged", "cut", "retried")] == [1, 0, 0]
+        assert all(np.asarray(value).dtype.kind in "ib" for value in note.values())
 
     def test_info_can_be_left_alone(self):
         script = {2: bad(t=2)} | ({0: {**bad(), "in_episodes": [1]}} if self.can_cut else {})
@@ -179,8 +184,8 @@ class Contract:
             )[-1]
             assert (observation.tolist(), ended) == ([1, 1, 1], True)
         else:
-            with pytest.raises(KeyError):
-                self.play({2: {"raises": KeyError()}}, 2, recover_from=LookupError)
+            with pytest.raises(ValueError, match="Guard each sub-env, with recover_from="):
+                self.guard(self.make(), recover_from=LookupError)
 
     def test_a_bad_reset(self):
         script = {0: {**bad(), "in_episodes": [1, 2]}}

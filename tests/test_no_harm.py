@@ -3,6 +3,7 @@
 import copy
 import enum
 import pickle
+import tracemalloc
 import warnings
 
 import gymnasium as gym
@@ -116,9 +117,9 @@ def test_info_may_be_none():
 
     script = {0: {**bad(), "in_episodes": [1]}, 3: bad()}
     infos = [step[4] for step in episode(ng.guard(Silent(script)))]
-    assert [info and info["nanguard"]["response"] for info in infos[1:3]] == [None, "bridged"]
+    assert [info and info["nanguard"]["bridged"] for info in infos[1:3]] == [None, 1]
     assert ng.guard(SilentPair()).reset()[1] is None
-    assert ng.guard(SilentPair(script)).reset()[1]["b"]["nanguard"]["response"] == "retried"
+    assert ng.guard(SilentPair(script)).reset()[1]["b"]["nanguard"]["retried"] == 1
 
 
 @pytest.mark.parametrize("batched", [False, True])
@@ -374,3 +375,104 @@ def test_a_healthy_or_silenced_run_has_no_summary(start):
     start = start.format(ignore="warnings.simplefilter('ignore', ng.NanGuardWarning)")
     result = python("-c", f"{start}{RUN}list(map(episode, envs))")
     assert (result.returncode, result.stderr) == (0, "")
+
+
+class Levels(Scripted):
+    """Its methods take arguments of their own."""
+
+    def reset(self, seed=None, options=None, level=0):
+        self.level = level
+        return super().reset(seed=seed)
+
+    def step(self, action, drain=0):
+        self.level -= drain
+        observation, _, *rest = super().step(action)
+        return observation, np.sqrt(np.float64(self.level)), *rest
+
+    def render(self, camera=0):
+        return camera
+
+    def close(self, save=False):
+        self.saved = save
+
+
+WRAPPERS = [ng.guard, ng.CheckFinite, ng.ClampAction, ng.NormalizeAction, ng.ClampObservation]
+
+
+@pytest.mark.parametrize("wrap", [*WRAPPERS, lambda e: ng.guard(e, observation_bounds=(-9, 9))])
+def test_the_envs_own_arguments_reach_it(wrap):
+    env = wrap(bare := Levels())
+    env.reset(level=13)
+    assert (env.step(ZERO, drain=4)[1], env.step(ZERO, 5)[1]) == (3, 2)
+    env.reset(7, None, 2)
+    assert (bare.level, bare.np_random_seed) == (2, 7)
+    env.close(save=True)
+    assert (env.render(camera=1), env.render(2), bare.saved) == (1, 2, True)
+
+
+def test_the_envs_own_arguments_are_replayed():
+    env = ng.guard(Levels())
+    env.reset(level=3)
+    env.step(ZERO, 2), env.step(ZERO, drain=2)
+    assert ng.replay(files()[0]).reproduced
+
+
+@pytest.mark.parametrize("kind", [Pair, TurnTaking, SyncVectorEnv])
+def test_so_do_those_of_several_agents_and_of_a_batch(kind):
+    class Own(kind):
+        def reset(self, *, seed=None, options=None, level=0):
+            self.level = level
+            return super().reset(seed=seed, options=options)
+
+        def render(self, camera=0):
+            return camera
+
+    env = ng.guard(bare := Own([Scripted]) if kind is SyncVectorEnv else Own())
+    env.reset(level=2)
+    assert (bare.level, env.render(camera=1)) == (2, 1)
+
+
+def traced_bytes(work):
+    """What its result holds, and the most that it took."""
+    tracemalloc.start()
+    try:
+        return (work(), *tracemalloc.get_traced_memory())[1:]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, pickle.dumps])
+def test_a_copy_does_not_grow_with_the_run(clone):
+    env, sizes = ng.guard("CartPole-v1"), []
+    for episodes in (20, 2000):
+        for _ in range(episodes):
+            episode(env, 0)
+        sizes.append(traced_bytes(lambda: clone(env))[0])
+    assert sizes[1] < 1.5 * sizes[0]
+
+
+def test_a_copy_made_within_an_episode_records_an_incident_that_replays():
+    env = ng.guard(Scripted({5: {**bad(), "in_episodes": [4]}}))
+    for _ in range(3):
+        episode(env)
+    env.reset(), env.step(ZERO)
+    node = copy.deepcopy(env)
+    for one in (env, node):
+        for _ in range(4):
+            one.step(ZERO)
+    assert [ng.replay(path, locate=False).outcome for path in files()] == ["reproduced"] * 2
+
+
+LARGE = {
+    "arrays": lambda: [np.ones(5000, np.float32) for _ in range(1001)],
+    "rows": lambda: [{"a": 1.0}] * 1_000_000,
+    "keys": lambda: dict.fromkeys(range(300_000), 1.0),
+    "texts": lambda: ["x" * 1000] * 20_000,
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_a_large_argument_is_not_copied(name):
+    data = LARGE[name]()
+    env = Scripted(script=None, good=data)
+    assert traced_bytes(lambda: ng.guard(env))[1] < 3e6

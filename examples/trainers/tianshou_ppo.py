@@ -34,4 +34,4 @@ def train(envs):
 
 
 if __name__ == "__main__":
-    train(DummyVectorEnv([lambda: ng.guard(gym.make("Pendulum-v1"), annotate_info=False)] * 2))
+    train(DummyVectorEnv([lambda: ng.guard(gym.make("Pendulum-v1"))] * 2))

@@ -32,9 +32,12 @@ class _PettingZooAdapter(Transparent):
         self._guard = AgentsGuard(self.env, options, agents, self._own_spaces, self._acts_next)
         self._become_transparent()
 
-    def close(self) -> None:
+    def render(self, *args: object, **keywords: object) -> Any:
+        return self.env.render(*args, **keywords)
+
+    def close(self, *args: object, **keywords: object) -> None:
         self._guard.close()
-        self.env.close()
+        self.env.close(*args, **keywords)
 
     def _own_spaces(self, agent: Hashable) -> tuple[Space, Space]:
         return self.env.observation_space(agent), self.env.action_space(agent)
@@ -70,20 +73,20 @@ class GuardParallelEnv(_PettingZooAdapter, BaseParallelWrapper):
     def agents(self) -> list[Any]:
         return [] if self._is_cut else self.env.agents
 
-    def reset(self, seed: int | None = None, options: object = None) -> tuple[ByAgent, ByAgent]:
+    def reset(self, seed: int | None = None, options: object = None, **keywords: object) -> Any:
         def reset_env(seed: int | None) -> tuple[ByAgent, ByAgent]:
-            observations, infos = self.env.reset(seed=seed, options=options)
+            observations, infos = self.env.reset(seed=seed, options=options, **keywords)
             return self._for_all(observations), infos
 
         self._is_cut = False
-        return self._guard.reset(reset_env, seed, options)
+        return self._guard.reset(reset_env, seed, options, keywords)
 
-    def step(self, actions: ByAgent) -> tuple[ByAgent, ...]:
-        def step_env(actions: ByAgent) -> tuple[ByAgent, ...]:
-            observations, *rest = self.env.step(actions)
+    def step(self, actions: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
+        def step_env(actions: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
+            observations, *rest = self.env.step(actions, **keywords)
             return self._for_all(observations), *rest
 
-        results, self._is_cut = self._guard.step(actions, step_env, self.env.agents)
+        results, self._is_cut = self._guard.step(actions, step_env, self.env.agents, keywords)
         if self._is_cut:
             ending = {agent: not ended for agent, ended in results.terminations.items()}
             results = results._replace(truncations={**results.truncations, **ending})
@@ -110,23 +113,23 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
     def __setattr__(self, name: str, value: object) -> None:
         (object.__setattr__ if name in _AEC_STATE else Transparent.__setattr__)(self, name, value)
 
-    def reset(self, seed: int | None = None, options: object = None) -> None:
+    def reset(self, seed: int | None = None, options: object = None, **keywords: object) -> None:
         def reset_env(seed: int | None) -> tuple[ByAgent, ByAgent]:
-            self.env.reset(seed=seed, options=options)
+            self.env.reset(seed=seed, options=options, **keywords)
             return self._next_observation(), self.env.infos
 
         self._is_cut, self._repaired = False, set()
-        self._observed, infos = self._guard.reset(reset_env, seed, options)
+        self._observed, infos = self._guard.reset(reset_env, seed, options, keywords)
         self._adopt(self.env.rewards, infos)
 
-    def step(self, action: object) -> None:
+    def step(self, action: object, **keywords: object) -> None:
         agent = self.agent_selection
         if self._is_cut:
             self._was_dead_step(action)
             return
         is_done = action is None and (self.terminations.get(agent) or self.truncations.get(agent))
         actions = {agent: ABSENT if is_done else action}
-        results, cut = self._guard.step(actions, self._step_env, self.agents)
+        results, cut = self._guard.step(actions, self._step_env, self.agents, keywords)
         earlier = {**self._cumulative_rewards, agent: 0}
         self._observed = results.observations
         self._adopt(results.rewards, results.infos)
@@ -151,11 +154,11 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
         observation = self.env.observe(agent)
         return None if observation is None else self._guard.observe(agent, observation)
 
-    def _step_env(self, actions: ByAgent) -> tuple[ByAgent, ...]:
+    def _step_env(self, actions: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
         env = self.env
         self._latest = {}
         (action,) = actions.values()
-        env.step(action)
+        env.step(action, **keywords)
         self._latest = dict(env.rewards)
         rewards, sums = dict(env.rewards), self._own_sums()
         for agent in rewards:  # a fault that shows only in the sum, which is what `last` returns

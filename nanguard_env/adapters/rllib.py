@@ -42,14 +42,17 @@ class GuardMultiAgentEnv(Transparent, MultiAgentEnv):
     def get_action_space(self, agent_id: Hashable) -> Space:
         return self._guard.check_for(agent_id).action_space
 
-    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[ByAgent, ByAgent]:
-        result = self._guard.reset(lambda s: self.env.reset(seed=s, options=options), seed, options)
+    def reset(self, *, seed: int | None = None, options: object = None, **keywords: object) -> Any:
+        def reset_env(seed: int | None) -> tuple[ByAgent, ByAgent]:
+            return self.env.reset(seed=seed, options=options, **keywords)
+
+        result = self._guard.reset(reset_env, seed, options, keywords)
         self._live = list(result[0])
         self._follow_agents()
         return result
 
-    def step(self, action_dict: ByAgent) -> tuple[ByAgent, ...]:
-        results, cut = self._guard.step(action_dict, self.env.step, self._live)
+    def step(self, action_dict: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
+        results, cut = self._guard.step(action_dict, self.env.step, self._live, keywords)
         terminations, truncations = results.terminations, results.truncations
         seen = dict.fromkeys([*self._live, *results.observations])
         self._live = [one for one in seen if not (terminations.get(one) or truncations.get(one))]
@@ -64,12 +67,12 @@ class GuardMultiAgentEnv(Transparent, MultiAgentEnv):
         self._follow_agents()
         return tuple(results)
 
-    def render(self) -> Any:
-        return self.env.render()
+    def render(self, *args: object, **keywords: object) -> Any:
+        return self.env.render(*args, **keywords)
 
-    def close(self) -> None:
+    def close(self, *args: object, **keywords: object) -> None:
         self._guard.close()
-        self.env.close()
+        self.env.close(*args, **keywords)
 
     def get_wrapper_attr(self, name: str) -> Any:
         return getattr(self, name) if hasattr(self, name) else self.env.get_wrapper_attr(name)

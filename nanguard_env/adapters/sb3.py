@@ -1,5 +1,5 @@
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,15 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 from ..checks import ABSENT, KEY, info_mask
 from ..core.batch import BatchGuard
 from ..core.batch_result import BatchResult, Changes, nan_rows
+from ..core.evaluation import review_evaluation
 from ..core.restarts import Restarts
 from ..options import Options
 from ..spaces import Path, children, get, replace, require_known_fields, walk
+from ..stack import has_sub_envs
 from ..transparent import Transparent
 from ..values import as_numbers
 from .batches import batch_limits, true_single_action_space
+from .sb3_monitors import MonitorsBeneath
 
 _FINAL = "terminal_observation"
 
@@ -29,6 +32,7 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
         self._guard = BatchGuard(venv, options, limits, restarts, (venv.observation_space, actions))
         super().__init__(venv, self._guard.check.observation_space, self._guard.check.action_space)
         self._casts = _LossyCasts(venv)
+        self._monitors = MonitorsBeneath(venv) if has_sub_envs(venv) else None
         self._has_parts = children(actions) is not None
         self._become_transparent()
 
@@ -39,6 +43,7 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
         self._guard.check_reset(result)
         if result.changes is not None:
             self._note_resets(result.changes)
+        review_evaluation(None)
         return result.observations
 
     def step_async(self, actions: Any) -> None:
@@ -82,6 +87,8 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
             if changes.cut:
                 dones = np.array(dones)
                 dones[changes.cut] = True
+            for row, episode in self._mended_episodes(rewards, result, infos):
+                extra.setdefault(row, {})["episode"] = episode
         if extra:
             infos = [one | extra[at] if at in extra else one for at, one in enumerate(infos)]
         return result.observations, result.rewards, dones, infos
@@ -95,6 +102,17 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
 
     def _reset_rows(self, rows: list[int]) -> object:
         return self.venv.env_method("reset", indices=rows)
+
+    def _mended_episodes(
+        self, raw_rewards: Any, result: BatchResult, infos: Sequence[dict[str, Any]]
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        if self._monitors is None or result.changes is None:
+            return
+        repaired = np.flatnonzero(np.not_equal(raw_rewards, result.rewards)).tolist()
+        for row in sorted({*repaired, *result.changes.cut}):
+            paid = float(result.rewards[row]) if row in repaired else None
+            if episode := self._monitors.mend(row, infos[row], paid, row in result.changes.cut):
+                yield row, episode
 
     def _note_resets(self, changes: Changes) -> None:
         if changes.infos:

@@ -47,14 +47,19 @@ class GuardSimulator(Transparent):
             self.action_space = batch_space(guard.check.action_space, self._size)
         self._become_transparent()
 
-    def step(self, actions: object) -> Any:
-        return self._guard.step(self._guard.call(self.env.step, self._guard.admit(actions)))
+    def step(self, actions: object, **kwargs: object) -> Any:
+        guard = self._guard
+        return guard.step(guard.call(self.env.step, guard.admit(actions), **kwargs))
 
     # These are properties so that it lacks what the env lacks.
 
     @property
     def reset(self) -> Callable[..., Any]:
         return functools.partial(self._checked_reset, self.env.reset)
+
+    @property
+    def render(self) -> Callable[..., Any]:
+        return self.env.render
 
     @property
     def get_observations(self) -> Callable[..., Any]:
@@ -114,7 +119,7 @@ class GuardSimulator(Transparent):
             steps[at] = beside(steps, limits - 1, steps.dtype)
 
 
-class GuardGymSimulator(GuardSimulator, gym.Wrapper):
+class GuardGymSimulator(GuardSimulator, gym.Wrapper):  # type: ignore[misc]
     """The same, for a simulator that Gymnasium's wrappers take."""
 
     def __init__(self, env: Any, options: Options) -> None:

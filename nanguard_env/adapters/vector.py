@@ -45,11 +45,15 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
             self.action_space = batch_space(guarded.action_space, env.num_envs)
         self._become_transparent()
 
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        return self._checked_reset(self.env.reset, seed=seed, options=options)
+    def reset(self, *, seed: Any = None, options: Any = None, **kwargs: object) -> Any:
+        return self._checked_reset(self.env.reset, seed=seed, options=options, **kwargs)
 
-    def step(self, actions: object) -> Any:
-        return self._guard.step(self._guard.call(self.env.step, self._guard.admit(actions)))
+    def step(self, actions: object, **kwargs: object) -> Any:
+        guard = self._guard
+        return guard.step(guard.call(self.env.step, guard.admit(actions), **kwargs))
+
+    def render(self, *args: object, **kwargs: object) -> Any:
+        return self.env.render(*args, **kwargs)
 
     # An AsyncVectorEnv has these too, and they must not lead round the guard.
 

@@ -20,6 +20,7 @@ _DO_NO_ARITHMETIC = {"DummyVecEnv", "SyncVectorEnv", "Monitor", "VecMonitor", "V
 _DO_NO_ARITHMETIC |= {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"}
 _DO_NO_ARITHMETIC |= {"VecFrameStack", "FrameStackObservation", "FlattenObservation", "RecordVideo"}
 _DO_NO_ARITHMETIC |= {"VecTransposeImage", "ActionMasker", "ClampObservation", "RecordIncidents"}
+_DO_NO_ARITHMETIC |= {"ClampAction", "NormalizeAction"}
 # Where a layer keeps the latest values that it got from beneath: VecNormalize, then DummyVecEnv.
 _KEPT = {"observation": ("old_obs", "buf_obs"), "reward": ("old_reward", "buf_rews")}
 _WATCH_SECONDS = 10.0

@@ -75,7 +75,11 @@ class AgentsGuard(Guard):
         return check.clip(rules.fallback(check, self._states[agent]))
 
     def reset(
-        self, reset_env: Callable[[int | None], Any], seed: int | None, options: object
+        self,
+        reset_env: Callable[[int | None], Any],
+        seed: int | None,
+        options: object,
+        keywords: dict[str, object],
     ) -> tuple[ByAgent, ByAgent]:
         """Reset the env, until that is clean. `reset_env(seed)` returns observations and infos."""
         results = Results({}, {}, {}, {}, {})
@@ -90,22 +94,28 @@ class AgentsGuard(Guard):
             results = Results(observations, {}, {}, {}, infos)
             return self._inspect(results, {})
 
-        transitions = self._reset(attempt, seed, options)
+        transitions = self._reset(attempt, seed, options, keywords)
         observations, *_, infos = self._merge(results, transitions)
         return observations, infos
 
     def step(
-        self, actions: ByAgent, step_env: Callable[[ByAgent], Any], live: Iterable[Hashable]
+        self,
+        actions: ByAgent,
+        step_env: Callable[..., Any],
+        live: Iterable[Hashable],
+        keywords: dict[str, object],
     ) -> tuple[Results, bool]:
         """The results to hand on, and whether the episode is cut. ABSENT is passed as None."""
         self._step += 1
         self._repaired, live = set(), list(live)
         if self._journal is not None and self._journal.watching:
             self._journal.keep_snapshots()
+        if self._journal is not None and keywords:
+            self._journal.keep_keywords(keywords)
         env_actions, sent, inspections = self._admit(actions)
         results = Results({}, {}, dict.fromkeys(live, False), dict.fromkeys(live, False), {})
         try:
-            results = results if inspections else Results(*step_env(env_actions))
+            results = results if inspections else Results(*step_env(env_actions, **keywords))
         except Exception as error:
             checks = {agent: self.check_for(agent) for agent in live} or {None: self._no_agent}
             for agent, check in checks.items():

@@ -12,7 +12,7 @@ from ..errors import warn
 from ..options import CHECK_OPTIONS, Options
 from ..recovery import Stats, messages
 from ..spaces import batch_of, boxes, get, replace, row_of, stack_rows, with_rows
-from ..stack import has_sub_envs
+from ..stack import has_sub_envs, layers
 from ..values import NONE, Packed, pack
 from .batch_result import BatchResult
 from .guard import Limits
@@ -39,6 +39,9 @@ class BatchGuard(RowGuard):
         own, defaults = options.pick(*CHECK_OPTIONS), Options().pick()
         if self._sub_env_stats and (names := [k for k in own if own[k] != defaults[k]]):
             warn(messages.SUB_ENVS_GUARDED.format(options=", ".join(names)))
+        keepers = (type(layer).__name__ for one in self._sub_envs[:1] for layer in layers(one))
+        if "RecordEpisodeStatistics" in keepers and not self._sub_env_stats:
+            warn(messages.BELONGS_ABOVE.format(wrapper="RecordEpisodeStatistics"))
         self._starting = 0
         self._new_journal = self._new_batch_journal
         self.record_to(options)

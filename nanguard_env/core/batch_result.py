@@ -11,7 +11,7 @@ from ..checks import ABSENT
 class Changes:
     """What the guard has done to some rows, which an adapter tells in its library's way."""
 
-    notes: dict[int, dict[str, str]] = dataclasses.field(default_factory=dict)
+    notes: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)
     cut: list[int] = dataclasses.field(default_factory=list)  # those that it has truncated
     masks: dict[int, object] = dataclasses.field(default_factory=dict)  # for their infos
     infos: dict[int, dict] = dataclasses.field(default_factory=dict)  # of the resets that it made

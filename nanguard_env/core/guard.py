@@ -13,6 +13,7 @@ from ..incidents import Journal, Recipe, Recorder
 from ..options import Options
 from ..recovery import AgentState, FaultEvent, Listener, Response, messages, rules, summary
 from ..recovery.counts import Budget, Stats, count, total
+from ..recovery.shapes import KnownShapes
 from ..recovery.streaks import OutlierStreaks
 from ..spaces import unchosen_huge_fields
 from ..stack import (
@@ -56,7 +57,7 @@ class Guard:
         self._listeners: list[Listener] = [OweSummary(self._counts), WarnOnce(), raise_if_decided]
         self._states: dict[Hashable, AgentState] = defaultdict(AgentState)  # by agent or sub-env
         self._budget = None if options.fault_budget is None else Budget(options.fault_budget, size)
-        self._streaks = OutlierStreaks()
+        self._streaks, self._shapes = OutlierStreaks(), KnownShapes()
         self._steps = self._episodes = 0  # less those of `_step`
         self._step = 0  # of the episode, where the env has one at a time
         self._frames = stacked_frames(env)
@@ -146,7 +147,11 @@ class Guard:
         return self._episodes + (self._step > 0)
 
     def _reset(
-        self, attempt: Callable[[int | None], list[Inspection]], seed: int | None, options: object
+        self,
+        attempt: Callable[[int | None], list[Inspection]],
+        seed: int | None,
+        options: object,
+        keywords: dict[str, object],
     ) -> list[Transition]:
         """Begin an episode. `attempt(seed)` resets the env, and is repeated until that is clean."""
         self._steps, self._episodes, self._step = self._steps + self._step, self._episode, 0
@@ -156,6 +161,7 @@ class Guard:
                 state.begin_episode()
             if self._journal is not None:
                 self._journal.before_reset(seed, options)
+                self._journal.keep_keywords(keywords)
             inspections = attempt(seed)
             transitions, response = self._conclude(inspections, NONE, resets_left)
             if response is None or not self._retries_resets:
@@ -185,6 +191,7 @@ class Guard:
         if sent is not None and self._journal is not None:
             self._journal.add_inspected(sent, inspections)
         faulty, spiking = [], []
+        misread = self._shapes.misread(inspections)
         for found in inspections:
             state = self._states[found.raw.owner]
             if found.faults:
@@ -205,6 +212,8 @@ class Guard:
             return [found.filled for found in inspections], None
         cannot_restart = self._cannot_restart(faulty[0][0])
         decision = rules.decide(faulty, self.options, cannot_restart, resets_left, self._frames)
+        if misread and decision.response != "raised":
+            decision = rules.stop(messages.never_fitted(misread))
         if decision.response != "bridged" or not rules.is_echo(faulty, self._frames):
             decision = self._within_budget(decision)
         is_retry = resets_left is not None and resets_left < rules.RESET_ATTEMPTS - 1
@@ -265,7 +274,14 @@ class Guard:
     def _noted(self, transition: Transition, note: dict[str, str]) -> Transition:
         if not self.options.annotate_info:
             return transition._replace(note=note)
-        return transition._replace(note=note, info={**(transition.info or {}), "nanguard": note})
+        info = {**(transition.info or {}), "nanguard": self._for_info(note)}
+        return transition._replace(note=note, info=info)
+
+    def _for_info(self, note: dict[str, str]) -> dict[str, Any]:
+        """Numbers by default, since some trainers store all of `info` in arrays."""
+        if self.options.annotate_info == "text":
+            return note
+        return {name: int(note["response"] == name) for name in ("bridged", "cut", "retried")}
 
     def _warn_of_endless_episode(self) -> None:
         self._endless_at = -1

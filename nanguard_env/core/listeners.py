@@ -7,9 +7,9 @@ import traceback
 
 from ..errors import NanGuardError, warn
 from ..recovery import FaultEvent, Stats, messages, summary
+from ..stack import SB3_WORKER
 
 MAX_WARNINGS = 10
-_SB3_WORKER = "stable_baselines3.common.vec_env.subproc_vec_env"
 _latest: dict[int, NanGuardError] = {}  # by process, since a forked one inherits this
 
 
@@ -56,7 +56,7 @@ def _tell_parent() -> None:
     """If our error has ended a SubprocVecEnv worker, have its parent raise that, not EOFError."""
     error = _latest[os.getpid()]
     for frame, _ in traceback.walk_tb(error.__traceback__):  # those that it came up through
-        if frame.f_code.co_name == "_worker" and frame.f_globals.get("__name__") == _SB3_WORKER:
+        if frame.f_code.co_name == "_worker" and frame.f_globals.get("__name__") == SB3_WORKER:
             with contextlib.suppress(KeyError, OSError):
                 frame.f_locals["remote"].send(_RaisedOnArrival(str(error)))
 

@@ -162,7 +162,7 @@ class RowGuard(Guard):
         if response == "retried":
             self._bad_resets[row] = failed + 1
         if one.note and self.options.annotate_info:
-            changes.notes.setdefault(row, one.note)
+            changes.notes.setdefault(row, self._for_info(one.note))
         if (mask := info_mask(one.info)) is not info_mask(found.raw.info):
             changes.masks[row] = mask
         return one, response

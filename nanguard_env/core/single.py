@@ -1,3 +1,4 @@
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +8,9 @@ import gymnasium as gym
 from ..checks import ABSENT, Inspection, MujocoAlarm, StepCheck, Transition
 from ..options import Options
 from ..spaces import ActionMap, Rescale, unpack_as
-from ..stack import innermost, mask_method, reward_space
+from ..stack import as_keywords, innermost, mask_method, reward_space
 from ..values import FLOAT_ERRORS, Packed, quietly
+from .evaluation import review_evaluation
 from .guard import Guard, Limits
 
 StepResult = tuple[Any, Any, Any, Any, Any]
@@ -27,7 +29,7 @@ class EnvGuard(Guard):
         self._check = check = StepCheck(
             env.observation_space, space, to_env, options, paid=reward_space(env)
         )
-        self._state = self._states[None]
+        self._state, self._careful_steps = self._states[None], 0
         self._screen_action, self._convert = check.action.screen, to_env
         if isinstance(to_env, Rescale):  # an action inside [-1, 1] needs no other screen, or clip
             self._screen_action, self._convert = to_env.screen, to_env.convert
@@ -35,13 +37,20 @@ class EnvGuard(Guard):
         self._ask_mask = mask_method(env) if check.masks.enabled else None
         self._alarm, self._may_have_alarm = MujocoAlarm.find(innermost(env), env.unwrapped), True
 
-    def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
+    def reset(self, seed: int | None, options: object, **keywords: object) -> tuple[Any, Any]:
         """Reset the env, until that is clean."""
-        (first,) = self._reset(lambda seed: [self._reset_once(seed, options)], seed, options)
-        return first.observation, first.info
 
-    def step(self, action: Any) -> StepResult:
+        def attempt(seed: int | None) -> list[Inspection]:
+            return [self._reset_once({"seed": seed, "options": options, **keywords})]
+
+        (first,) = self._reset(attempt, seed, options, keywords)
+        return first.observation, review_evaluation(first.info)
+
+    def step(self, action: Any, *args: object, **keywords: object) -> StepResult:
         """Step the env. A healthy step makes no transition: it is nearly all that we ever cost."""
+        step: Callable[[Any], StepResult] = self.env.step
+        if args or keywords:
+            step = self._step_with(args, keywords)
         self._step += 1
         journal, check = self._journal, self._check
         screen_action, convert = self._screen_action, self._convert
@@ -58,7 +67,7 @@ class EnvGuard(Guard):
                 return self._recover(sent, refused[0])
             action = check.to_env(action)
         try:
-            result = observation, reward, terminated, truncated, info = self.env.step(action)
+            result = observation, reward, terminated, truncated, info = step(action)
             ended = terminated or truncated
             mask = ABSENT if self._ask_mask is None or ended else self._ask_mask()
         except Exception as error:
@@ -89,14 +98,25 @@ class EnvGuard(Guard):
     def unpack_action(self, action: Packed) -> Any:
         return unpack_as(self._check.acted, action)
 
+    def _step_with(self, args: tuple[object, ...], keywords: dict[str, object]) -> Any:
+        """The env's step, with arguments of its own besides the action."""
+        if args:
+            _, *named = as_keywords(self.env, "step", (None, *args)).items()
+            keywords = dict(named) | keywords
+        if self._journal is not None:
+            self._journal.keep_keywords(keywords)
+        return functools.partial(self.env.step, **keywords)
+
     def _recover(self, sent: Packed, found: Inspection) -> StepResult:
+        self._careful_steps += 1
+        if self._steps + self._step > self._careful_steps:  # so one has passed the screens
+            self._shapes.note_all(None)
         (one,), response = self._conclude([found], sent)
         truncated = response == "cut" or one.truncated
         return one.observation, one.reward, one.terminated, truncated, one.info
 
-    def _reset_once(self, seed: int | None, options: dict[str, Any] | None) -> Inspection:
+    def _reset_once(self, given: dict[str, Any]) -> Inspection:
         try:
-            given: dict[str, Any] = {"seed": seed, "options": options}
             for name in self._reset_lacks:
                 if given[name] is None:
                     del given[name]

@@ -12,7 +12,7 @@ from ..checks import Fault, Transition, size_and_limit
 from ..compose import compose
 from ..core.agents import STATE
 from ..core.guard import guard_of
-from ..incidents import FAULTY, GLOBALS, Call, Recording, generators, raised_at
+from ..incidents import FAULTY, GLOBALS, Call, Recording, generators, is_same, raised_at
 from ..incidents.checkpoints import SHARE
 from ..options import CHECK_OPTIONS, Options, with_limits
 from ..recovery import FaultEvent
@@ -116,7 +116,7 @@ class Player:
             if recorded is not None and recorded["ended"] != FAULTY:
                 seen, raised = journal.latest_digest(), played.event and played.event.error
                 is_stuck = raised is not None or seen["ended"] == 1 != recorded["ended"]
-                matches = seen.tobytes() == recorded.tobytes()
+                matches = is_same(seen, recorded)
                 played = played._replace(matches=matches, is_stuck=bool(is_stuck), digest=seen)
             yield played
 
@@ -144,6 +144,7 @@ class Player:
     def _make(self, guarded: Any, call: Call) -> bool:
         """Returns whether a step of the last episode drew from an untracked generator."""
         entropy: list[int] = []
+        keywords: dict[str, Any] = {}
         reset, is_aec = None, is_a(self.env, "pettingzoo", "AECEnv")
         if values := self.plan.values.get(call.number):
             self.restorer.put(values)
@@ -152,16 +153,18 @@ class Player:
                 self.restorer.put_scalars(mark["attributes"])
             generators.restore(self.env, mark["generators"])
             reset = reset or mark["reset"]
+            keywords |= _stored_part(mark.get("keywords", {}))
             entropy = mark["generators"].get(generators.ENTROPY, entropy)
         watched = self._untracked if call.step else []
         before = [one.snapshot() for one in watched]
         with self._strictness.applied():
             if reset is not None:
+                options = _stored_part(reset["options"])
                 with generators.seeded_with(entropy) if entropy else contextlib.nullcontext():
-                    guarded.reset(seed=reset["seed"], options=_stored_part(reset["options"]))
+                    guarded.reset(seed=reset["seed"], options=options, **keywords)
             else:
                 action = guard_of(guarded).unpack_action(call.action)
-                guarded.step(next(iter(action.values())) if is_aec else action)
+                guarded.step(next(iter(action.values())) if is_aec else action, **keywords)
         drew = before != [one.snapshot() for one in watched]
         if call.number == len(self._recording) - 1 and not self._events:
             if self._observer == STATE:
@@ -200,7 +203,7 @@ def same_fault(recorded: Fault, faults: list[Fault]) -> Fault | None:
     return next((dataclasses.replace(fault, kind=recorded.kind) for fault in again), None)
 
 
-def _stored_part(options: object) -> object:
+def _stored_part(options: object) -> Any:
     if isinstance(options, dict):
         return {key: value for key, value in options.items() if not isinstance(value, Unstored)}
     return None if isinstance(options, Unstored) else options

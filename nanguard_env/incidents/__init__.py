@@ -13,5 +13,5 @@ from .origin import Origin, OriginKind
 from .places import SCRIPT_PREFIX, entry_point_of, is_importable
 from .recipe import Recipe, significant_wrappers
 from .recorder import Recorder, circumstances
-from .recording import FAULTY, Call, Recording
+from .recording import FAULTY, Call, Recording, is_same
 from .user_code import UserCode, is_library

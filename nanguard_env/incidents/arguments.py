@@ -4,9 +4,11 @@ import argparse
 import contextlib
 import dataclasses
 import enum
+import numbers
 import re
 import sys
 import types
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from .user_code import is_library
 
 OBJECT, MEMBER, TABLE = "<object>", "<enum>", "<table>"
 SECRET = re.compile(r"passw|secret|token|credential|(api|access|private).?key", re.IGNORECASE)
-_MAX_BYTES, _MAX_DEPTH, _MAX_ITEMS = 1_000_000, 6, 1000
+_MAX_BYTES, _MAX_DEPTH, _MAX_OBJECTS = 1_000_000, 16, 20_000
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -56,26 +58,45 @@ def stored_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
 def stored(value: object) -> Any:
     """A copy, in which what a file cannot hold is `Unstored`."""
     with contextlib.suppress(Exception):  # an argument can be anything, and the run matters more
-        packed = pack(_tagged(value, 0), exact=True)
+        packed = pack(_tagged(value, 0, _Room()), exact=True)
         if len(packed[1]) <= _MAX_BYTES:
             return unpack(packed)
     return Unstored(f"{type(value).__name__} of over {_MAX_BYTES:,} bytes")
 
 
-def _tagged(value: Any, depth: int) -> Any:
+class _Room:
+    """Ends the copying of an argument as soon as it is known to be too large."""
+
+    def __init__(self) -> None:
+        self._bytes, self._objects = _MAX_BYTES, _MAX_OBJECTS
+
+    def take(self, value: Any) -> None:
+        if is_table(value):
+            self._bytes -= 8 * value.size
+        elif isinstance(value, np.ndarray | str):
+            self._bytes -= value.nbytes if isinstance(value, np.ndarray) else len(value)
+        elif isinstance(value, dict | list | tuple):
+            self._bytes -= 8 * len(value)
+        self._objects -= not isinstance(value, str | numbers.Number)
+        if self._bytes < 0 or self._objects < 0:
+            raise OverflowError
+
+
+def _tagged(value: Any, depth: int, room: _Room) -> Any:
     kind = type(value)
-    size = 8 * value.size if is_table(value) else value.nbytes if kind is np.ndarray else 0
-    if size > _MAX_BYTES:
-        raise OverflowError
-    if depth > _MAX_DEPTH or (kind in (dict, list, tuple) and len(value) > _MAX_ITEMS):
-        return value
-    if kind is dict:
+    room.take(value)
+
+    def inner(item: object) -> Any:
+        return _tagged(item, depth + 1, room)
+
+    if depth > _MAX_DEPTH:
+        return Unstored(kind.__name__)
+    if kind in (dict, OrderedDict):
         return {
-            key: Unstored("secret") if is_secret(str(key), item) else _tagged(item, depth + 1)
-            for key, item in value.items()
+            k: Unstored("secret") if is_secret(str(k), v) else inner(v) for k, v in value.items()
         }
     if kind in (list, tuple):
-        return kind(_tagged(item, depth + 1) for item in value)
+        return value if {*map(type, value)} <= {int, float} else kind(map(inner, value))
     if isinstance(value, enum.Enum):
         return {MEMBER: place_of(kind), "name": value.name}
     if is_table(value):
@@ -83,7 +104,7 @@ def _tagged(value: Any, depth: int) -> Any:
         index = _column(value.index.name, value.index)
         return {TABLE: value.ndim, "index": index, "columns": [_column(*one) for one in columns]}
     if is_config_class(kind) and hasattr(value, "__dict__"):
-        fields = _tagged(dict(vars(value)), depth + 1)
+        fields = inner(dict(vars(value)))
         # One that is left out, such as a device, fails loudly if the env does use it.
         kept = {name: v for name, v in fields.items() if is_whole(pack(v, exact=True)[0])}
         return {OBJECT: place_of(kind), "fields": kept}

@@ -152,8 +152,10 @@ class Attributes:
             return Entry("function", _entry("plain", _signs_of(value)).checksum), 0, ()
         if kind in _DICTS and len(value) <= _MAX_KEYS and {*map(type, value)} <= {str, int}:
             return _entry("dict", kind.__name__), 0, list(value.items())
-        name, whole = _as_whole(value)
         limit = self._room / 4
+        if kind in (deque, set, *_DICTS) and len(value) * _ITEM_BYTES > limit:  # so copy none of it
+            return Entry("large", self._checksum(value)), 0, ()
+        name, whole = _as_whole(value)
         cost = _weight(whole, limit)
         if cost is not None and cost <= limit:
             return _entry(name, whole), cost, ()
@@ -180,6 +182,8 @@ class Attributes:
             return hash(tuple(self._checksum(np.asarray(column)) for column in columns)) % 2**32
         if not isinstance(large, np.ndarray):
             last = list(large[-4:]) if isinstance(large, list | tuple) else []
+            if isinstance(large, dict):
+                last = list(itertools.islice(reversed(large.items()), 4))[::-1]
             ends = [_entry("plain", v).checksum for v in last if (_weight(v, 1e4) or 1e9) <= 1e4]
             return hash((len(large), *ends)) % 2**32
         self._unchecked -= large.nbytes

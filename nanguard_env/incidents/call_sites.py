@@ -147,7 +147,7 @@ def _value(node: ast.expr, frame: types.FrameType) -> Any:
     try:
         return _evaluate(node, frame)
     except Exception:
-        return Unstored(ast.unparse(node)[:60])
+        return Unstored("expression")
 
 
 def _evaluate(node: Any, frame: types.FrameType) -> Any:

@@ -1,13 +1,14 @@
 """What a journal keeps of an env's attributes, so that replay can put them back."""
 
 import contextlib
+import functools
 import operator
 import pickle
 from collections.abc import Callable
 from typing import Any
 
 from .arguments import is_secret
-from .attributes import PASSED_OVER, SCALARS, Attributes, Snapshot, plain_entry
+from .attributes import PASSED_OVER, SCALARS, Attributes, Snapshot, plain_entry, roots_of
 
 SHARE = 1 / 16
 """How much of `max_history_mb` one snapshot may take."""
@@ -27,7 +28,7 @@ class Checkpoints:
         self._env, self._room = env, max_bytes * SHARE
         self._attach()
         self._birth = _frozen(self._attributes.snapshot())
-        self._code = self._attributes.code.summary()
+        self._code = pickle.dumps(self._attributes.code.summary())
         self.uses_torch = self._attributes.code.uses_torch
         self._checkpoint = b""
         self._glance: list[Any] = []
@@ -36,7 +37,9 @@ class Checkpoints:
         """For how many more calls `after_call` and `set_from_outside` must be called."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_attributes": None, "_spaces": [], "_getters": [], "_left": []}
+        state = {**vars(self), "_spaces": [], "_getters": [], "_left": []}
+        state.pop("_attributes", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -45,11 +48,14 @@ class Checkpoints:
 
     def _attach(self) -> None:
         """Take the references into the env, which a copy must not share."""
-        self._attributes = Attributes(self._env, self._room)
-        self._names = list(self._attributes.roots)
-        self._spaces = [vars(layer) for layer in self._attributes.roots.values()]
+        roots = roots_of(self._env)
+        self._names, self._spaces = list(roots), [vars(root) for root in roots.values()]
         self._left = [space.copy() for space in self._spaces]
         self._getters: list[tuple[Callable[[Any], Any], dict[str, Any], int]] = []
+
+    @functools.cached_property
+    def _attributes(self) -> Attributes:
+        return Attributes(self._env, self._room)
 
     @property
     def size(self) -> int:
@@ -100,7 +106,7 @@ class Checkpoints:
         has_checkpoint = checkpoint_call is not None and self._checkpoint
         end = self._snapshot()
         return {
-            "code": self._code,
+            "code": pickle.loads(self._code),
             "birth": pickle.loads(self._birth),
             "checkpoint_call": checkpoint_call if has_checkpoint else None,
             "checkpoint": pickle.loads(self._checkpoint) if has_checkpoint else [],

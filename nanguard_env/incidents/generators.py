@@ -165,7 +165,7 @@ def _search(roots: dict[str, Any]) -> list[str]:
         found.append("env.np_random")
         seen.add(id(own))
     for prefix, holder in queue:
-        for name, value in itertools.islice(list(_parts(holder).items()), _SEARCHED_OBJECTS):
+        for name, value in list(itertools.islice(_parts(holder).items(), _SEARCHED_OBJECTS)):
             if id(value) in seen or not isinstance(name, str) or isinstance(value, _PASSED_OVER):
                 continue
             seen.add(id(value))

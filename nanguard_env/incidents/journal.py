@@ -1,6 +1,7 @@
 """What an env was asked to do and what it answered, kept within a memory limit."""
 
 import contextlib
+import copy
 import functools
 import io
 import itertools
@@ -17,7 +18,7 @@ from ..values import NONE, Form, Packed, Series, footprint, join, pack, plain_ke
 from .checkpoints import Checkpoints
 from .generators import OwnGenerators
 from .global_generators import GlobalDraws, state_of
-from .recording import DIGEST, FAULTY, Recording
+from .recording import DIGEST, FAULTY, UNCHECKED, Recording
 
 LEAD_UP_STEPS = 64
 LeadUp = list[tuple[Any, Any, Any]]
@@ -30,19 +31,27 @@ _WIDTH, _MAX_CALLS = 6, 2048
 _CALL_BYTES, _EPISODE_BYTES, _ITEM_BYTES = 400, 460, 50
 _SNAPSHOT_BYTES = 2750  # not what it takes here, but once an incident is written
 _CHECKPOINT_SHARE = 0.2  # of the limit, that the episodes between two checkpoints take
+_CHECKED_BYTES = 16_000  # a step, on average. A CRC of each camera frame costs as much as 8 copies
 _CONTEXT_STEPS = 1000  # reaches back to a capture of the global generators
 
 
 class _Episode:
-    __slots__ = ("actions", "bytes", "calls", "marks", "settings", "snapshots")
+    __slots__ = ("actions", "bytes", "calls", "digests", "extras", "marks", "snapshots")
 
     def __init__(self) -> None:
         # Pickle only shrinks our own tuples here, in memory. None of it reaches a file.
         self.marks: list[bytes] = []
         self.actions: list[bytes] = []
+        self.digests: list[bytes] = []  # while it lasts, of the calls that are no longer whole
         self.snapshots: list[Any] = []  # flat too: the call, the name, and the snapshot's three
-        self.settings: list[tuple[int, bytes]] = []  # the call, and what was set before it
+        self.extras: list[tuple[int, str, bytes]] = []  # the call, and a mark's key and value
         self.calls = self.bytes = 0
+
+    def __deepcopy__(self, memo: object) -> "_Episode":
+        twin = _Episode()
+        for name in self.__slots__:
+            setattr(twin, name, copy.copy(getattr(self, name)))  # the items never change
+        return twin
 
 
 class Journal:
@@ -54,7 +63,7 @@ class Journal:
     _has_new_forms = False
 
     def __init__(self, env: object, max_mb: float) -> None:
-        self._env = env
+        self.env = env
         self._checkpoints: Checkpoints | None = None
         self._checkpoint_in: _Episode | None = None  # the episode at whose start it was taken
         self._until_checkpoint = max_mb * 1e6 * _CHECKPOINT_SHARE
@@ -64,16 +73,31 @@ class Journal:
         self._room = self._max_bytes * 0.75
         self._past: deque[_Episode] = deque()
         self._episode: _Episode | None = None
-        self._digests = bytearray()  # of the calls of this episode that are no longer whole
         self._entries: list[Any] = []
         self._bytes = self._capacity = self._chores_at = 0
         self._from_birth = True
         self._gap = "the guard never saw the env's reset"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has only the running episode, so that its cost does not grow with the run."""
+        state = vars(self).copy()
+        if self._past:
+            state.update(_past=deque(), _from_birth=False)
+            state.update(_bytes=self._episode.bytes if self._episode else 0)
+            if self._checkpoint_in is not self._episode:
+                state.update(_checkpoint_in=None, _until_checkpoint=0)
+        return state
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Journal":
+        twin = memo[id(self)] = object.__new__(type(self))
+        memo[id(self._entries)] = list(self._entries)  # the items never change
+        vars(twin).update(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
     def keep_attributes(self) -> None:
         """From now on, keep what replay needs of the env's attributes too."""
         with contextlib.suppress(Exception):  # an env can hold anything, and the run matters more
-            self._checkpoints = checkpoints = Checkpoints(self._env, self._max_bytes)
+            self._checkpoints = checkpoints = Checkpoints(self.env, self._max_bytes)
             self._draws = GlobalDraws(checkpoints.uses_torch)
             self._room = self._max_bytes * 0.75 - checkpoints.size
 
@@ -82,11 +106,12 @@ class Journal:
         self._keep_actions(self._entries)
         ended = self._episode
         if ended is not None:
+            ended.digests.clear()
             self._past.append(ended)
             self._until_checkpoint -= ended.bytes
         elif self._entries:
             self._from_birth, self._until_checkpoint = False, 0
-        self._entries, self._digests, self._episode = [], bytearray(), _Episode()
+        self._entries, self._episode = [], _Episode()
         self._mark((seed, pack(options, exact=True)), self._own.before_reset(), _EPISODE_BYTES)
         is_due = self._draws.begin_episode(ended.calls if ended else _CONTEXT_STEPS)
         self._chores_at = 0 if self.watching else self._capacity
@@ -99,13 +124,19 @@ class Journal:
 
     def keep_snapshots(self) -> None:
         """Before a call, keep the state of each global generator that replay will need."""
-        if self._checkpoints and self._checkpoints.watching:
-            self._keep_settings(self._checkpoints.set_from_outside())
+        checkpoints = self._checkpoints
+        if checkpoints and checkpoints.watching and (changes := checkpoints.set_from_outside()):
+            self._keep_extra("attributes", pack(changes))
         for name, snapshot in self._draws.before_call():
             if episode := self._episode:
                 call = episode.calls + len(self._entries) // _WIDTH
                 episode.snapshots += call, name, snapshot[0], snapshot[1], snapshot[2]
                 self._spend(episode, _SNAPSHOT_BYTES * (2 if name == "torch" else 1))
+
+    def keep_keywords(self, keywords: dict[str, object]) -> None:
+        """Before a call, keep the arguments that only this env takes."""
+        if keywords:
+            self._keep_extra("keywords", pack(keywords, exact=True))
 
     def add(self, action: Packed, observation: Packed, reward: float, ended: object) -> None:
         """Note a reset or step that has been made."""
@@ -144,7 +175,8 @@ class Journal:
             earlier_calls += episode.calls
         episodes.reverse()
         actions, marks = Series.of(self._actions(episodes)), Series.of(_marks(episodes))
-        digests = np.frombuffer(self._digests + _digests(self._entries).tobytes(), DIGEST)
+        latest = _digests(self._entries).tobytes()
+        digests = np.frombuffer(b"".join([*self._episode.digests, latest]), DIGEST)
         tracked = self._draws.watched
         recording = Recording(actions, marks, digests, self._from_birth, tracked, options, layers)
         if self._checkpoints:
@@ -160,10 +192,10 @@ class Journal:
         self._until_checkpoint = self._max_bytes * _CHECKPOINT_SHARE
         self._room = self._max_bytes * 0.75 - checkpoints.size
 
-    def _keep_settings(self, changes: list[tuple[str, str, Any]]) -> None:
-        if changes and (episode := self._episode):
-            call, kept = episode.calls + len(self._entries) // _WIDTH, pickle.dumps(changes)
-            episode.settings.append((call, kept))
+    def _keep_extra(self, key: str, value: Packed) -> None:
+        if episode := self._episode:
+            call, kept = episode.calls + len(self._entries) // _WIDTH, pickle.dumps(value)
+            episode.extras.append((call, key, kept))
             self._spend(episode, len(kept) + 3 * _ITEM_BYTES)
 
     def _actions(self, episodes: list[_Episode]) -> Iterator[Packed]:
@@ -187,7 +219,9 @@ class Journal:
             kept = (min(LEAD_UP_STEPS, calls - 1 - calls // 3) + 1) * _WIDTH
             old, self._entries = entries[:-kept], entries[-kept:]
             if old and self._episode is not None:
-                self._digests += _digests(old).tobytes()
+                period = len(old[3]) // _CHECKED_BYTES + 1
+                first = self._episode.calls
+                self._episode.digests.append(_digests(old, period, first).tobytes())
                 self._keep_actions(old)
         self._chores_at = min(len(self._entries) + pause * _WIDTH, self._capacity)
 
@@ -216,10 +250,10 @@ class Journal:
     def _spend(self, episode: _Episode, cost: int) -> None:
         episode.bytes += cost
         self._bytes += cost
-        while self._bytes + len(self._digests) > self._room:
+        while self._bytes + episode.calls * DIGEST.itemsize > self._room:
             self._from_birth = False
             if not self._past:
-                self._episode, self._digests, self._bytes = None, bytearray(), 0
+                self._episode, self._bytes = None, 0
                 self._checkpoint_in, self._until_checkpoint = None, 0
                 self._gap = (
                     f"the episode outgrew max_history_mb={self._max_bytes / 1e6:g}; "
@@ -261,9 +295,11 @@ def _rows(flat: list[Any], width: int) -> Iterator[Any]:
     return zip(*[iter(flat)] * width, strict=True)
 
 
-def _digests(entries: list[Any]) -> np.ndarray:
-    digests = np.empty(len(entries) // _WIDTH, DIGEST)
-    digests["checksum"] = list(map(zlib.crc32, entries[3::_WIDTH]))
+def _digests(entries: list[Any], period: int = 1, first_step: int = 0) -> np.ndarray:
+    """Only a step that is a multiple of `period` gets a checksum."""
+    digests = np.full(len(entries) // _WIDTH, UNCHECKED, DIGEST)
+    checked = slice(-first_step % period, None, period)
+    digests["checksum"][checked] = list(map(zlib.crc32, entries[3::_WIDTH][checked]))
     digests["reward"] = entries[4::_WIDTH]
     digests["ended"] = [FAULTY if ended is FAULTY else bool(ended) for ended in entries[5::_WIDTH]]
     return digests
@@ -277,7 +313,6 @@ def _marks(episodes: list[_Episode]) -> Iterator[Packed]:
             yield join(keys, [pack(first), how, pack(states)])
         for call, name, *snapshot in _rows(episode.snapshots, 5):
             yield join(keys, [pack(first + call), NONE, pack({name: state_of(name, *snapshot)})])
-        for call, changes in episode.settings:
-            parts = [pack(first + call), NONE, pack({}), pack(pickle.loads(changes))]
-            yield join([*keys, "attributes"], parts)
+        for call, key, value in episode.extras:
+            yield join([*keys, key], [pack(first + call), NONE, pack({}), pickle.loads(value)])
         first += episode.calls

@@ -30,12 +30,13 @@ class Recipe:
 
     def __init__(self, env: object, action_layers: list[str] | None = None) -> None:
         self.layers = action_layers  # our own, between the env and its CheckFinite, if it has one
-        self._stack = [base := innermost(env), *significant_wrappers(env)]
+        stack = [base := innermost(env), *significant_wrappers(env)]
+        self._kinds = list(map(type, stack))
         spec = getattr(base, "spec", None)
         spec = spec if isinstance(spec, gym.envs.registration.EnvSpec) else None
         self.name: str = spec.id if spec else type(base).__name__
         self.id = spec.id if spec else None
-        self.base, *self.wrappers = map(_part, self._stack)
+        self.base, *self.wrappers = map(_part, stack)
         self.modules: list[str] = []  # to import first, because they register the id
         self.args = [stored(value) for value in getattr(base, "_ezpickle_args", ())]
         if spec and spec.entry_point is not None:
@@ -45,17 +46,20 @@ class Recipe:
             else:
                 self.base |= place_of(spec.entry_point)
         self._factory: dict[str, Any] | None = None
-        self._env, self._is_named, self._was_touched = env, False, False
+        self._is_named = self._was_touched = False
 
-    def recover(self) -> None:
+    def __deepcopy__(self, memo: object) -> "Recipe":
+        return self  # a copy of the env was made in the same way
+
+    def recover(self, env: object) -> None:
         """Find what the layers did not keep. Call this while the guard is being made."""
-        callers = Callers()
-        for layer, part in zip(self._stack, [self.base, *self.wrappers], strict=True):
+        callers, stack = Callers(), [innermost(env), *significant_wrappers(env)]
+        for layer, part in zip(stack, [self.base, *self.wrappers], strict=True):
             if part["kwargs"] is None:
                 with contextlib.suppress(Exception):  # the run matters more
                     part |= _recovered(layer, callers.arguments_of(type(layer)))
         with contextlib.suppress(Exception):
-            self._was_touched = callers.have_touched(self._env)
+            self._was_touched = callers.have_touched(env)
             if not self._is_named and (factory := callers.factory()):
                 script = script_path(factory.file)
                 target = f"{script}:{factory.name}" if script else factory.name
@@ -99,8 +103,8 @@ class Recipe:
         return {
             **self.base,
             **{key: getattr(self, key) for key in ("id", "modules", "args", "wrappers", "layers")},
-            "class": type(self._stack[0]).__name__,
-            "folders": sorted({folder_of(type(layer)) for layer in self._stack} - {"."}),
+            "class": self._kinds[0].__name__,
+            "folders": sorted(set(map(folder_of, self._kinds)) - {"."}),
             "was_touched": self._was_touched,
             "factory": self._factory,
             "needs_factory": needs_factory,

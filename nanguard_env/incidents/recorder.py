@@ -37,7 +37,7 @@ class Recorder:
         self._paths: dict[tuple[str, str], list[str]] = {}  # by the first fault's kind and field
         self._ongoing: dict[Hashable, set[tuple[str, str]]] = {}  # by agent or sub-env
         if isinstance(journal, Journal):
-            recipe.recover()
+            recipe.recover(journal.env)
             journal.keep_attributes()
 
     def record(self, event: FaultEvent) -> FaultEvent:

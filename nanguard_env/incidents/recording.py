@@ -11,6 +11,13 @@ from ..values import Packed, Series, is_whole, unpack
 
 DIGEST = np.dtype([("checksum", "<u4"), ("reward", "<f8"), ("ended", "u1")])
 FAULTY = 2  # in a digest, in place of whether the step ended the episode
+UNCHECKED = 0  # in a digest, in place of the checksum of a large observation
+
+
+def is_same(seen: np.void, recorded: np.void) -> bool:
+    """Whether a digest agrees, bit for bit, with all that the recorded one has."""
+    start = DIGEST["checksum"].itemsize if recorded["checksum"] == UNCHECKED else 0
+    return seen.tobytes()[start:] == recorded.tobytes()[start:]
 
 
 class Call(NamedTuple):
@@ -29,6 +36,7 @@ class Recording:
     actions: Series  # one for each call
     marks: Series  # each {"call", "reset": None or {"seed", "options"}, "generators"}
     # A mark may also have "attributes": the layer, name and value of each one set from outside.
+    # Or "keywords": the arguments of the call that only this env takes.
     digests: np.ndarray  # what each call of the last episode returned
     from_birth: bool  # whether the first call is the first that the env ever got
     tracked: list[str]  # the global generators whose state is known before every step

@@ -19,18 +19,23 @@ from ..core.sub_envs import local_guards
 from ..errors import NanGuardError, NanGuardWarning, warn
 from ..options import Directory
 from ..recovery import summary
-from ..stack import layers
+from ..stack import is_a, layers
 from ._evidence import Trainer
 from ._learner import LearnerGuard, share_at_bounds, stats_or_none
 from ._sb3_crash import is_of_the_policy, listen, stop_listening, trace_policy
 from ._sb3_data import data_of
 from ._sb3_health import Health
-from ._sb3_scores import CleanReturns, EvaluationWatch, evaluation_callbacks
+from ._sb3_scores import CleanReturns, EvaluationWatch, evaluation_callbacks, review_scoring
 
 __all__ = ["NanGuardCallback"]
 
 _REFRESH_CALLS = 100  # an off-policy rollout is one step, and `stats` may ask other processes
 _RECENT_ACTIONS, _REVIEW_CALLS = 1000, 5000
+_NO_OPTIMIZER = (
+    "NanGuardCallback guards no learner here, because this {model} has no torch optimizer. SBX's "
+    "models, which learn in JAX, have none. No bad gradient is skipped, and max_skips and "
+    "max_log_std have no effect. The callback still logs the env's counts, and watches scores."
+)
 
 
 class NanGuardCallback(BaseCallback):
@@ -60,6 +65,9 @@ class NanGuardCallback(BaseCallback):
     def _on_training_start(self) -> None:
         model: Any = self.model
         _review(model)
+        scoring = list(evaluation_callbacks(self.locals.get("callback")))
+        for callback in scoring:
+            review_scoring(callback)
         _review_normalizer(self.training_env)
         head = getattr(getattr(model, "actor", None), "log_std", None)
         self._has_log_std_head = isinstance(head, torch.nn.Module)  # SAC and its relatives
@@ -83,8 +91,12 @@ class NanGuardCallback(BaseCallback):
         named = [*model.policy.named_parameters()]
         if getattr(model, "log_ent_coef", None) is not None:
             named.append(("log_ent_coef", model.log_ent_coef))
-        for optimizer in _optimizers(model):
+        optimizers = _optimizers(model)
+        for optimizer in optimizers:
             self._guard.attach(optimizer, named)
+        self._guards_learner = bool(optimizers)
+        if not optimizers and not is_a(model, "sb3_contrib", "ARS"):  # which has no gradients
+            warn(_NO_OPTIMIZER.format(model=type(model).__name__))
         if self._has_log_std_head and (cap := self._guard.cap) is not None:
             hold = model.actor.log_std.register_forward_hook(lambda *call: call[2].clamp(max=cap))
             self._guard.hooks.append(hold)
@@ -94,7 +106,6 @@ class NanGuardCallback(BaseCallback):
             self._clean = CleanReturns(getattr(model.ep_info_buffer, "maxlen", None) or 100)
         self._earlier_faults = _troubles(stats_or_none(self.training_env) or {})
         self._stop_watching()
-        scoring = evaluation_callbacks(self.locals.get("callback"))
         self._evaluations = list(map(EvaluationWatch, scoring))
 
     def _on_step(self) -> bool:
@@ -190,7 +201,8 @@ class NanGuardCallback(BaseCallback):
             self._guard.saw_log_std(latest.scale.detach().log().mean(dim=0))
 
     def _record(self) -> None:
-        for name, value in (self._figures | self._guard.stats()).items():
+        learners = self._guard.stats() if self._guards_learner else {}
+        for name, value in (self._figures | learners).items():
             # The console cuts long names short, and refuses two that end up alike.
             exclude = ("stdout", "log") if name.startswith("field/") else None
             self.logger.record(f"nanguard/{name}", value, exclude)

@@ -91,8 +91,13 @@ WORKERS_UNREACHABLE = (
 )
 CUT_IN_SCORE = (
     "The guard cut an evaluation episode short, so this score does not compare with others. Where "
-    "steps cost reward it is too high, and a model that causes the fault can be saved as the best. "
-    "Judge by {clean}, which counts only episodes with no fault, and fix the env."
+    "steps cost reward it is too high. Judge by {clean}, which counts only episodes with no "
+    "fault, and fix the env."
+)
+OTHER_ACTIONS = (
+    "The model sends actions in {model}, but the evaluation env takes them in {env}, so its score "
+    "would be wrong. For a model that was trained without the guard, pass normalize_actions=False "
+    "to guard. For any other, guard this env in the same way as the one that it was trained on."
 )
 HUGE_BOUNDS = (
     "The bounds of {fields} are so wide that they probably stand for infinity. The guard maps "
@@ -100,6 +105,25 @@ HUGE_BOUNDS = (
     "Pass the range that the env really uses as action_bounds=(low, high), or keep its units "
     "with normalize_actions=False."
 )
+_NEVER_FITTED = (
+    "{field} has never had its declared type and size, so the guard may be misreading this env, "
+    "and repairs nothing. {way_out}"
+)
+_REWARDS = (
+    "For a vector of objectives, give the env a reward_space of that shape. For several agents, "
+    "guard a PettingZoo or RLlib env around it, and for a batch a VectorEnv. Or make the reward "
+    "one number in a wrapper beneath the guard."
+)
+_OBSERVATIONS = (
+    "Make observation_space describe what the env returns. For several agents, guard a PettingZoo "
+    "or RLlib env around it, and for a batch a VectorEnv."
+)
+
+
+def never_fitted(fault: Fault) -> str:
+    """Why a field that was malformed from the start stops the run."""
+    way_out = _REWARDS if fault.field == "reward" else _OBSERVATIONS
+    return _NEVER_FITTED.format(field=fault.field, way_out=way_out)
 
 
 def about(fault: Fault, other_fields: list[str], explanation: str, pointer: str) -> str:

@@ -24,12 +24,17 @@ _from_bytes, _BYTE_ORDER = int.from_bytes, sys.byteorder
 
 
 def unit_action_space(space: Space) -> Space:
-    """The space with every Box as float32 in [-1, 1]."""
+    """The space with every Box as float32 in [-1, 1].
+
+    A new Box keeps the env's bounds as plain arrays, so a model that is saved with it has them.
+    """
 
     def to_unit(name: str, box: spaces.Box) -> spaces.Box:
         if box.dtype == _FLOAT32 and (box.low == -1).all() and (box.high == 1).all():
             return box
-        return spaces.Box(-1, 1, box.shape, np.float32)
+        unit = spaces.Box(-1, 1, box.shape, np.float32)
+        vars(unit).update(env_low=box.low.copy(), env_high=box.high.copy())
+        return unit
 
     return map_boxes(space, "action", to_unit)
 

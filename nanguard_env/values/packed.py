@@ -5,10 +5,11 @@ docs/incidents.md lists the forms, which are part of the file format.
 """
 
 import contextlib
+import functools
 import math
 import struct
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -22,6 +23,9 @@ Packed = tuple[Form, bytes]
 
 NONE: Packed = (("none",), b"")
 _PYTHON_CODES = {bool: "?", int: "q", float: "d"}
+_NUMPY_CODES = {np.bool_: "?", np.int32: "i", np.int64: "q", np.float32: "f", np.float64: "d"}
+_SCALARS: dict[type, tuple[Form, str]] = {k: (("python", v), v) for k, v in _PYTHON_CODES.items()}
+_SCALARS |= {k: (("scalar", np.dtype(k).str, ()), v) for k, v in _NUMPY_CODES.items()}
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "graph": lambda v: GraphInstance(*v)}
 _KEYS = str | int | np.integer  # those that come back as they were
 _MAX_DEPTH = 16
@@ -134,10 +138,22 @@ def _text(tag: str, text: str) -> Packed:
 
 def _sequence(items: Sequence[Any], exact: bool, depth: int) -> Packed:
     tag = "list" if isinstance(items, list) else "tuple"
+    tag = "graph" if isinstance(items, GraphInstance) else tag
     types = set(map(type, items))
     if types == {float} or (types == {int} and max(map(abs, items)).bit_length() <= 63):
         code = _PYTHON_CODES[types.pop()]
         return ("numbers", tag, code, len(items)), struct.pack(f"<{len(items)}{code}", *items)
+    if types <= _SCALARS.keys():
+        form, to_bytes = _mixed(tag, tuple(map(type, items)))
+        with contextlib.suppress(struct.error):  # an integer is too large
+            return form, to_bytes(*items)
     parts = [pack(item, exact, depth + 1) for item in items]
-    tag = "graph" if isinstance(items, GraphInstance) else tag
     return (tag, tuple(part[0] for part in parts)), b"".join(part[1] for part in parts)
+
+
+@functools.lru_cache(32)
+def _mixed(tag: str, types: tuple[type, ...]) -> tuple[Form, Callable[..., bytes]]:
+    """The form of numbers of these types, and what packs them at once as `pack` would each."""
+    each = [_SCALARS[kind] for kind in types]
+    codes = "".join([code for _, code in each])
+    return (tag, tuple([form for form, _ in each])), struct.Struct(f"<{codes}").pack

@@ -7,7 +7,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from ..core.single import EnvGuard
 from ..spaces import ActionMap, unchanged
-from ..stack import layers
+from ..stack import as_keywords, layers
 from ..transparent import Transparent
 
 _OUR_METHODS = "action", "observation"
@@ -40,6 +40,25 @@ class GuardLayer(Transparent, gym.Wrapper, gym.utils.RecordConstructorArgs):
         if type(self).__module__.startswith(f"{__package__}."):  # a subclass has its own attributes
             self._become_transparent()
 
+    # Gymnasium's wrappers refuse an env's own arguments, such as `reset(level=2)`.
+
+    def reset(self, *args: object, seed: Any = None, options: Any = None, **keywords: Any) -> Any:
+        """Reset the env."""
+        named = as_keywords(self.env, "reset", args) if args else {}
+        return self.env.reset(**{"seed": seed, "options": options, **named}, **keywords)
+
+    def step(self, action: Any, *args: object, **keywords: Any) -> Any:
+        """Step the env."""
+        return self.env.step(action, *args, **keywords)
+
+    def render(self, *args: object, **keywords: object) -> Any:
+        """Render the env."""
+        return self.env.render(*args, **keywords)
+
+    def close(self, *args: object, **keywords: object) -> None:
+        """Close the env."""
+        self.env.close(*args, **keywords)
+
     def get_wrapper_attr(self, name: str) -> Any:
         """As Gymnasium's, but an env's own `action` or `observation` comes before our method."""
         if name in _OUR_METHODS and hasattr(self.unwrapped, name):
@@ -49,7 +68,7 @@ class GuardLayer(Transparent, gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _pass_steps_to(self, beneath: gym.Env | EnvGuard, own: type) -> None:
         """Spare each step a call. A subclass keeps it, as it may do something there."""
         if type(self) is own:
-            self.step = beneath.step  # type: ignore[method-assign]
+            self.step = beneath.step  # type: ignore[method-assign, assignment]
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -63,6 +82,10 @@ class ActionLayer(GuardLayer, gym.ActionWrapper):
     """A wrapper that maps actions. A CheckFinite above it does the same in its place."""
 
     _to_env: ActionMap = staticmethod(unchanged)
+
+    def step(self, action: Any, *args: object, **keywords: Any) -> Any:
+        """Step the env with the mapped action."""
+        return self.env.step(self.action(action), *args, **keywords)
 
     def action(self, action: object) -> Any:
         """The action that the env receives for this one."""

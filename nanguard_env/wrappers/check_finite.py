@@ -7,6 +7,7 @@ from ..core.single import EnvGuard, StepResult
 from ..options import CHECK_OPTIONS, MAX_MAGNITUDE, Options
 from ..recovery import Stats
 from ..spaces import ActionMap, require_known_fields, unchanged
+from ..stack import as_keywords
 from .base import GuardLayer
 from .clamp_action import ClampAction
 from .normalize_action import NormalizeAction
@@ -37,7 +38,7 @@ class CheckFinite(GuardLayer):
         fault_budget: float | None = 0.5,
         recover_from: opt.Exceptions = (),
         check_masks: bool = True,
-        annotate_info: bool = True,
+        annotate_info: opt.AnnotateInfo = True,
         on_outlier: opt.OnOutlier = "warn",
     ) -> None:
         given = locals()
@@ -54,18 +55,19 @@ class CheckFinite(GuardLayer):
         self._guard = EnvGuard(beneath, options, env.action_space, to_env, list(maps))
         self._pass_steps_to(self._guard, CheckFinite)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(self, *args: object, seed: Any = None, options: Any = None, **keywords: Any) -> Any:
         """Reset the env, and again if what it returns is faulty."""
-        return self._guard.reset(seed, options)
+        named = as_keywords(self.env, "reset", args) if args else {}
+        return self._guard.reset(**{"seed": seed, "options": options, **named}, **keywords)
 
-    def step(self, action: object) -> StepResult:
+    def step(self, action: object, *args: object, **keywords: Any) -> StepResult:
         """Check the action, step the env, and check and repair what it returns."""
-        return self._guard.step(action)
+        return self._guard.step(action, *args, **keywords)
 
-    def close(self) -> None:
+    def close(self, *args: object, **keywords: object) -> None:
         """Close the env, after a summary of its faults if it had any."""
         self._guard.close()
-        super().close()
+        super().close(*args, **keywords)
 
     def _nanguard_stats(self) -> Stats:
         """`stats` calls this by name, in a worker process."""

@@ -39,6 +39,16 @@ class ClampObservation(GuardLayer, gym.ObservationWrapper):
         if not self._clip.plan:
             self._pass_steps_to(env, ClampObservation)
 
+    def reset(self, *args: object, seed: Any = None, options: Any = None, **keywords: Any) -> Any:
+        """Reset the env, and clip its observation."""
+        observation, info = super().reset(*args, seed=seed, options=options, **keywords)
+        return self.observation(observation), info
+
+    def step(self, action: Any, *args: object, **keywords: Any) -> Any:
+        """Step the env, and clip its observation."""
+        observation, reward, terminated, truncated, info = self.env.step(action, *args, **keywords)
+        return self.observation(observation), reward, terminated, truncated, info
+
     def observation(self, observation: object) -> Any:
         """The observation, clipped to the bounds that this wrapper adds."""
         return self._clip(observation)

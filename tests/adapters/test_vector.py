@@ -107,7 +107,8 @@ def test_nested_observations_and_dict_actions():
     good = {"a": (np.ones(3, np.float32), 1)}
     script = {1: {"observation": {"a": (bad()["observation"], 2)}}}
     env = ng.guard(
-        SyncVectorEnv([lambda s=s: Scripted(s, space, actions, good=good) for s in ({}, script)])
+        SyncVectorEnv([lambda s=s: Scripted(s, space, actions, good=good) for s in ({}, script)]),
+        annotate_info="text",
     )
     env.reset()
     observations, *_, infos = env.step({"move": np.float32([[0], [1]]), "pick": np.array([0, 1])})

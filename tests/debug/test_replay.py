@@ -347,3 +347,30 @@ def test_the_recorded_class_gets_the_recorded_arguments_and_wrappers():
     for (path,) in (files("argument"), files("wrapper")):
         assert ng.replay(path).reproduced
         assert ng.replay(path, Leaky).reproduced
+
+
+class Camera(gym.Env):
+    """From the step `smudged` on, for ten steps, one pixel differs."""
+
+    observation_space = gym.spaces.Box(0, 255, (200, 200, 3), np.uint8)
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, smudged=-99):
+        self.smudged = smudged
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.zeros((200, 200, 3), np.uint8), {}
+
+    def step(self, action):
+        self.t += 1
+        frame = np.full((200, 200, 3), self.t % 256, np.uint8)
+        frame[9, 9, 0] ^= 0 <= self.t - self.smudged < 10
+        return frame, np.nan if self.t == 300 else 0.0, False, self.t == 300, {}
+
+
+@pytest.mark.parametrize(("smudged", "mismatch"), [(-99, None), (50, 56), (295, 295)])
+def test_early_frames_are_compared_now_and_then_and_the_last_ones_all(smudged, mismatch):
+    episode(ng.guard(Camera()), 0)
+    result = ng.replay(files()[0], lambda: Camera(smudged), locate=False)
+    assert (result.first_mismatch, result.reproduced) == (mismatch, mismatch is None)

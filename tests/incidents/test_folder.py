@@ -82,7 +82,9 @@ def test_a_full_disk_warns_and_leaves_nothing():
 
 def test_an_unwritable_folder_warns_once_and_training_goes_on():
     Path("taken").write_text("a file, not a folder")
-    env = ng.guard(Scripted({1: bad(), 3: bad()}), record_dir=Path("taken", "incidents"))
+    env = ng.guard(
+        Scripted({1: bad(), 3: bad()}), record_dir=Path("taken", "incidents"), annotate_info="text"
+    )
     with pytest.warns(ng.NanGuardWarning) as caught:
         steps = episode(env)
     assert sum("Training goes on" in str(w.message) for w in caught) == 1

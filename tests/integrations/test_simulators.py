@@ -72,7 +72,7 @@ def test_a_lasting_fault_times_out_its_row_alone(kind, dtype):
         ):
             torch.testing.assert_close(part[[0, 2, 3]], expected[[0, 2, 3]], rtol=0, atol=0)
     assert [float(step[1][1]) for step in ours[2:6]] == [torch.tensor(-30.3, dtype=dtype)] * 4
-    assert ours[5][-1]["nanguard"]["response"].tolist() == [None, "cut", None, None]
+    assert ours[5][-1]["nanguard"]["cut"].tolist() == [0, 1, 0, 0]
     assert "nanguard" not in ours[6][-1]
     assert [ng.stats(env)[name] for name in ("faults", "bridged", "cut")] == [3, 2, 1]
 

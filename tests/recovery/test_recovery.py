@@ -13,12 +13,13 @@ import nanguard_env as ng
 from nanguard_env.recovery import rules
 
 from ..helpers import FREE, INF, NAN, ZERO, Scripted, bad, episode, files, incidents
+from ..multi_agent_envs import Pair
 
 ONES = np.ones(3, np.float32)
 
 
 def first_step(line, space=FREE, good=ONES, **options):
-    env = ng.guard(Scripted({1: line}, space, good=good), **options)
+    env = ng.guard(Scripted({1: line}, space, good=good), annotate_info="text", **options)
     env.reset()
     return env.step(ZERO)
 
@@ -67,7 +68,7 @@ def test_what_real_envs_return_is_handed_on_as_it_is(line):
     ids=str,
 )
 def test_each_kind_of_fault_is_repaired(line, expected):
-    step = first_step(line)
+    step = episode(ng.guard(Scripted({2: line}), annotate_info="text"))[1]
     assert kind_and_field(step) == expected
     assert FREE.contains(step[0])
     assert np.isfinite(step[1])
@@ -264,7 +265,7 @@ class Masked(Scripted):
     ],
 )
 def test_a_bad_mask_cuts_the_episode(space, good, mask, kind):
-    (step,) = episode(ng.guard(Masked([good, mask], space)))
+    (step,) = episode(ng.guard(Masked([good, mask], space), annotate_info="text"))
     assert kind_and_field(step) == (kind, "action_mask")
     assert len(episode(ng.guard(Masked([good, mask], space), check_masks=False))) == 10
 
@@ -298,7 +299,7 @@ def test_mujocos_silent_reset_is_caught_each_time():
 
     observation, _, terminated, truncated, _ = blow_up(gym.make("HalfCheetah-v5"))
     assert np.isfinite(observation).all() and not (terminated or truncated)
-    env = ng.guard("HalfCheetah-v5")
+    env = ng.guard("HalfCheetah-v5", annotate_info="text")
     for _ in range(2):
         step = blow_up(env)
         assert (kind_and_field(step), step[3]) == (("simulator", "env"), True)
@@ -338,3 +339,35 @@ def test_a_mask_nested_like_its_action_space(pick, steps):
     space = Dict(move=Box(-1, 1, (1,)), other=Discrete(2), pick=Discrete(2))
     masks = [{"move": None, "other": [1, 1], "pick": last} for last in ([1, 1], pick)]
     assert len(episode(ng.guard(Masked(masks, space)))) == steps
+
+
+@pytest.mark.parametrize("reward", [[1.0, 2.0], {"a": 1.0}, None, np.ones((2, 2))], ids=str)
+@pytest.mark.parametrize("kind", [Scripted, Pair])
+def test_a_reward_that_has_never_been_one_number_stops_the_run(kind, reward):
+    env = ng.guard(kind({1: {"reward": reward}}))
+    env.reset()
+    with pytest.raises(ng.NanGuardError, match=r"never had its declared type.*reward_space"):
+        env.step(ZERO if kind is Scripted else {"a": 0, "b": ZERO})
+
+
+def test_an_observation_that_has_never_fitted_stops_the_run_at_once():
+    env = ng.guard(Scripted(good={"a": ONES}))
+    with pytest.raises(ng.NanGuardError, match=r"never had its declared type.*observation_space"):
+        env.reset()
+    assert env.unwrapped.resets == 1
+
+
+def test_a_crash_shows_nothing_of_the_rewards_type():
+    script = {1: {"raises": KeyError()}, 2: {"reward": [1.0, 2.0]}}
+    env = ng.guard(Scripted(script), recover_from=KeyError)
+    env.reset(), env.step(ZERO)
+    with pytest.raises(ng.NanGuardError, match="never had"):
+        env.step(ZERO)
+
+
+@pytest.mark.parametrize("healthy_steps", [0, 500])
+def test_a_field_that_has_fitted_or_is_nan_is_repaired(healthy_steps):
+    script = {0: {"observation": NAN, "in_episodes": [1]}, healthy_steps + 2: {"reward": None}}
+    script |= {} if healthy_steps else {1: {"reward": NAN}}
+    steps = episode(ng.guard(Scripted(script, length=510)))
+    assert len(steps) == 510 and steps[healthy_steps + 1][4]["nanguard"]["bridged"]

@@ -70,7 +70,7 @@ def test_a_saved_spec_makes_the_same_guard(path):
     env.step([1.0])
     assert env.unwrapped.last_u == 2
     env.unwrapped.m = NAN
-    assert env.step([1.0])[4]["nanguard"]["response"] == "bridged"
+    assert env.step([1.0])[4]["nanguard"]["bridged"] == 1
     (incident,) = incidents()
     assert incident.options["fault_reward"] == -3
     assert incident.options["recover_from"] == ["builtins.KeyError"]

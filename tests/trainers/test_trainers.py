@@ -32,9 +32,9 @@ def test_tianshous_ppo_dies_bare_and_trains_guarded():
     assert ng.stats(names["envs"].workers[0].env)["bridged"] > 50
 
 
-def test_tianshou_needs_the_notes_off():
+def test_tianshou_cannot_store_notes_of_text():
     with pytest.raises(RuntimeError, match="Encountered NaNs in buffer"):
-        tianshou_ppo.train(DummyVectorEnv([lambda: ng.guard(Glitchy())] * 2))
+        tianshou_ppo.train(DummyVectorEnv([lambda: ng.guard(Glitchy(), annotate_info="text")] * 2))
 
 
 def test_torchrls_qmix_ends_in_nan_bare_and_trains_guarded():

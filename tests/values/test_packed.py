@@ -39,3 +39,13 @@ def test_what_only_pickle_could_hold_is_marked():
     loop.append(loop)
     for value in ({"f": print}, [object()], loop):
         assert not is_whole(pack(value)[0])
+
+
+NUMBERS = st.booleans() | st.integers(-(2**62), 2**70) | st.floats()
+NUMBERS |= st.floats(width=32).map(np.float32) | st.integers(-9, 9).map(np.int64)
+
+
+@given(st.lists(NUMBERS, min_size=1).map(lambda items: [*items, np.float64(1), np.True_]))
+def test_mixed_numbers_are_packed_at_once_as_each_would_be(items):
+    forms, datas = zip(*map(pack, items), strict=True)
+    assert pack(items) == (("list", forms), b"".join(datas))

@@ -10,9 +10,7 @@ from ..helpers import Scripted, bad, episode, files
 def test_alone_it_repairs_and_counts_and_writes_nothing():
     env = ng.CheckFinite(Scripted({2: bad()}))
     steps = episode(env)
-    assert steps[1][4] == {
-        "nanguard": {"kind": "nan", "field": "observation", "response": "bridged"}
-    }
+    assert steps[1][4] == {"nanguard": {"bridged": 1, "cut": 0, "retried": 0}}
     assert (ng.stats(env)["steps"], ng.stats(env)["episodes"], files()) == (10, 1, [])
 
 

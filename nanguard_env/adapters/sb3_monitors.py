@@ -1,0 +1,89 @@
+"""The Monitors beneath a guarded VecEnv, which count each step before the guard has repaired it."""
+
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecEnv
+
+_ENDED_REWARDS, _MENDED = "nanguard_ended_rewards", "nanguard_episode"
+
+
+class MonitorsBeneath:
+    """Mends their records, to what a Monitor above each sub-env's guard would have."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        self._venv = venv
+        self._has_one = venv.env_is_wrapped(_Visit(_keep_ended_rewards))  # type: ignore[arg-type]
+
+    def mend(self, row: int, info: dict[str, Any], paid: float | None, is_cut: bool) -> Any:
+        """Returns the row's `info["episode"]`, if it has ended. `paid` is a repaired reward."""
+        if not self._has_one[row]:
+            return None
+        if not (is_cut or "episode" in info):
+            self._visit(row, _mend_step, paid)
+            return None
+        self._visit(row, _mend_episode, paid, info)
+        return self._venv.get_attr(_MENDED, row)[0]
+
+    def _visit(self, row: int, mend: Callable[..., None], *arguments: object) -> None:
+        self._venv.env_is_wrapped(_Visit(mend, *arguments), row)  # type: ignore[arg-type]
+
+
+class _Visit:
+    """Calls a function with a sub-env's Monitor, in whichever process that lives.
+
+    A VecEnv has no call for that, but `env_is_wrapped` tries `isinstance` on each layer.
+    """
+
+    def __init__(self, function: Callable[..., None], *arguments: object) -> None:
+        self._function, self._arguments = function, arguments
+
+    def __instancecheck__(self, layer: object) -> bool:
+        if is_monitor := isinstance(layer, Monitor):
+            self._function(layer, *self._arguments)
+        return is_monitor
+
+
+def _keep_ended_rewards(monitor: Monitor) -> None:
+    """The VecEnv resets a sub-env that has ended before the guard sees its last step."""
+    vars(monitor)["reset"] = functools.partial(_reset, monitor)
+
+
+def _reset(monitor: Monitor, **keywords: Any) -> Any:
+    if monitor.rewards:
+        vars(monitor)[_ENDED_REWARDS] = monitor.rewards
+    return type(monitor).reset(monitor, **keywords)
+
+
+def _mend_step(monitor: Monitor, paid: float) -> None:
+    if monitor.rewards:
+        monitor.rewards[-1] = paid
+
+
+def _mend_episode(monitor: Monitor, paid: float | None, info: dict[str, Any]) -> None:
+    rewards, seconds = vars(monitor)[_ENDED_REWARDS], time.time() - monitor.t_start
+    if paid is not None:
+        rewards[-1] = paid
+    if "episode" in info:
+        _drop_last_episode(monitor)
+    episode = {"r": round(sum(rewards), 6), "l": len(rewards), "t": round(seconds, 6)}
+    episode |= {key: info.get(key) for key in monitor.info_keywords} | monitor.current_reset_info
+    monitor.episode_returns.append(sum(rewards))
+    monitor.episode_lengths.append(len(rewards))
+    monitor.episode_times.append(seconds)
+    if monitor.results_writer:
+        monitor.results_writer.write_row(episode)
+    vars(monitor)[_MENDED] = episode
+
+
+def _drop_last_episode(monitor: Monitor) -> None:
+    del monitor.episode_returns[-1], monitor.episode_lengths[-1], monitor.episode_times[-1]
+    if monitor.results_writer:
+        file = monitor.results_writer.file_handler
+        rows = Path(file.name).read_bytes().rstrip()
+        file.truncate(rows.rfind(b"\n") + 1)
+        file.seek(0, 2)
