@@ -54,6 +54,26 @@ def sorted_in_place():
     return values[1]
 
 
+def crossed():
+    return np.array([[1.0, harmless()], [guilty(), 1.0]])
+
+
+def store(values, key, new):
+    values[key] = new
+
+
+def two_rows():
+    rows = np.zeros((2, 2))
+    rows[0], rows[1] = harmless(), guilty()
+    return rows[1, 0]
+
+
+def by_labels():
+    table = pd.DataFrame({"old": [1.0, 2.0]}, ["a", "b"])
+    table["new"] = pd.Series(both(), ["b", "a"])
+    return table.loc["a", "new"]
+
+
 def beside_a_sentinel():
     best = np.inf
     return np.minimum(best, -np.exp(np.sqrt(np.float64(1e8))))
@@ -77,6 +97,15 @@ NAMED = {
     "filled": lambda: np.ma.array(both(), mask=~SECOND).filled(0).sum(),
     "compressed": lambda: np.ma.array(both(), mask=~SECOND).compressed()[0],
     "minimum": beside_a_sentinel,
+    "roll": lambda: np.roll(both(), 1)[0],
+    "take": lambda: np.take(both(), [1, 0])[0],
+    "store by index": lambda: after(lambda v: store(v, [1, 0], both()[::-1])),
+    "store backwards": lambda: after(lambda v: store(v, slice(None, None, -1), both()[::-1])),
+    "a list as an operand": lambda: np.add([harmless(), guilty()], 1.0)[1],
+    "where with lists": lambda: np.where(SECOND, [harmless(), guilty()], 0.0)[1],
+    "columns": lambda: pd.DataFrame({"a": crossed()[0], "b": crossed()[1]}).b[0],
+    "a transposed table": lambda: pd.DataFrame(crossed()).T.iloc[0, 1],
+    "tables that line up": lambda: (pd.DataFrame(crossed()) - pd.Series([1.0, 2.0])).iloc[1, 0],
 }
 MAYBE_UNKNOWN = {
     "put": lambda: after(lambda v: np.put(v, 1, guilty())),
@@ -84,8 +113,10 @@ MAYBE_UNKNOWN = {
     "place": lambda: after(lambda v: np.place(v, SECOND, guilty())),
     "setitem": lambda: after(lambda v: operator.setitem(v, 1, guilty())),
     "two stores": lambda: after(swapped),
-    "roll": lambda: np.roll(both(), 1)[0],
-    "take": lambda: np.take(both(), [1, 0])[0],
+    "two rows": two_rows,
+    "a column by its labels": by_labels,
+    "the order in memory": lambda: crossed().T.ravel(order="K").copy()[2],
+    "alignment": lambda: (pd.Series(both(), ["b", "a"]) + pd.Series([1.0, 2.0], ["a", "b"]))["a"],
     "list where": lambda: np.sum([harmless(), guilty()], where=SECOND),
     "masked average": lambda: np.ma.average(np.ma.array(both(), mask=~SECOND)),
     "masked_where": lambda: np.ma.masked_where(~SECOND, both()).sum(),
@@ -114,6 +145,18 @@ def test_an_origin_is_right_or_unknown(name):
     origin = origin_of({**NAMED, **MAYBE_UNKNOWN}[name])
     is_unknown = (origin.kind, origin.line) == ("unknown", None)
     assert "np.sqrt" in (origin.source or "") or (is_unknown and name in MAYBE_UNKNOWN), origin
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [
+        lambda: (pd.Series([harmless()], ["a"]) + pd.Series([1.0], ["b"]))["b"],
+        lambda: np.corrcoef([[harmless(), 1.0], [1.0, 1.0], [1.0, 2.0]])[1, 2],
+        lambda: np.vectorize(np.arccos)(np.array([harmless(), 2.0]))[1],
+    ],
+)
+def test_what_a_function_has_made_is_not_blamed_on_a_nan_that_it_was_given(reward):
+    assert origin_of(reward).kind == "unknown"
 
 
 def test_of_a_large_input_it_shows_the_elements_that_matter():

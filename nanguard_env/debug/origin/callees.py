@@ -1,6 +1,5 @@
 """What we know about the library functions that an env calls."""
 
-import re
 import types
 from typing import Any
 
@@ -16,12 +15,16 @@ _ELEMENTWISE = {
 }
 _SELECTING = {"clamp", "clip", "fmax", "fmin", "maximum", "minimum"}
 _OVERWRITING = {"copy_", "copyto", "fill", "fill_"}
-# These lay their inputs end to end, in order.
-_LAYOUT = re.compile(
-    r"|(as|to|atleast|float|double|half).*|array|Series|DataFrame|tensor|.+Tensor|from_numpy|numpy"
-    r"|[hv]?stack|cat|concat(enate)?|append|flatten|ravel|reshape|view|(un)?squeeze|expand_dims"
-    r"|list|tuple|dict|deque|OrderedDict|values|item|cpu|contiguous|deepcopy|masked_.*[^_]"
-)
+# These change nothing and only move elements, so it is safe to call them again.
+_MOVING = {
+    *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "deepcopy", "item"),
+    *("float16", "float32", "float64", "double", "half", "Series", "DataFrame"),
+    *("tensor", "as_tensor", "Tensor", "FloatTensor", "numpy", "to", "cpu", "contiguous"),
+    *("stack", "hstack", "vstack", "dstack", "column_stack", "block"),
+    *("cat", "concat", "concatenate", "append", "insert", "delete", "tile", "repeat"),
+    *("flatten", "ravel", "reshape", "view", "atleast_1d", "atleast_2d", "roll", "take"),
+    *("masked_array", "masked_invalid", "masked_where", "masked_fill"),
+}
 OBEY_MASKS = {"compressed", "cumsum", "filled", "max", "mean", "min", "prod", "std", "sum", "var"}
 _LOADERS = ("read_", "load", "genfromtxt", "fromfile")
 
@@ -74,9 +77,12 @@ def how(site: Site, callee: object, arguments: list[Any]) -> str:
     """How the operation moves elements, in the terms of `provenance.inherited`."""
     name = str(getattr(callee, "__name__", ""))
     is_ufunc = isinstance(callee, np.ufunc) and callee.signature is None
+    is_elementwise = site.kind == "arithmetic" or is_ufunc or name in _ELEMENTWISE | _OVERWRITING
+    if (is_elementwise or name in _SELECTING) and not _line_up(arguments):
+        return "aligning"
     if name in _SELECTING:
         return "selecting"
-    if site.kind == "arithmetic" or is_ufunc or name in _ELEMENTWISE or name in _OVERWRITING:
+    if is_elementwise:
         return "elementwise"
     on_table = bool(arguments) and is_pandas(table_behind(arguments[0])) and callee is not None
     omits = any(isinstance(argument, str) and argument == "omit" for argument in arguments)
@@ -86,4 +92,15 @@ def how(site: Site, callee: object, arguments: list[Any]) -> str:
         return "dot"
     if name == "where" and is_number(getattr(callee, "__self__", None)):
         return "a method that takes its arguments in another order"
-    return "layout" if _LAYOUT.fullmatch(name) else name
+    owner = getattr(callee, "__self__", None)
+    is_function = owner is None or isinstance(owner, types.ModuleType)
+    is_on_numbers = is_number(owner) and bool(arguments) and arguments[0] is owner
+    is_moving = name in _MOVING and is_math(callee) and (is_function or is_on_numbers)
+    return "moving" if is_moving else name
+
+
+def _line_up(arguments: list[Any]) -> bool:
+    """Whether elements meet by position. pandas pairs them by their labels."""
+    tables = sorted(filter(is_pandas, arguments), key=lambda table: table.ndim)
+    pairs = (zip(one.axes[::-1], tables[-1].axes[::-1], strict=False) for one in tables[:-1])
+    return all(own.equals(other) for pair in pairs for own, other in pair)

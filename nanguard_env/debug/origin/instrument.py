@@ -183,7 +183,8 @@ class _Rewriter(ast.NodeTransformer):
                 node.value = _hook("unpacked", node.value)
             return node
         site = self._site("store", node)
-        node.value = self._operand(site, node.value)
+        is_unpacked = any(isinstance(whole, ast.Tuple | ast.List) for whole in node.targets)
+        node.value = self._operand(site, node.value, "unpacked" if is_unpacked else "")
         for target in targets:
             target.value = self._operand(site, target.value, "out")
             target.slice = self._operand(site, target.slice, "out")

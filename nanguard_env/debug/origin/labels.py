@@ -61,10 +61,6 @@ class Traced(NamedTuple):
     def every_source(self) -> np.ndarray:
         return filled_with(None, self.values.shape) if self.sources is None else self.sources
 
-    def flattened(self) -> "Traced":
-        sources = None if self.sources is None else self.sources.ravel()
-        return Traced(self.values.ravel(), self.badness.ravel(), sources)
-
 
 class Labels:
     """Sources by the identity of a number, or of an array's memory, which its views share."""

@@ -20,7 +20,7 @@ class Operand(NamedTuple):
     value: Any
     snapshot: Any
     numbers: list[Traced]
-    role: str  # the keyword that it was passed by, "out" for the target of a store, or ""
+    role: str  # the keyword that it was passed by, "out" or "unpacked" in a store, or ""
 
 
 @dataclasses.dataclass(eq=False)
@@ -58,9 +58,10 @@ class Operation:
     def flowing(self, how: str) -> list[Traced]:
         """The numbers of the inputs, in which an element that is left out counts as healthy."""
         numbers, where = [], self.where
+        by_position = how in ("elementwise", "selecting", "where")
         for one in self.inputs:
-            for traced in one.numbers:
-                if traced.sources is not None and how not in ("elementwise", "layout"):
+            for traced in _as_one_array(one) if by_position else one.numbers:
+                if traced.sources is not None and how not in ("elementwise", "moving"):
                     if where is not None and is_number(one.value) and traced.values.ndim:
                         traced = _without(traced, ~np.broadcast_to(where, traced.values.shape))
                     elif where is not None and len(one.numbers) > 1:  # a list
@@ -78,6 +79,18 @@ class Operation:
             if (one.numbers or is_empty) and not one.text.lstrip("-").replace(".", "").isdigit():
                 shown.update(_shown(one, element))
         return shown
+
+
+def _as_one_array(one: Operand) -> list[Traced]:
+    """The numbers of a list, each in the place that NumPy gives it."""
+    if is_number(one.value) or len(one.numbers) < 2:
+        return one.numbers
+    columns = zip(*((t.values, t.badness, t.every_source()) for t in one.numbers), strict=True)
+    try:
+        shape = np.shape(one.snapshot)
+        return [Traced(*(np.concatenate(column, None).reshape(shape) for column in columns))]
+    except (ValueError, TypeError, RuntimeError):  # it is no array, so their places are unknown
+        return [t._replace(sources=filled_with(None, t.values.shape)) for t in one.numbers]
 
 
 def _without(traced: Traced, left_out: np.ndarray) -> Traced:

@@ -1,5 +1,6 @@
 """How the sources of bad elements carry through an operation."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,15 +10,19 @@ from ..values import is_pandas, is_tensor, table_behind
 from .labels import BENIGN, NAN, UNSEEN, Source, Traced, filled_with, lacking
 
 _REDUCTIONS = {"sum", "fsum", "mean", "average", "std", "var", "prod", "dot", "norm", "hypot"}
+# These spread a bad element over their result, where another function may have made the new ones.
+_SPREADING = {"moving", "dot", "matmul", "cross", "outer", "einsum", "solve", "cumsum", "convolve"}
 _SKIPPED = "It came out of a function that passes over NaN, and that was given some."
 _EITHER = Source("unknown", why=_SKIPPED)
+_ALIGNED = Source("unknown", why="It came from tables whose labels differ.")
 
 
 def inherited(result: Traced, inputs: list[Traced], how: str, kind: int) -> np.ndarray:
     """For each element of the result, the source among the inputs that are bad in this way.
 
-    `how` is "elementwise", "selecting" as `np.minimum` does, "where", "layout", "skipping" for a
-    function that may pass over NaN, or the name of a function whose workings we do not know.
+    `how` is "elementwise", "selecting" as `np.minimum` does, "where", "aligning" as pandas does,
+    "moving" to places that we could not follow, "skipping" for a function that may pass over NaN,
+    or the name of a function whose workings we do not know.
     """
     shape = result.values.shape
     carriers = [one for one in inputs if (one.badness == kind).any()]
@@ -37,26 +42,33 @@ def inherited(result: Traced, inputs: list[Traced], how: str, kind: int) -> np.n
         for at in map(tuple, np.argwhere(result.badness > 0)) if columns[1:] else ():
             sources[at] = merged((c[at] for c in columns if c[at] is not None), all_flow=True)
         return sources
-    laid_out = _end_to_end(inputs, result) if how == "layout" else None
-    if laid_out is not None:
-        return np.concatenate([_own(one, kind).ravel() for one in laid_out]).reshape(shape)
-    if how == "skipping" and kind == NAN and not all(one.badness.all() for one in carriers):
+    if how == "aligning":
+        return filled_with(_ALIGNED, shape)
+    is_partly_bad = not all(one.badness.all() for one in carriers)
+    if how == "skipping" and kind == NAN and is_partly_bad:
         return filled_with(_EITHER, shape)
-    everything = (s for one in carriers for s in one.sources[one.badness == kind])
-    return filled_with(merged(everything, all_flow=not shape and how in _REDUCTIONS), shape)
+    everything = [s for one in carriers for s in one.sources[one.badness == kind]]
+    has_grown = np.count_nonzero(result.badness == kind) > len(everything)
+    source = merged(everything, all_flow=not shape and how in _REDUCTIONS)
+    if source and source.place() and has_grown and is_partly_bad and how not in _SPREADING:
+        why = f"It came from {_name_of(source)}, or from a function that this was passed to."
+        source = Source("unknown", why=why)
+    return filled_with(source, shape)
 
 
 def merged(sources: Iterable[Source | None], all_flow: bool) -> Source | None:
     """One source for a value that came from these. With `all_flow`, each of them reached it."""
     distinct = [source or UNSEEN for source in dict.fromkeys(sources) if source is not BENIGN]
+    first = min(distinct, key=Source.order, default=None)
+    if first is None or all_flow:
+        return first
     places = {source.place(): source for source in distinct}
-    if len(places) > 1 and not all_flow:
-        names = [
-            f"{s.made.site.file}:{s.made.site.line}" if s.made else getattr(s.holder, "name", "?")
-            for s in places.values()
-        ]
-        return Source("unknown", why=f"It came from one of these: {', '.join(names[:5])}.")
-    return min(distinct, key=Source.order, default=None)
+    if len(places) > 1:
+        names = ", ".join(map(_name_of, list(places.values())[:5]))
+        return Source("unknown", why=f"It came from one of these: {names}.")
+    if any(source.index != first.index for source in distinct):  # we know only the holder
+        return dataclasses.replace(first, index=None, element="")
+    return first
 
 
 def without_amplified(found: np.ndarray, result: Traced, inputs: list[Traced]) -> np.ndarray:
@@ -96,16 +108,7 @@ def _broadcast(inputs: list[Traced], shape: tuple[int, ...]) -> bool:
         return False
 
 
-def _end_to_end(inputs: list[Traced], result: Traced) -> list[Traced] | None:
-    """The leading inputs, if the result is those laid end to end, as by `np.concatenate`."""
-    sizes = np.cumsum([one.values.size for one in inputs])
-    count = int(np.searchsorted(sizes, result.values.size)) + 1
-    if count > len(inputs) or sizes[count - 1] != result.values.size:
-        return None
-    if any(one.badness.any() for one in inputs[count:]):
-        return None
-    joined = np.concatenate([one.values.ravel() for one in inputs[:count]])
-    with np.errstate(all="ignore"):
-        same = np.isclose(joined, result.values.ravel(), rtol=1e-2, atol=1e-6, equal_nan=True)
-    overflowed = (np.abs(joined) > 65504) & np.isinf(result.values.ravel())  # in a cast
-    return inputs[:count] if (same | overflowed).all() else None
+def _name_of(source: Source) -> str:
+    if source.made:
+        return f"{source.made.site.file}:{source.made.site.line}"
+    return getattr(source.holder, "name", "?")

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...incidents import OriginKind, UserCode
 from ..values import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
-from . import callees, provenance
+from . import callees, moves, provenance
 from .instrument import Instrumenter, Site
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
 from .operation import Operand, Operation
@@ -181,9 +181,9 @@ class Tracer:
         sources[written] = None
         if after.badness[written].any():
             part = Traced(after.values[written], after.badness[written], None)
-            flat = [one.flattened() for one in value.numbers]
-            how = "elementwise" if len(flat) == 1 and flat[0].values.size == 1 else "layout"
-            sources[written] = self._derive(operation, part, flat, how)
+            moved = moves.through_store(container, key, value, written, part)
+            inputs, how = ([moved], "elementwise") if moved else (value.numbers, "moving")
+            sources[written] = self._derive(operation, part, inputs, how)
         return np.where(sources == sources, sources, filled_with(None, ()))  # pandas pads with NaN
 
     def _is_users(self, function: Any) -> bool:
@@ -223,10 +223,7 @@ class Tracer:
         elif site.kind == "index" and (picked := _picked(operation, result)) is not None:
             sources = picked
         elif overwritten or lacking(result.badness, result.sources).any():
-            how = callees.how(site, operation.callee, [one.value for one in operation.inputs])
-            inputs = operation.flowing(how)
-            state = numbers_in(callees.state_of(operation.callee))
-            inputs += [self.labels.of(n) for _, n in state if np.ndim(n)]  # not its settings
+            inputs, how = self._flow(operation, result)
             sources = self._derive(operation, result, inputs, how)
             if overwritten and how == "elementwise" and operation.where is not None:
                 sources = np.where(operation.where, sources, result.sources)
@@ -239,6 +236,21 @@ class Tracer:
             for source in set(sources[result.badness > 0].flat):
                 if source is not None and source.holder is not None and source.read is None:
                     source.read = self._moment(site)
+
+    def _flow(self, operation: Operation, result: Traced) -> tuple[list[Traced], str]:
+        """What the result may be made from, and how, in the terms of `provenance.inherited`."""
+        site, moved = self._sites[operation.site], None
+        how = callees.how(site, operation.callee, [one.value for one in operation.inputs])
+        if site.kind == "attribute":
+            name = site.text.rpartition(".")[2]
+            moved = moves.through_attribute(operation.operands[0], name, result)
+        elif how == "moving":
+            moved = moves.through_call(operation, result)
+        if moved:
+            return [moved], "elementwise"
+        state = numbers_in(callees.state_of(operation.callee))
+        arrays = [self.labels.of(n) for _, n in state if np.ndim(n)]  # not its settings
+        return operation.flowing(how) + arrays, how
 
     def _derive(
         self, operation: Operation, result: Traced, inputs: list[Traced], how: str
