@@ -40,7 +40,7 @@ def aged(kind, unit, count):
         episode(env)
     memory = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return env, memory, [path.stat().st_size for path in folder.glob("*")]
+    return env, memory, [path.stat().st_size for path in folder.glob("*.npz")]
 
 
 def main():

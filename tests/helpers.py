@@ -80,7 +80,7 @@ def said():
 
 
 def files(directory="nanguard_incidents"):
-    return sorted(Path(directory).glob("*"))
+    return sorted(path for path in Path(directory).glob("*") if path.name != ".gitignore")
 
 
 def incidents(directory="nanguard_incidents"):

@@ -26,6 +26,7 @@ def keep_ray_local():
     os.environ.update(
         HOME=home,
         USERPROFILE=home,
+        XDG_CACHE_HOME=str(Path(home, ".cache")),
         RAY_ADDRESS="local",  # or it joins any cluster that is running, such as another test's
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="disabled://",  # or Ray reports that the stats are off

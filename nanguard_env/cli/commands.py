@@ -6,12 +6,13 @@ import textwrap
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from ..debug.check.run import Budget, run_check
+from ..debug.check.run import Budget, Target, run_check
 from ..debug.values import show as show_value
-from ..errors import printable
-from ..incidents import Incident, Origin, Step, load, read_folder
+from ..errors import NanGuardError, printable
+from ..incidents import Incident, Origin, Step, format, load, read_folder
 from ..spaces import leaves
 from .output import Output, require_report_extra, shortest
 
@@ -29,7 +30,8 @@ def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
     with output.progress() as progress:
         budget = Budget(arguments.max_steps, arguments.max_seconds, progress, give_up)
         options = {"record_dir": arguments.record_dir}
-        result = run_check(arguments.env, arguments.seed, budget, options, dict(arguments.arg))
+        target = Target(arguments.env, dict(arguments.arg), arguments.allow_outside)
+        result = run_check(target, arguments.seed, budget, options)
     count = len(result.findings)
     found = {0: "no fault", 1: "found a fault"}.get(count, f"found {count} different faults")
     effort = f"{result.steps:,} steps and {result.episodes:,} episodes"
@@ -90,6 +92,9 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
     if incident.total_steps:
         output.line(f"The guard had seen {incident.total_steps:,} steps.")
     output.prose(", ".join(f"{k} {v}" for k, v in incident.versions.items()), "dim")
+    if incident.withheld:
+        lacks = ", ".join(incident.withheld[:_SHOWN_STEPS])
+        output.prose(f"Text that stayed on the machine that recorded it: {lacks}.", "yellow")
     output.line()
     transition = ("action", "env_action", "observation", "reward", "terminated", "truncated")
     if incident.history:
@@ -106,6 +111,24 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
             output.line(f"\nNext: {incident.command()}")
     details = (*transition, "faults", "recent", "history", "options", "versions", "origin")
     return 0, {**_summary(incident), **{name: getattr(incident, name) for name in details}}
+
+
+def export(arguments: Namespace, output: Output) -> tuple[int, Any]:
+    """`nanguard export`."""
+    incident, out = load(arguments.file), Path(arguments.out)
+    out = out / Path(arguments.file).name if out.is_dir() else out
+    if incident.withheld:
+        raise NanGuardError(
+            f"This machine does not have the text of {arguments.file} ({incident.withheld[0]}). "
+            "Export it on the machine that recorded it, as the user who did."
+        )
+    if out.exists() and out.samefile(arguments.file):
+        raise NanGuardError(f"{out} is the incident itself. Give the whole file another name.")
+    data = format.whole_file(incident)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_bytes(data)
+    output.line(f"Wrote {out}. It may hold secrets, such as the env's arguments.")
+    return 0, {"out": out}
 
 
 def report(arguments: Namespace, output: Output) -> tuple[int, Any]:

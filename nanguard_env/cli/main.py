@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Sequence
 
 from ..debug.envs.sources import ENV_FORMS
+from ..debug.shield import shield_process
 from ..errors import NanGuardError, printable
 from ..incidents import is_library
 from ..version import __version__
@@ -35,6 +36,8 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--json", **as_json)
     argument: dict = {"type": _argument, "action": "append", "default": [], "metavar": "NAME=VALUE"}
     argument["help"] = "an argument for the env's class or function; it can be given many times"
+    outside: dict = {"action": "store_true"}
+    outside["help"] = "let the env start processes, connect to servers and write where it likes"
     subparsers = root.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, run: commands.Command, summary: str) -> argparse.ArgumentParser:
@@ -48,6 +51,7 @@ def parser() -> argparse.ArgumentParser:
     check = add("check", commands.check, "review an env and search for its faults")
     check.add_argument("env", metavar="ENV", help=ENV_FORMS)
     check.add_argument("--arg", **argument)
+    check.add_argument("--allow-outside", **outside)
     check.add_argument("--seed", type=int, default=0)
     check.add_argument("--max-steps", type=int, default=100_000, metavar="N")
     check.add_argument("--max-seconds", type=float, default=10.0, metavar="S")
@@ -63,8 +67,13 @@ def parser() -> argparse.ArgumentParser:
     again.add_argument("file", metavar="FILE", help="an incident, or a folder of them")
     again.add_argument("--env", help=f"the env to use in place of the recorded one: {ENV_FORMS}")
     again.add_argument("--arg", **argument)
+    again.add_argument("--allow-outside", **outside)
     again.add_argument("--pdb", action="store_true", help="stop in the frame that made the value")
     again.add_argument("--render", metavar="OUT.gif", help="write the last steps as a GIF")
+
+    export = add("export", commands.export, "write an incident as one whole file, with its text")
+    export.add_argument("file", metavar="FILE")
+    export.add_argument("out", metavar="OUT")
 
     report = add("report", commands.report, "write one HTML page about a folder of incidents")
     report.add_argument("directory", nargs="?", default=_FOLDER, metavar="DIR")
@@ -73,8 +82,10 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit code."""
+    """Run one command, and return its exit code. With no `argv`, the process is the command's."""
     arguments = parser().parse_args(argv)
+    if argv is None and not getattr(arguments, "allow_outside", True):
+        shield_process()
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())  # as with `python -m`, so that the user's modules are found
     if isinstance(sys.stdout, io.TextIOWrapper):

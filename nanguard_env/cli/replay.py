@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ..debug.isolation import isolated
+from ..debug.player import Progress
 from ..debug.replay.render import render
 from ..debug.replay.run import Replay
 from ..debug.replay.verdict import ReplayResult, impossible
+from ..debug.shield import outside
 from ..errors import NanGuardError
 from ..incidents import Incident, load, read_folder
 from .output import Output, require_report_extra, shortest
@@ -24,9 +26,9 @@ def replay(arguments: Namespace, output: Output) -> tuple[int, Any]:
     incident, gif, frames = load(arguments.file), io.BytesIO(), 0
     if arguments.render:
         require_report_extra("PIL")
-    with isolated():
+    with isolated(arguments.allow_outside):
         with output.progress() as progress:
-            run = Replay(incident, arguments.env, dict(arguments.arg), progress)
+            run = _replay_of(incident, arguments, progress)
             result = run.run(locate=True)
         print_replay(result, output)
         if arguments.render and result.outcome != "impossible":
@@ -36,8 +38,9 @@ def replay(arguments: Namespace, output: Output) -> tuple[int, Any]:
                 print(f"nanguard: {error}", file=sys.stderr)
         if arguments.pdb and not (run.locator and run.locator.debug()):
             output.line("There is no frame for --pdb to stop in.", "yellow")
+        del run  # and the env with it, while that is shielded
     if frames:
-        Path(arguments.render).write_bytes(gif.getvalue())
+        outside(lambda: Path(arguments.render).write_bytes(gif.getvalue()))
         output.line(f"Wrote {frames} frames to {arguments.render}.")
     return int(not result.reproduced), _as_data(result)
 
@@ -47,6 +50,10 @@ def print_replay(result: ReplayResult, output: Output) -> None:
     output.prose(result.message, "bold green" if result.reproduced else "bold yellow")
     if result.origin:
         output.origin(result.origin)
+
+
+def _replay_of(incident: Incident, arguments: Namespace, progress: Progress) -> Replay:
+    return Replay(incident, arguments.env, dict(arguments.arg), progress, arguments.allow_outside)
 
 
 def _replay_folder(arguments: Namespace, output: Output) -> tuple[int, Any]:
@@ -60,8 +67,8 @@ def _replay_folder(arguments: Namespace, output: Output) -> tuple[int, Any]:
                 unreadable.append(found)
                 continue
             try:
-                with isolated():
-                    result = Replay(found, arguments.env, dict(arguments.arg), progress).run(True)
+                with isolated(arguments.allow_outside):
+                    result = _replay_of(found, arguments, progress).run(locate=True)
             except NanGuardError as error:  # one incident's trouble must not hide the others
                 result = impossible(str(error))
             groups.setdefault(_cause(found, result), []).append((shortest(found.path), result))

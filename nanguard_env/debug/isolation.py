@@ -12,12 +12,14 @@ import numpy as np
 
 from ..errors import NanGuardWarning, filters_in_force
 from ..incidents import GLOBALS, state_of
-from .files import sparing_files
+from .envs.released import collect_released
+from .envs.scripts import forgetting_scripts
+from .shield import shielded
 
 
 @contextlib.contextmanager
-def isolated() -> Iterator[None]:
-    """Silences this thread's warnings, spares files, and puts the global generators back."""
+def isolated(allow_outside: bool) -> Iterator[None]:
+    """Silences this thread's warnings, shields the world, and puts the global generators back."""
     thread = threading.get_ident()
     with contextlib.ExitStack() as stack:
         for name, generator in GLOBALS.items():
@@ -25,7 +27,10 @@ def isolated() -> Iterator[None]:
                 stack.callback(generator.set_state, state_of(name, *generator.snapshot()))
         stack.callback(os.chdir, os.getcwd())
         stack.enter_context(_filter("ignore", lambda _: threading.get_ident() == thread))
-        stack.enter_context(sparing_files())
+        if not allow_outside:
+            stack.enter_context(shielded())
+        stack.callback(collect_released)
+        stack.enter_context(forgetting_scripts())
         yield
 
 

@@ -12,7 +12,16 @@ from ..checks import Fault, Transition, size_and_limit
 from ..compose import compose
 from ..core.agents import STATE
 from ..core.guard import guard_of
-from ..incidents import FAULTY, GLOBALS, Call, Recording, generators, is_same, raised_at
+from ..incidents import (
+    FAULTY,
+    GLOBALS,
+    Call,
+    Recording,
+    generators,
+    is_same,
+    raised_at,
+    without_message,
+)
 from ..incidents.checkpoints import SHARE
 from ..options import CHECK_OPTIONS, Options, with_limits
 from ..recovery import FaultEvent
@@ -23,6 +32,7 @@ from .envs.rebuild import CannotRebuild
 from .envs.sources import EnvSource
 from .isolation import Strictness
 from .restore import Restorer, Values
+from .shield import stop_if_denied
 
 Progress = Callable[[str, int, int], None]
 """Takes what is being done, how much of it has been, and how much there is."""
@@ -83,6 +93,9 @@ class Player:
     def __exit__(self, *error: object) -> None:
         self._source.release(self.env)
         self._cleanup.close()
+        self._events.clear()
+        for name in ("env", "restorer", "_guarded"):  # so that the env can be collected
+            vars(self).pop(name, None)
 
     @functools.cached_property
     def restorer(self) -> Restorer:
@@ -111,6 +124,7 @@ class Player:
             self._events.clear()
             drew = self._make(guarded, call)
             played = Played(call, next(iter(self._events), None), drew_untracked=drew)
+            stop_if_denied(played.event and played.event.error)
             recorded = None if call.step is None else self._recording.digests[call.step]
             # A fix changes a faulty step, so any value will do there.
             if recorded is not None and recorded["ended"] != FAULTY:
@@ -194,7 +208,10 @@ def snapshot_room(recording: Recording) -> float:
 def same_fault(recorded: Fault, faults: list[Fault]) -> Fault | None:
     """The one of these faults that is the recorded one again, if any."""
 
+    has_message = recorded != without_message(recorded)
+
     def identity(fault: Fault) -> tuple[object, ...]:
+        fault = fault if has_message else without_message(fault)
         error = _FLEETING.sub("#", fault.detail) if fault.kind == "exception" else None
         kind = "magnitude" if fault.kind == "outlier" else fault.kind
         return kind, fault.field, fault.index, str(fault.agent), error

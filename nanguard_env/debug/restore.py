@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..incidents import PRIVATE, is_withheld
 from ..incidents.attributes import Attributes, Entry, Path, read
 
 Values = dict[Path, Entry | None]
@@ -27,7 +28,7 @@ def differ(one: Entry | None, other: Entry | None) -> bool:
 
 def is_held(entry: Entry | None) -> bool:
     """Whether the file has what it takes to put it back."""
-    return entry is None or entry.kind not in ("large", "opaque", "function")
+    return entry is None or entry.kind not in ("large", "opaque", "function", PRIVATE)
 
 
 def last_name(path: Path) -> str:
@@ -48,7 +49,7 @@ class Restorer:
         now = self.snapshot()
         for path in sorted(values, key=len):
             entry = values[path]
-            if not differ(entry, now.get(path)) or (entry and entry.kind == "function"):
+            if not differ(entry, now.get(path)) or (entry and entry.kind in ("function", PRIVATE)):
                 continue
             try:
                 self._put(path, entry)
@@ -58,7 +59,7 @@ class Restorer:
 
     def put_scalars(self, changes: list[tuple[str, str, Any]]) -> None:
         for layer, name, value in changes:
-            if layer in self._attributes.roots:
+            if layer in self._attributes.roots and not is_withheld(value):
                 vars(self._attributes.roots[layer])[name] = value
                 self.changed.add(name)
 

@@ -19,32 +19,40 @@ class Refused(Exception):
 
 
 class Archive:
-    """Counts the memory that each part will take, before that part is expanded."""
+    """Counts the memory that each part will take, before that part is expanded.
 
-    def __init__(self, file: zipfile.ZipFile) -> None:
-        self._file, self._spent = file, 0
-        self.spend(sum(member.file_size for member in file.infolist()))
+    A member of a later file takes the place of one with the same name.
+    """
+
+    def __init__(self, *files: zipfile.ZipFile) -> None:
+        self._members = {one.filename: (file, one) for file in files for one in file.infolist()}
+        self._spent = 0
+        self.spend(sum(member.file_size for _, member in self._members.values()))
 
     def spend(self, cost: int) -> None:
         self._spent += cost
         if self._spent > MAX_BYTES:
             raise Refused(f"is larger than the {MAX_BYTES // 10**6} MB an incident may expand to")
 
-    def header(self) -> Any:
-        if "header.npy" not in self._file.namelist():
+    def header_text(self) -> bytes:
+        if "header.npy" not in self._members:
             raise Refused("is not an incident file: it has no header")
-        if self._file.getinfo("header.npy").file_size > MAX_HEADER_BYTES:
+        if self._members["header.npy"][1].file_size > MAX_HEADER_BYTES:
             raise Refused(f"has a header larger than {MAX_HEADER_BYTES // 10**6} MB")
         text = self.array("header").item()
         require(isinstance(text, bytes), "header")
+        return text
+
+    def header(self) -> Any:
+        text = self.header_text()
         self.spend(_JSON_ITEM_BYTES * sum(map(text.count, b",[{")))
         return json.loads(text)
 
     def array(self, name: str) -> np.ndarray:
-        member = self._file.getinfo(f"{name}.npy")
+        file, member = self._members[f"{name}.npy"]
         # Only these two stop expanding at the size that the member claims to have.
         require(member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED), "compression")
-        with self._file.open(member) as opened:
+        with file.open(member) as opened:
             data = opened.read(member.file_size)  # at its end, zipfile verifies the checksum
         stream = io.BytesIO(data)
         require(np.lib.format.read_magic(stream) == (1, 0), name)

@@ -35,6 +35,7 @@ _DICTS = (dict, OrderedDict, defaultdict, Counter)
 # What these hold is set afresh by reset, or has no bearing on a step.
 _INERT = {"Box2D", "_io", "_thread", "logging", "matplotlib", "mujoco", "pygame", "pymunk", "re"}
 _ENTRY_BYTES, _ITEM_BYTES, _MAX_ENTRIES, _MAX_KEYS, _MAX_DEPTH = 80, 24, 2000, 32, 6
+_COUNTED_NUMBERS = 1_000_000
 _CHECKED_BYTES = 64_000_000  # of large data in one snapshot; past that, only sizes are compared
 
 
@@ -43,9 +44,10 @@ class Entry(NamedTuple):
 
     kind: str
     """A holder: "object", "dict" or "list". A whole value: "plain", "deque", "set", "pairs",
-    "tensor", "enum" or "alias". Or one that cannot be put back: "large", "opaque" or "function"."""
+    "tensor", "enum" or "alias". Or one that cannot be put back: "large", "opaque", "function" or
+    "private"."""
     checksum: int
-    value: Any = None
+    value: Any = None  # of one that is large, at birth: how many of its numbers are not finite
     in_place: bool = False  # it is the very object that was there when the guard was made
 
 
@@ -109,6 +111,8 @@ class Attributes:
                 if type(value) in (np.ndarray, list, set, deque, *_DICTS):
                     born[path] = value
                     entry = entry._replace(in_place=(self._born or born).get(path) is value)
+            if entry.kind == "large" and self._born is None and self._unchecked >= 0:
+                entry = entry._replace(value=count_bad(value))
             entries[path] = entry
         if queue:
             entries[CUT_SHORT] = Entry("opaque", 0)
@@ -200,6 +204,24 @@ def _entry(kind: str, value: object) -> Entry:
 def plain_entry(value: object) -> Entry:
     """The entry that a snapshot would have for a scalar."""
     return _entry("plain", value)
+
+
+def count_bad(value: Any, depth: int = 0) -> int:
+    """How many NaNs and infinities it holds. Of containers within containers, a sample is read."""
+    if is_table(value):
+        columns = [column for _, column in value.items()] if value.ndim == 2 else [value]
+        return sum(count_bad(np.asarray(column)) for column in columns)
+    if isinstance(value, np.ndarray | np.floating | float):
+        array = np.asarray(value)
+        return array.size - int(np.isfinite(array).sum()) if array.dtype.kind == "f" else 0
+    if is_a(value, "torch", "Tensor"):
+        return int(value.isfinite().logical_not().sum())
+    if not isinstance(value, list | tuple | deque | dict) or depth > 2:
+        return 0
+    items = value.values() if isinstance(value, dict) else value
+    if len(items) <= _COUNTED_NUMBERS and {*map(type, items)} <= {int, float}:
+        return sum(1 for item in items if item - item != 0)
+    return sum(count_bad(item, depth + 1) for item in itertools.islice(items, _MAX_ENTRIES))
 
 
 def _own(holder: object) -> dict[str, Any]:

@@ -1,15 +1,18 @@
-"""The user's code that an env can reach: whether it has changed, and what it keeps outside."""
+"""The user's code that an env can reach: what it consists of, and what it keeps outside."""
 
 import dis
 import functools
-import linecache
 import os
+import sys
 import types
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from .definitions import Definitions
 from .user_code import UserCode, file_of
 
 _MAX_FUNCTIONS = 1000
@@ -17,7 +20,6 @@ _MAX_FUNCTIONS = 1000
 _INCIDENTAL = {"PUSH_NULL", "EXTENDED_ARG", "NOP", "CACHE"}
 _STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}
 _NO_STATE = {"metadata", "spec", "render_mode", "_abc_impl", "_is_protocol"}
-_LITERALS = (bool, int, float, str, type(None))
 
 
 class Code:
@@ -29,8 +31,11 @@ class Code:
         self.shared: dict[str, tuple[Any, str]] = {}
         """The holder and key of each global, class attribute and closure variable, by a label."""
         self.uses_torch = False
-        self._kind = type(roots["self"])
-        self._functions: dict[types.FunctionType, str] = {}  # with the name that calls each
+        self.kind = type(roots["self"])
+        self._called: set[types.CodeType] = (
+            set()
+        )  # its functions, and those of libraries that they name
+        self.functions: dict[types.FunctionType, str] = {}  # with the name that calls each
         self._queue: list[types.FunctionType] = []
         for name, layer in roots.items():
             self._add_class(type(layer), f"type({name})")
@@ -45,20 +50,30 @@ class Code:
 
     def summary(self) -> dict[str, Any]:
         """Plain data, to compare with that of another env."""
-        files = {file_of(function) for function in self._functions}
-        running = self._reached_from("step", "reset")
+        running = self.reached_from("step", "reset")
+        words = set().union(*map(_words, self._called), *map(vars, self.classes.values()))
         return {
-            "all": _combined(self._functions),
-            "building": _combined(self._reached_from("__init__")),
+            "definitions": self.definitions().as_array(),
             "written": sorted({name for one in running for name in _read(one.__code__)[2]}),
-            "files": sorted(_file_checksum(file) for file in files if os.path.isfile(file)),
-            "class": self._kind.__name__,
-            "object": [os.getpid(), id(self._kind)],
+            "class": self.kind.__name__,
+            "bases": len(self.kind.__mro__),
+            "words": np.array(sorted(zlib.crc32(word.encode()) for word in words), np.uint32),
         }
 
-    def _reached_from(self, *first: str) -> list[types.FunctionType]:
+    def definitions(self) -> Definitions:
+        """Those of its classes and functions. With no source, as in a REPL, their bytecode."""
+        definitions = Definitions(self.user_code)
+        for kind in self.classes.values():
+            definitions.add(kind)
+        for function in self.functions:
+            if not definitions.add(function):
+                name = f"{sys.implementation.cache_tag}.{function.__qualname__}"
+                definitions.add_checksum(name, bytecode_checksum(function.__code__))
+        return definitions
+
+    def reached_from(self, *first: str) -> list[types.FunctionType]:
         names, reached = set(first), list[types.FunctionType]()
-        while new := [f for f, n in self._functions.items() if n in names and f not in reached]:
+        while new := [f for f, n in self.functions.items() if n in names and f not in reached]:
             reached += new
             names.update(name for function in new for name in _read(function.__code__)[1])
         return reached
@@ -68,9 +83,10 @@ class Code:
         if isinstance(thing, type):
             self._add_class(thing, thing.__name__)
         elif isinstance(thing, types.FunctionType):
-            is_new = thing not in self._functions and len(self._functions) < _MAX_FUNCTIONS
+            self._called.add(thing.__code__)
+            is_new = thing not in self.functions and len(self.functions) < _MAX_FUNCTIONS
             if is_new and file_of(thing) in self.user_code:
-                self._functions[thing] = name
+                self.functions[thing] = name
                 self._queue.append(thing)
         elif not callable(thing) and not hasattr(type(thing), "__get__"):
             return isinstance(thing, types.ModuleType)
@@ -106,6 +122,8 @@ class Code:
                     file, own = vars(value).get("__file__"), vars(value)
                     if file and file in self.user_code and all(own is not s for _, s in spaces):
                         spaces.append((Path(file).stem, own))
+                    named = (own[name] for name in names if name in own)
+                    self._called |= {f.__code__ for f in named if type(f) is types.FunctionType}
                 elif not self._add(value, name):
                     self.shared.setdefault(f"{label}.{name}", (space, name))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -131,13 +149,19 @@ def _wrapped(thing: Any) -> list[Any]:
     return [own["__wrapped__"]] if "__wrapped__" in own else []
 
 
-def _combined(functions: Iterable[types.FunctionType]) -> int:
-    parts = set()
-    for function in functions:
-        defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
-        literals = [value for value in defaults if type(value) in _LITERALS]
-        parts.add(ascii((function.__name__, _read(function.__code__)[0], literals)))
-    return zlib.crc32("".join(sorted(parts)).encode())
+def bytecode_checksum(code: types.CodeType) -> int:
+    """It changes with the version of Python."""
+    return _read(code)[0]
+
+
+@functools.lru_cache(4 * _MAX_FUNCTIONS)
+def _words(code: object) -> frozenset[str]:
+    """The names in it, and its constants that could be names."""
+    if isinstance(code, types.CodeType):
+        code = (*code.co_names, *code.co_varnames, *code.co_consts)
+    if isinstance(code, tuple | frozenset):
+        return frozenset().union(*map(_words.__wrapped__, code))
+    return frozenset([code] if isinstance(code, str) and code.isidentifier() else [])
 
 
 @functools.lru_cache(4 * _MAX_FUNCTIONS)
@@ -162,8 +186,3 @@ def _read(code: types.CodeType) -> tuple[int, list[str], set[str]]:
 
 def _steps(code: types.CodeType) -> Iterator[dis.Instruction]:
     return (step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL)
-
-
-def _file_checksum(file: str) -> int:
-    linecache.checkcache(file)
-    return zlib.crc32("".join(linecache.getlines(file)).encode(errors="replace"))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import secrets
+import tempfile
 import time
 import zlib
 from collections import Counter
@@ -14,12 +15,13 @@ from typing import IO
 from ..checks import Fault
 from ..errors import NanGuardError, warn
 from ..options import Directory
-from . import format
+from . import format, private
 from .incident import Incident
 
 MAX_FILES = 1000
 SHARED_QUOTA = 3  # how many times one guard's quota all the guards of a run may use up between them
 _PARTIAL = ".partial"
+_temporary: set[Path] = set()
 
 
 class Folder:
@@ -30,7 +32,7 @@ class Folder:
         self._max_incidents, self._max_bytes = max_incidents, max_disk_mb * 1e6
         self._opened = time.time()
         self._attempts: Counter[str] = Counter()
-        self._warned = False
+        self._warned: set[str] = set()
 
     def admits(self, fault: Fault, fatal: bool) -> bool:
         """Whether the quotas have room for this fault. If so, it takes its place in them.
@@ -54,12 +56,23 @@ class Folder:
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
         name = f"{stamp}-{label}-{os.getpid()}-{secrets.token_hex(4)}.npz"
         incident.path = self.directory / name
-        return self.put(name, lambda file: format.write(incident, file))
+        return self._put_incident(incident, name)
 
     def rewrite(self, incident: Incident) -> None:
         """Replace the file of an incident that this has saved, now that it holds more."""
         if incident.path is not None:
-            self.put(incident.path.name, lambda file: format.write(incident, file), replaces=True)
+            self._put_incident(incident, incident.path.name, replaces=True)
+
+    def keep_private(self, key: str, data: bytes) -> None:
+        """Keep the text of one of its incidents, outside it."""
+        try:
+            private.keep(key, data)
+        except OSError as error:
+            self._warn_once(
+                "text",
+                f"The text of an incident, such as the env's arguments, was not kept: {error}. "
+                "Its replay may need --env. Training goes on.",
+            )
 
     def put(
         self, name: str, write: Callable[[IO[bytes]], object], replaces: bool = False
@@ -67,7 +80,7 @@ class Folder:
         """Write a file whole or not at all. Trouble with the disk warns, and returns None."""
         path, partial = self.directory / name, self.directory / f"{name}{_PARTIAL}"
         try:
-            self.directory.mkdir(parents=True, exist_ok=True)
+            self._create()
             if path.exists() and not replaces:
                 return str(path)
             with open(partial, "xb") as file:
@@ -85,10 +98,29 @@ class Folder:
                     partial.unlink(missing_ok=True)
             return str(path)
         except OSError as error:
-            if not self._warned:
-                self._warned = True
-                warn(f"No incident was written to {self.directory}: {error}. Training goes on.")
+            why = f"No incident was written to {self.directory}: {error}. Training goes on."
+            self._warn_once("incident", why)
             return None
+
+    def _put_incident(self, incident: Incident, name: str, replaces: bool = False) -> str | None:
+        if self.directory in _temporary:
+            return self.put(name, lambda file: format.write(incident, file), replaces)
+        texts: list[tuple[str, bytes]] = []
+        path = self.put(name, lambda f: texts.append(format.write_public(incident, f)), replaces)
+        if path and texts:
+            self.keep_private(*texts[0])
+        return path
+
+    def _create(self) -> None:
+        """A folder that is the user's own may hold files that git should see."""
+        with contextlib.suppress(FileExistsError):
+            self.directory.mkdir(parents=True)
+            (self.directory / ".gitignore").write_text("*\n")
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(message)
 
     def _require_room(self, new: Path) -> None:
         """Take a new file away if it does not fit."""
@@ -109,6 +141,17 @@ class Folder:
                     with contextlib.suppress(OSError):
                         found.append((name, (self.directory / name).stat()))
         return found
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[str]:
+    """One that only its owner can read, so its incidents are whole and leave nothing behind."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
+        _temporary.add(Path(directory))
+        try:
+            yield directory
+        finally:
+            _temporary.remove(Path(directory))
 
 
 def read_folder(directory: Directory) -> Iterator[Incident | str]:

@@ -5,6 +5,7 @@ import itertools
 import random
 import sys
 import types
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -138,8 +139,21 @@ def _roots(env: object) -> dict[str, Any]:
 
 def _follow(holder: object, path: str) -> Any:
     for name in path.split("."):
-        holder = _np_random_of(holder) if name == "np_random" else _parts(holder).get(name)
+        holder = _np_random_of(holder) if name == "np_random" else _part(holder, name)
     return holder
+
+
+def _part(holder: object, name: str) -> object:
+    parts = _parts(holder)
+    if not name.startswith("#"):
+        return parts.get(name)
+    keys = (key for key in itertools.islice(parts, _SEARCHED_OBJECTS) if isinstance(key, str))
+    return next((parts[key] for key in keys if _alias(key) == name), None)
+
+
+def _alias(key: str) -> str:
+    """Tells a dict's keys apart, and is too short to give their text away."""
+    return f"#{zlib.crc32(ascii(key).encode()) % 2**16}"
 
 
 def _np_random_of(holder: Any) -> object:
@@ -169,6 +183,8 @@ def _search(roots: dict[str, Any]) -> list[str]:
             if id(value) in seen or not isinstance(name, str) or isinstance(value, _PASSED_OVER):
                 continue
             seen.add(id(value))
+            is_key = isinstance(holder, dict) or not (name.isidentifier() or name.isdigit())
+            name = _alias(name) if is_key else name
             if is_generator(value):
                 found.append(f"{prefix}.{name}")
             elif len(queue) < _SEARCHED_OBJECTS and _parts(value):

@@ -53,6 +53,9 @@ class Incident:
     """How many steps the guard had seen, this one included. The oldest files do not say."""
     origin: Origin | None = None
     """For a learner or a batch of tensors: the line that made it, once a trace has shown that."""
+    withheld: list[str] = dataclasses.field(default_factory=list)
+    """What it lacks because it is text that stayed on the machine that recorded it."""
+    _is_local: bool = False  # it is known to have been recorded by this user, on this machine
 
     @property
     def fault(self) -> Fault:
@@ -105,3 +108,8 @@ class Incident:
 def replay_data(incident: Incident) -> tuple[dict[str, Any], Recording | str]:
     """The recipe, and the recording or why there is none. Neither is a promise to users."""
     return incident._recipe, incident._recording  # noqa: SLF001
+
+
+def is_local(incident: Incident) -> bool:
+    """Whether it was recorded here, so that the places of code that it names can be trusted."""
+    return incident._is_local  # noqa: SLF001

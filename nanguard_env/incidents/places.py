@@ -45,6 +45,13 @@ def script_path(file: str) -> str | None:
     return _from_start(Path(file)) if file.endswith(".py") and os.path.isfile(file) else None
 
 
+def source_file(place: str) -> str:
+    """That of a script or a module, as in `--env PLACE:name`."""
+    if place.endswith(".py"):
+        return place
+    return getattr(sys.modules.get(place), "__file__", None) or f"{place.replace('.', '/')}.py"
+
+
 def folder_of(kind: type) -> str:
     """Where its module was imported from, which a new process may not look in."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)

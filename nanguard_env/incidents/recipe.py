@@ -12,7 +12,8 @@ from ..stack import innermost, is_a, is_shim, layers
 from ..values import pack
 from .arguments import SECRET, is_secret, is_stored, stored, stored_arguments
 from .call_sites import Arguments, Callers
-from .places import folder_of, is_importable, place_of, script_path
+from .definitions import definitions_of
+from .places import folder_of, is_importable, place_of, script_path, source_file
 
 # These change no value, and some would write files or open windows in a replay.
 _ONLOOKERS = {"HumanRendering", "Monitor", "OrderEnforcing", "PassiveEnvChecker"}
@@ -65,6 +66,7 @@ class Recipe:
                 target = f"{script}:{factory.name}" if script else factory.name
                 kwargs, links = _with_links(factory.arguments)
                 self._factory = {"target": target, "kwargs": kwargs, "links": links}
+                self._factory["definitions"] = definitions_of(factory.file, factory.name).as_array()
 
     def named_as(self, name: str, kwargs: dict[str, Any] | None = None) -> None:
         """Supply the name by which the user asked for the env, which a spec does not keep whole."""
@@ -73,6 +75,7 @@ class Recipe:
             self.modules.append(module)
         elif module:
             self._factory = {"target": name, "kwargs": stored_arguments(kwargs or {})}
+            self._factory["definitions"] = definitions_of(source_file(module), rest).as_array()
             self._is_named = True
 
     def built_with(self, *args: object, **kwargs: object) -> None:

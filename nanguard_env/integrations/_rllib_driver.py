@@ -68,6 +68,8 @@ class Driver:
                 write = operator.methodcaller("write", letter["data"])
                 if here := self._folder.put(name, write, replaces=letter["path"] in self._paths):
                     self._paths[letter["path"]] = here
+                    if "private" in letter:
+                        self._folder.keep_private(*letter["private"])
         for letter in sorted(letters, key=lambda letter: letter["fatal"]):
             message = letter["message"]
             for there, here in self._paths.items():

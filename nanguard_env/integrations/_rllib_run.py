@@ -1,5 +1,6 @@
 """One process's part in a guarded RLlib run: as env runner, learner, driver, or all three."""
 
+import contextlib
 import functools
 import multiprocessing
 import time
@@ -14,7 +15,7 @@ from ray.rllib.policy import Policy
 from ..compose import guard
 from ..core.guard import Guard, find_guard, guard_of
 from ..errors import warn
-from ..incidents import Folder
+from ..incidents import Folder, private_file
 from ..recovery import FaultEvent, total
 from ._evidence import Trainer
 from ._learner import LearnerGuard
@@ -141,8 +142,8 @@ class Run:
         self._mailbox.post("learners", _combined([w.figures() for w in self._watches.values()]))
 
     def _send(self, message: str, path: str | None, fatal: bool, topic: tuple | None) -> None:
-        data = Path(path).read_bytes() if path else None
-        self._mailbox.send(message=message, path=path, data=data, fatal=fatal, topic=topic)
+        files = _files_of(path) if path else {}
+        self._mailbox.send(message=message, path=path, fatal=fatal, topic=topic, **files)
         self._due["letters"] = 0
 
     # The driver's part.
@@ -178,6 +179,15 @@ class Run:
             return False
         self._due[errand] = now + _PERIOD
         return True
+
+
+def _files_of(path: str) -> dict[str, Any]:
+    """An incident and its private text, for a driver on another machine."""
+    files: dict[str, Any] = {"data": Path(path).read_bytes()}
+    with contextlib.suppress(OSError):  # the guard has warned that it could not keep the text
+        text = private_file(path)
+        files["private"] = text.stem, text.read_bytes()
+    return files
 
 
 def _combined(figures: list[dict[str, Any]]) -> dict[str, Any]:

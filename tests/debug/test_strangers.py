@@ -105,12 +105,9 @@ def test_each_part_of_the_old_api_is_named_and_nothing_is_vouched_for(env, named
     assert "No step came out healthy" in notes and "gave other values" not in notes
 
 
-def test_other_threads_keep_their_warnings_and_files():
-    Path("theirs.txt").write_text("old")
-
+def test_other_threads_keep_their_warnings():
     def other_thread():
         warnings.warn("theirs", stacklevel=1)
-        Path("theirs.txt").write_text("new")
 
     def make():
         warnings.warn("the env's", stacklevel=1)
@@ -123,7 +120,6 @@ def test_other_threads_keep_their_warnings_and_files():
         warnings.simplefilter("always")
         ng.check(make, max_steps=50)
     assert {str(one.message) for one in said} == {"theirs"}
-    assert Path("theirs.txt").read_text() == "new"
 
 
 @pytest.mark.parametrize("mode", ["w", "a", "r+"])

@@ -34,7 +34,7 @@ def test_numpy_alone_reads_it():
     with np.load(files()[0], allow_pickle=False) as file:
         arrays = dict(file)
     header = json.loads(arrays["header"].item())
-    assert (header["version"], header["faults"][0]["step"]) == (2, 2)
+    assert (header["version"], header["faults"][0]["step"]) == (3, 2)
     assert np.isnan(arrays["observation"]).tolist() == [False, True, False]
 
 
@@ -60,7 +60,7 @@ def bomb():
         (lambda: Path("odd.npz").write_text(""), "is damaged"),
         (lambda: np.savez("odd.npz", x=np.ones(3)), "not an incident file"),
         (lambda: np.savez("odd.npz", header=np.array([print], object)), "is damaged"),
-        (lambda: with_header(version=3), "upgrade nanguard_env"),
+        (lambda: with_header(version=99), "upgrade nanguard_env"),
         (lambda: with_header(faults=[]), "is damaged"),
         (bomb, "is larger than"),
     ],

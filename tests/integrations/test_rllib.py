@@ -44,6 +44,7 @@ def cluster(tmp_path_factory):
             initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False}
         )
         ray.init(nodes.address, log_to_driver=False)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))  # as on a machine
         nodes.add_node(num_cpus=4)  # only now, or an old Ray may put the driver on it
     yield
     ray.shutdown()
@@ -91,7 +92,7 @@ def test_an_incident_from_another_node_reaches_the_driver_and_replays(build, tmp
     assert result["own"] == result["nanguard"]["by_kind"]["nan"] == 13
     assert [path.name for path in files()] == [p.name for p in files("runner/nanguard_incidents")]
     assert len(files()) == 5
-    assert ng.replay(files()[-1]).reproduced
+    assert ng.replay(files()[-1]).reproduced and not ng.load(files()[-1]).withheld
 
 
 def test_without_guard_config_rllib_swallows_the_error(build):

@@ -1,7 +1,6 @@
 """Follows docs/tutorial.md as a reader would, and compares what is printed with the page."""
 
 import re
-import shutil
 from pathlib import Path
 
 from ..helpers import python
@@ -21,9 +20,8 @@ def test_the_tutorial_goes_from_the_crash_to_a_passing_test(monkeypatch):
             Path("tank.py").write_text(Path("tank.py").read_text().replace(kept, kept + added))
         for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.M):
             program, *arguments = (incident if w == "FILE" else w for w in command.split())
-            if program == "cp":
-                shutil.copy(*arguments)
-                continue
+            if program == "pytest":  # as on another machine
+                monkeypatch.setenv("XDG_CACHE_HOME", str(Path("other").absolute()))
             result = python(*PROGRAMS[program], *arguments)
             output = result.stdout + result.stderr
             incident = incident or next(iter(re.findall(r"Incident: (.*)", output)), None)
@@ -31,4 +29,4 @@ def test_the_tutorial_goes_from_the_crash_to_a_passing_test(monkeypatch):
                 pattern = ".*".join(map(re.escape, re.split(r"\.\.\.|FILE", line)))
                 assert re.search(pattern, output), f"{command}: no {line!r} in\n{output[-3000:]}"
             exit_codes.append(result.returncode)
-    assert exit_codes == [1, 0, 0, 1, 0, 0]
+    assert exit_codes == [1, 0, 0, 0, 1, 0, 0]

@@ -91,3 +91,14 @@ class TurnBasedDrains(TwoDrains, AECEnv):
 def by_column(results):
     columns = zip(*results.values(), strict=True)
     return tuple(dict(zip(results, column, strict=True)) for column in columns)
+
+
+class NamedDrain(Drain):
+    """It has a fault only with the right text in its argument and its reset options."""
+
+    def __init__(self, pace):
+        self.pace = pace
+
+    def reset(self, *, seed=None, options=None):
+        self.level = 2.0 if (self.pace, options) == ("fast", {"valve": "open"}) else 1e9
+        return super().reset(seed=seed)

@@ -9,6 +9,7 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 import nanguard_env as ng
+from nanguard_env.incidents import private
 from nanguard_env.incidents.format import VERSION
 
 from ..helpers import NAN, incidents
@@ -18,6 +19,12 @@ from .write import RUNS, shown
 IMPOSSIBLE = {"batch": "guard each sub-env", "learner": "the fault was in the learner"}
 FOLDERS = [Path(__file__).with_name(f"version_{n}") for n in range(1, VERSION + 1)]
 FILES = [path for folder in FOLDERS for path in sorted(folder.glob("*.npz"))]
+
+
+@pytest.fixture(autouse=True)
+def on_the_machine_that_recorded_them():
+    for file in (file for folder in FOLDERS for file in folder.glob("*.private")):
+        private.keep(file.stem, file.read_bytes())
 
 
 def each(paths):

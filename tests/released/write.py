@@ -19,6 +19,7 @@ import numpy as np
 
 import nanguard_env as ng
 from nanguard_env.cli.main import main
+from nanguard_env.incidents import private_file
 
 from . import envs
 
@@ -63,6 +64,13 @@ def play_curriculum():
             env.reset()
 
 
+def play_with_text():
+    env = ng.guard(envs.NamedDrain("fast"))
+    env.reset(seed=1, options={"valve": "open"})
+    while not ng.stats(env)["faults"]:
+        env.step(ACTION)
+
+
 def train():
     import torch
 
@@ -94,16 +102,26 @@ RUNS = {
     ),
     "learner": train,
     "curriculum": play_curriculum,
+    "with_private_text": play_with_text,
+    "exported": play_with_text,
 }
 
 
 def write(folder):
     for name, run in RUNS.items():
         run()
-        (path,) = Path("nanguard_incidents").iterdir()
-        (folder / f"{name}.json").write_text(json.dumps(shown(path)) + "\n")
-        shutil.move(path, folder / f"{name}.npz")
-        path.parent.rmdir()
+        (path,) = Path("nanguard_incidents").glob("*.npz")
+        if name == "exported":
+            main(["export", str(path), str(folder / f"{name}.npz")])
+        else:
+            shutil.copy(path, folder / f"{name}.npz")
+        private = private_file(path)
+        if name == "with_private_text":
+            shutil.copy(private, folder / f"{private.stem}.private")
+        else:
+            private.unlink()
+        (folder / f"{name}.json").write_text(json.dumps(shown(folder / f"{name}.npz")) + "\n")
+        shutil.rmtree(path.parent)
     specs = {
         "guarded_spec": ng.guard("Pendulum-v1", **OPTIONS).spec,
         "registered_spec": gym.spec(ng.register("Pendulum-v1", **OPTIONS)),

@@ -7,12 +7,13 @@ from ...options import FLOAT32_MAX, Options
 from ..envs.sources import EnvSource
 from .review import Range
 from .search import Budget, Finding, Search
+from .survey import Survey
 
 _JUMP = 1000  # times the largest value within the limit, from which a value is a spike or a blow-up
 
 
 def healthy_limits(
-    first: Search, source: EnvSource, options: Options, seed: int, budget: Budget
+    first: Survey, source: EnvSource, options: Options, seed: int, budget: Budget
 ) -> dict[str, float]:
     """A limit for each field that was too large, if a search with no limit finds it steady."""
     fields = [finding.fault.field for finding in first.findings if allowing_limit(finding.fault)]
@@ -25,7 +26,7 @@ def healthy_limits(
         second.run()
     budget.wait_long()
     faulty = {finding.fault.field for finding in second.findings}
-    before, after = first.ranges.finish(), second.ranges.finish()
+    before, after = first.ranges, second.ranges.finish()
     return {
         name: roomy_limit(_size(after[name]))
         for name in fields

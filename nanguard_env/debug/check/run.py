@@ -2,26 +2,23 @@
 
 import contextlib
 import dataclasses
-import tempfile
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ...core.batch import BatchGuard
 from ...errors import NanGuardError
-from ...incidents import Recipe, Recording, load
+from ...incidents import Folder, Recipe, Recording, load, temporary_folder
 from ...options import Directory, Options, with_limits
-from ...spaces import boxes, is_unbounded
-from ...stack import has_time_limit, is_batch, is_simulator
+from ...stack import is_batch
 from ..envs.sources import EnvSource, source_for
 from ..isolation import isolated
 from ..player import Player
 from ..replay.run import Replay
+from ..shield import outside
 from .batches import options_for_batch, review_batch
-from .drivers import EnvDriver
 from .magnitudes import healthy_limits, review_magnitudes
-from .review import Range, review_actions, review_api, review_ranges
+from .review import Range, review_api
 from .search import Budget, Finding, Search
+from .survey import Survey
 from .wrappers import findings_above
 
 
@@ -45,6 +42,14 @@ class CheckResult:
         return not self.findings
 
 
+class Target(NamedTuple):
+    """What to check, the arguments for it, and whether it may act on the world."""
+
+    env: object
+    arguments: dict[str, Any]
+    allow_outside: bool
+
+
 def check(
     env: object,
     *,
@@ -52,97 +57,113 @@ def check(
     max_steps: int = 100_000,
     max_seconds: float = 10.0,
     record_dir: Directory | None = "nanguard_incidents",
+    allow_outside: bool = False,
     **options: Any,
 ) -> CheckResult:
     """Review an env, a batch, a factory or a name, and search for faults, with `guard`'s options.
 
+    With `allow_outside`, the env may start processes, connect to servers and write where it likes.
+
     >>> check("CartPole-v1", max_steps=500).ok
     True
     """
-    return run_check(
-        env, seed, Budget(max_steps, max_seconds), {**options, "record_dir": record_dir}
-    )
+    target, budget = Target(env, {}, allow_outside), Budget(max_steps, max_seconds)
+    return run_check(target, seed, budget, {**options, "record_dir": record_dir})
 
 
-def run_check(
-    target: object,
-    seed: int,
-    budget: Budget,
-    given: dict[str, Any],
-    arguments: dict[str, Any] | None = None,
-) -> CheckResult:
+def run_check(target: Target, seed: int, budget: Budget, given: dict[str, Any]) -> CheckResult:
     """`check`, with a budget that may show progress. `given` is for the guard, not the env."""
-    keeps_files = Options.from_keywords(given).record_dir is not None
-    search, deterministic, notes, limits = None, None, [], {}
-    with isolated(), contextlib.ExitStack() as stack, budget.watchdog.watching():
-        budget.wait_long()
-        source = source_for(target, seed, arguments)
-        source.takes_batches = True
-        env = source.make()
-        stack.callback(source.release, env)
-        given = {**source.guard_options, **given}
-        options = Options.from_keywords(
-            {**given, "normalize_actions": False, "annotate_info": True}
-        )
+    options = Options.from_keywords(given)
+    limits = options.max_incidents, options.max_disk_mb
+    folder = None if options.record_dir is None else Folder(options.record_dir, *limits)
+    with isolated(target.allow_outside), temporary_folder() as drafts:
+        result = _Check(seed, budget, given, drafts).run(target)
+        recorded = [(one, load(one.incident)) for one in result.findings if one.incident]
+    for finding, incident in recorded:
+        incident.options["record_dir"] = options.record_dir
+        finding.incident = outside(functools.partial(folder.save, incident)) if folder else None
+    return result
+
+
+class _Check:
+    """One search on one env, and then whatever takes further envs. Only one is open at a time."""
+
+    def __init__(self, seed: int, budget: Budget, given: dict[str, Any], drafts: str) -> None:
+        self._seed, self._budget, self._given, self._drafts = seed, budget, given, drafts
+        self._source: EnvSource
+        self._options: Options
+        self._survey: Survey | None = None
+        self._limits: dict[str, float] = {}
+        self._deterministic: bool | None = None
+
+    def run(self, target: Target) -> CheckResult:
+        watchdog = self._budget.watchdog
+        with watchdog.watching():
+            self._budget.wait_long()
+            self._source = source_for(target.env, self._seed, target.arguments)
+            self._source.takes_batches = True
+            sample = self._search(target.env)
+            if self._survey and not self._survey.is_batch:  # a batch does not replay
+                self._follow_up(self._survey, sample)
+        if self._survey is None:
+            raise NanGuardError(f"Building the env did not end. {watchdog.origin}")
+        if watchdog.origin:
+            self._survey.add_hang(watchdog.origin)
+        return self._result(self._survey)
+
+    def _search(self, target: object) -> Recording | str | None:
+        """Returns the recording of some healthy steps, if there were any."""
+        source, sample = self._source, None
+        with contextlib.ExitStack() as stack:
+            stack.callback(source.release, env := source.make())
+            self._options = self._options_for(env)
+            search = Search(env, self._options, self._seed, self._budget)
+            _complete(search.guard.recipe, target, source)
+            notes: list[str] = []
+            try:
+                if not is_batch(env):
+                    recording = search.sample()
+                    sample = recording if search.healthy_steps else None
+                search.run()
+                self._budget.wait_long()
+                faults = [finding.fault for finding in search.findings]
+                notes += review_batch(search) if is_batch(env) else review_api(env, faults)
+            finally:  # also when the env hangs
+                self._survey = Survey(search, notes)
+        return sample
+
+    def _options_for(self, env: object) -> Options:
+        self._given = {**self._source.guard_options, **self._given}
+        own = {"normalize_actions": False, "annotate_info": True, "record_dir": self._drafts}
+        options = Options.from_keywords(self._given | own)
         if options.on_outlier == "warn":  # that is no fault, and the ranges show it
             options.on_outlier = "ignore"
-        if not keeps_files:  # an origin is found by replaying a file
-            options.record_dir = stack.enter_context(tempfile.TemporaryDirectory())
-        if is_batch(env):
-            options = options_for_batch(env, options)
-        search = Search(env, options, seed, budget)
-        _complete(search.guard.recipe, target, source)
-        if is_batch(env):  # which does not replay
-            search.run()
-            notes += review_batch(search)
-        else:
-            sample, has_stepped = search.sample(), bool(search.healthy_steps)
-            search.run()
-            budget.wait_long()
-            notes += review_api(env, [finding.fault for finding in search.findings])
-            if has_stepped:
-                deterministic = isinstance(sample, Recording) and _replays(source, sample)
-            limits = healthy_limits(search, source, options, seed, budget)
-            for finding in search.findings:
-                if finding.incident is not None:
-                    again = Replay(load(finding.incident), source, progress=budget.report)
-                    finding.origin = again.run(locate=True).origin
-            notes += search.add_unseen()
-            search.findings += findings_above(source, options, seed, budget)
-    if search is None:
-        raise NanGuardError(f"Building the env did not end. {budget.watchdog.origin}")
-    if budget.watchdog.origin:
-        search.add_hang(budget.watchdog.origin)
-    for finding in search.findings:
-        finding.incident = finding.incident if keeps_files else None
+        return options_for_batch(env, options) if is_batch(env) else options
 
-    ranges = search.ranges.finish()
-    agents = [] if is_simulator(env) else search.driver.agents  # its actions are left as they are
-    actions = (search.driver.spaces(agent)[1] for agent in agents)
-    notes += list(dict.fromkeys(note for space in actions for note in review_actions(space)))
-    unfinished = search.longest_unfinished
-    if endless := unfinished > search.longest_finished and not (
-        has_time_limit(env) or is_batch(env)
-    ):
-        notes.append(
-            f"There seems to be no time limit: an episode was still running after {unfinished:,} "
-            "steps. Until one ends, trainers report a NaN mean return."
-        )
-    notes += review_ranges(ranges, search.ranges.largest) + list(search.ranges.notes.values())
-    notes += review_magnitudes(search.findings, limits)
-    if not search.healthy_steps:
-        notes.append("No step came out healthy, so nothing more is known about this env.")
-    elif deterministic is False:
-        notes.append(
-            "The same actions and generator states gave other values, so incidents will not "
-            "replay. Draw all randomness from a NumPy Generator that the env keeps, such as "
-            "self.np_random, and do not read the clock."
-        )
-    given = with_limits(given, limits)
-    call = _recommend(given, search, ranges, endless and type(search.driver) is EnvDriver)
-    steps, episodes = (search.guard.stats()[name] for name in ("steps", "episodes"))
-    steps = getattr(search.driver, "steps", steps)  # those of a batch as a whole
-    return CheckResult(search.findings, notes, ranges, bool(deterministic), steps, episodes, call)
+    def _follow_up(self, survey: Survey, sample: Recording | str | None) -> None:
+        source, options, seed, budget = self._source, self._options, self._seed, self._budget
+        if sample is not None:
+            self._deterministic = isinstance(sample, Recording) and _replays(source, sample)
+        self._limits = healthy_limits(survey, source, options, seed, budget)
+        for finding in survey.findings:
+            if finding.incident is not None:
+                again = Replay(load(finding.incident), source, progress=budget.report)
+                finding.origin = again.run(locate=True).origin
+        survey.findings += findings_above(source, options, seed, budget)
+
+    def _result(self, survey: Survey) -> CheckResult:
+        notes = survey.notes + review_magnitudes(survey.findings, self._limits)
+        if not survey.healthy_steps:
+            notes.append("No step came out healthy, so nothing more is known about this env.")
+        elif self._deterministic is False:
+            notes.append(
+                "The same actions and generator states gave other values, so incidents will not "
+                "replay. Draw all randomness from a NumPy Generator that the env keeps, such as "
+                "self.np_random, and do not read the clock."
+            )
+        call = _recommend(with_limits(self._given, self._limits), survey)
+        counts, is_deterministic = (survey.steps, survey.episodes), bool(self._deterministic)
+        return CheckResult(survey.findings, notes, survey.ranges, is_deterministic, *counts, call)
 
 
 def _complete(recipe: Recipe, target: object, source: EnvSource) -> None:
@@ -158,12 +179,13 @@ def _replays(source: EnvSource, recording: Recording) -> bool:
         return all(played.matches for played in player.play(recording[:]))
 
 
-def _recommend(given: dict, search: Search, ranges: dict[str, Range], endless: bool) -> str:
+def _recommend(given: dict, survey: Survey) -> str:
     defaults, chosen = Options().pick(), Options.from_keywords(given).pick()
     options = {k: v for k, v in chosen.items() if v != defaults[k] and k != "record_dir"}
-    if not is_simulator(search.guard.env) and (bounds := _bounds_in_use(search)):
-        options.setdefault("action_bounds", bounds)
-    for finding in search.findings:
+    if survey.action_bounds:
+        options.setdefault("action_bounds", survey.action_bounds)
+    ranges = survey.ranges
+    for finding in survey.findings:
         fault, origin = finding.fault, finding.origin
         # An infinity that the env writes on purpose means something, such as "nothing in range".
         if fault.kind == "inf" and origin and origin.kind == "constant" and fault.field in ranges:
@@ -171,21 +193,7 @@ def _recommend(given: dict, search: Search, ranges: dict[str, Range], endless: b
             value = float(f"{(seen.low if negative else seen.high):.3g}")
             fill = options.setdefault("fill", {}).setdefault(fault.field, {})
             fill["neginf" if negative else "posinf"] = value
-    if search.errors and not is_batch(search.guard.env):
-        options.update(Options(recover_from=search.errors).pick("recover_from"))
-    subject = "gym.wrappers.TimeLimit(env, 1000)" if endless else "env"
+    if survey.errors and not survey.is_batch:
+        options.update(Options(recover_from=survey.errors).pick("recover_from"))
+    subject = "gym.wrappers.TimeLimit(env, 1000)" if survey.needs_time_limit else "env"
     return f"ng.guard({', '.join([subject, *(f'{k}={v!r}' for k, v in options.items())])})"
-
-
-def _bounds_in_use(search: Search) -> Any:
-    """What "auto" chose, spelled out so that the user can edit it."""
-    bounds: dict[str, Any] = {}
-    for agent in search.driver.agents:
-        declared, guarded = (boxes(space, "action") for space in search.driver.spaces(agent)[1:])
-        if isinstance(search.guard, BatchGuard):
-            guarded = boxes(search.guard.check.action_space, "action")
-        for (name, _, own), (*_, box) in zip(declared, guarded, strict=True):
-            if is_unbounded(own):
-                sides = box.low, box.high
-                bounds[name] = tuple((v if np.ptp(v) else v.flat[0]).tolist() for v in sides)
-    return bounds.get("action", bounds)

@@ -16,6 +16,7 @@ from ...incidents import Origin, Recorder, Recording
 from ...options import Options, positive
 from ...recovery import FaultEvent
 from ..player import Progress
+from ..shield import stop_if_denied
 from .drivers import driver_for
 from .policies import STRATEGIES, Policy
 from .review import Ranges
@@ -119,11 +120,10 @@ class Search:
                     if not self._play(strategy, steps):
                         return
 
-    def add_hang(self, origin: Origin) -> None:
-        """The latest call did not return. It gets no incident, whose replay would hang as well."""
-        fault = Fault("hang", "step" if self._step else "reset", step=self._step)
-        origin = dataclasses.replace(origin, step=self._step)
-        self.findings.append(Finding(fault, self._strategy, None, origin))
+    @property
+    def latest_call(self) -> tuple[str, int]:
+        """Its strategy, and its step."""
+        return self._strategy, self._step
 
     def add_unseen(self) -> list[str]:
         """Add each NaN that has decided a flag. Returns a note on each float error that has."""
@@ -141,6 +141,7 @@ class Search:
         return notes
 
     def _hear(self, event: FaultEvent) -> None:
+        stop_if_denied(event.error)
         self._faulted, fault = True, event.faults[0]
         if (fault.kind, fault.field) in {(f.fault.kind, f.fault.field) for f in self.findings}:
             return

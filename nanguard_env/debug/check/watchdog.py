@@ -2,8 +2,8 @@
 
 import ast
 import contextlib
-import ctypes
 import linecache
+import os
 import signal
 import sys
 import threading
@@ -14,9 +14,11 @@ from types import FrameType
 
 from ...incidents import Origin, is_library
 from ...incidents.user_code import PACKAGE
+from ..interrupts import interrupt
 from ..values import is_number, show
 
 _TICK, _SAMPLES, _TRIES = 0.1, 20, 30
+_SHIELD = os.path.join(PACKAGE, "debug", "shield")
 
 
 class Watchdog:
@@ -66,7 +68,7 @@ class Watchdog:
                 if self._done.is_set():
                     return
                 self.origin = origin
-                self._interrupt()
+                interrupt(self._thread)
             self._done.wait(_TICK)
         if self._give_up and not self._done.is_set():
             self._give_up(origin)
@@ -77,20 +79,12 @@ class Watchdog:
         frames = {}
         top = sys._current_frames().get(self._thread.ident or 0)  # noqa: SLF001
         for frame, line in traceback.walk_stack(top) if top else ():
+            if frame.f_code.co_filename.startswith(_SHIELD):
+                continue
             if frame.f_code.co_filename.startswith(f"{PACKAGE}debug"):
                 break
             frames[frame] = line
         return frames
-
-    def _interrupt(self) -> None:
-        ident = self._thread.ident or 0
-        if self._thread is not threading.main_thread():
-            interruption = ctypes.py_object(KeyboardInterrupt)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), interruption)
-        elif sys.platform == "win32":
-            signal.raise_signal(signal.SIGINT)
-        else:  # only a signal that is sent to the thread itself ends its wait
-            signal.pthread_kill(ident, signal.SIGINT)
 
 
 def _stuck_at(samples: list[dict[FrameType, int]], seconds: float) -> Origin:

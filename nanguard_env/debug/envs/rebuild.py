@@ -17,13 +17,26 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ...compose import as_gymnasium
 from ...errors import NanGuardError
-from ...incidents import Recipe, entry_point_of, is_importable, raised_at, significant_wrappers
-from ...incidents.arguments import is_stored
+from ...incidents import (
+    Recipe,
+    entry_point_of,
+    is_importable,
+    is_withheld,
+    raised_at,
+    significant_wrappers,
+)
+from ...incidents.arguments import MEMBER, OBJECT, TABLE, is_stored
 from ...stack import env_types
 from ...values import is_whole, pack
+from ..shield import stop_if_denied
 from ..values import show
 from .arguments import MissingArguments, fitted, revived
-from .scripts import Data, Script, script_at
+from .scripts import Data, Script, look_in, script_at
+
+UNTRUSTED = (
+    "That is outside the current folder and sys.path, and the incident was not recorded here. "
+    "If you trust it, pass --allow-outside (in Python, allow_outside=True)"
+)
 
 
 class CannotRebuild(Exception):
@@ -73,14 +86,33 @@ def rebuild_bare(recipe: Data, kind: type | None, given: Data | None = None) -> 
 
 def look_in_folders(recipe: Data) -> None:
     """Let imports find the user's modules where the recorded run did."""
-    folders = map(os.path.abspath, recipe.get("folders", ()))
-    sys.path += [folder for folder in folders if folder not in sys.path and os.path.isdir(folder)]
+    for folder in map(os.path.abspath, recipe.get("folders", ())):
+        if os.path.isdir(folder) and _may_run(folder, recipe):
+            look_in(folder)
+
+
+def refused_folders(recipe: Data) -> list[str]:
+    """Those that `look_in_folders` leaves out, though they are there."""
+    return [f for f in recipe.get("folders", ()) if os.path.isdir(f) and not _may_run(f, recipe)]
+
+
+def _may_run(path: str, recipe: Data) -> bool:
+    """A stranger's file does not choose where code comes from."""
+    places = (Path(place).resolve() for place in (os.getcwd(), *sys.path))
+    return recipe["is_trusted"] or any(map(Path(path).resolve().is_relative_to, places))
 
 
 def has_exact_arguments(recipe: Data) -> bool:
     """Whether the file has every argument of the env and its wrappers."""
     kept = [part["kwargs"] for part in (recipe, *recipe["wrappers"])]
     return None not in kept and is_stored(kept)
+
+
+def lacks_text(recipe: Data, given: Data) -> bool:
+    """Whether an argument that is not `given` was left on the machine that recorded it."""
+    own = {**recipe.get("guessed", {}), **(recipe["kwargs"] or {})}
+    wrappers = [[part["kwargs"], part.get("guessed")] for part in recipe["wrappers"]]
+    return is_withheld([[v for k, v in own.items() if k not in given], recipe["args"], wrappers])
 
 
 def class_name(part: Data) -> str:
@@ -106,18 +138,26 @@ def lacking_wrappers(env: object, recipe: Data) -> list[str]:
 
 
 def lacking_arguments(env: object, recipe: Data, has_defaults: bool) -> list[str]:
-    """The arguments that the recorded env had, and this one is known not to."""
+    """The arguments that the recorded env had, and this one is known not to have been given."""
     own, missing = Recipe(env), []
     if own.base["kwargs"] is not None or has_defaults:
         kwargs = own.base["kwargs"] or {}
         missing += [
-            f"the argument {name}={show(value)}"
+            f"the argument {name}{_as_text(value, '=')}"
             for name, value in (recipe["kwargs"] or {}).items()
-            if name != "render_mode" and (name not in kwargs or pack(kwargs[name]) != pack(value))
+            if name != "render_mode"
+            # A class or an id has its defaults, but a function gives what its author means.
+            if name not in kwargs or (has_defaults and pack(kwargs[name]) != pack(value))
         ]
     if has_defaults and pack(recipe["args"]) not in map(pack, (own.args, [], [{}])):
-        missing.append(f"the arguments {show(recipe['args'])}")
+        missing.append(f"the arguments{_as_text(recipe['args'], ' ')}")
     return missing
+
+
+def _as_text(value: object, lead: str) -> str:
+    """Nothing for a table, an object or a value that the file lacks."""
+    is_tagged = any(tag in repr(value) for tag in (MEMBER, OBJECT, TABLE))
+    return "" if is_tagged or not is_stored(value) else f"{lead}{show(value)}"
 
 
 @contextlib.contextmanager
@@ -129,6 +169,7 @@ def _explained() -> Iterator[None]:
     except (CannotRebuild, NanGuardError):
         raise
     except Exception as error:
+        stop_if_denied(error)
         place = raised_at(error)
         line = f", at `{place[2]}` in {place[0]}" if place else ""
         why = f"{type(error).__name__}: {error}{line}"
@@ -155,6 +196,7 @@ def recorded_arguments(part: Data, recipe: Data) -> Data:
     links = part.get("links", {}).items()
     linked = {name: _script(file, recipe).get(variable) for name, (file, variable) in links}
     held = {**part.get("guessed", {}), **(part["kwargs"] or {})}
+    held = {name: value for name, value in held.items() if not is_withheld(value)}
     held = revived(held, functools.partial(_class_at, recipe=recipe))
     return held | {name: value for name, value in linked.items() if value is not None}
 
@@ -165,10 +207,14 @@ def _script(file: str, recipe: Data) -> Script:
             f"its env needs the script {file}, which is not here. "
             "Run replay in the folder that training ran in"
         )
+    if not _may_run(file, recipe):
+        raise CannotRebuild(f"its env needs the script {file}. {UNTRUSTED}")
     return script_at(Path(file), recipe.get("argv", ()), recipe.get("globals", {}))
 
 
 def _whole(arguments: object, owner: str = "the env") -> Any:
+    if is_withheld(arguments):
+        raise CannotRebuild(f"{owner} was built with text that this file does not have")
     if not is_whole(pack(arguments)[0]):
         raise CannotRebuild(f"{owner} was built with arguments that a file cannot hold")
     return arguments

@@ -14,11 +14,13 @@ import gymnasium as gym
 
 from ...errors import NanGuardError
 from ...incidents import SCRIPT_PREFIX
+from .released import collect_released
 from .slicing import Slicer
 from .statements import Statement
 
 Data = dict[str, Any]
 _scripts: dict[Path, tuple[object, "Script"]] = {}  # with what each was made from
+_folders: list[str] = []  # those that we have put on `sys.path`
 
 
 class Script:
@@ -34,6 +36,7 @@ class Script:
             ) from None
         self._done: set[Statement] = set()
         self._tried: set[Statement] = set()  # these may have failed
+        self._ids: dict[str, tuple[Any, Any]] = {}  # each with its spec before, and the script's
         self._whole = _loaded(path)
         self._module = self._whole or self._new_module()
 
@@ -45,6 +48,9 @@ class Script:
 
     def remade(self, name: str) -> Any:
         """A new value of a variable."""
+        if not self._whole:
+            vars(self._module).pop(name, None)
+            collect_released()
         self._done -= {one for one in self._done if name in one.binds | one.changes}
         self._tried -= {one for one in self._tried if name in one.binds | one.changes}
         return self.get(name)
@@ -53,6 +59,15 @@ class Script:
         """Register the ids that the script does."""
         if not self._whole:
             self._run(None)
+
+    def forget(self) -> None:
+        """The ids that it has registered go too, as they would make envs of its classes."""
+        for key, (before, registered) in self._ids.items():
+            if gym.registry.get(key) is registered:
+                del gym.registry[key]
+                gym.registry.update({key: before} if before else {})
+        if not self._whole:
+            sys.modules.pop(self._module.__name__, None)
 
     def _run(self, name: str | None) -> None:
         chosen, optional = self.slicer.choose(name)
@@ -76,6 +91,8 @@ class Script:
             module, _, creator = str(spec.entry_point).partition(":")
             if module in ("__main__", self._path.stem, self._module.__name__):
                 spec.entry_point = self.get(creator)  # importing it would run all of it
+            if getattr(spec.entry_point, "__module__", None) == self._module.__name__:
+                self._ids[spec.id] = known.get(spec.id), spec
 
     @contextlib.contextmanager
     def _as_script(self) -> Iterator[None]:
@@ -101,11 +118,29 @@ class Script:
         ):
             root, packages = root.parent, [root.name, *packages]
         module.__package__ = ".".join(packages)
-        if str(root) not in sys.path:
-            sys.path.insert(0, str(root))  # as for `python script.py`, or `python -m`
-        if str(self._path.parent) not in sys.path:
-            sys.path.append(str(self._path.parent))
+        look_in(str(root), first=True)  # as for `python script.py`, or `python -m`
+        look_in(str(self._path.parent))
         return module
+
+
+def look_in(folder: str, first: bool = False) -> None:
+    """Let imports find the modules in it, until the scripts are forgotten."""
+    if folder not in sys.path:
+        sys.path.insert(0 if first else len(sys.path), folder)
+        _folders.append(folder)
+
+
+@contextlib.contextmanager
+def forgetting_scripts() -> Iterator[None]:
+    """Afterwards, nothing is left of the scripts that were run in part."""
+    old_scripts, old_folders = set(_scripts), len(_folders)
+    try:
+        yield
+    finally:
+        for path in set(_scripts) - old_scripts:
+            _scripts.pop(path)[1].forget()
+        sys.path[:] = [folder for folder in sys.path if folder not in _folders[old_folders:]]
+        del _folders[old_folders:]
 
 
 def script_at(path: Path, argv: Sequence[str] = (), globals_: Data | None = None) -> Script:

@@ -6,6 +6,8 @@ import functools
 import importlib
 import itertools
 import random
+import types
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,14 @@ from ...compose import as_gymnasium
 from ...core.above import WrappersAbove
 from ...core.guard import find_guard
 from ...errors import NanGuardError
+from ...incidents.definitions import definitions_of
+from ...incidents.places import source_file
+from ...incidents.user_code import file_of
 from ...stack import innermost, is_batch, is_env, layers
 from .arguments import fitted
 from .rebuild import is_recorded_class, look_in_folders, rebuild, recorded_arguments
-from .scripts import Data, script_at
+from .released import collect_released, note_released
+from .scripts import Data, Script, script_at
 
 ENV_FORMS = "an id, module:id, module:callable or script.py:name"
 _RECORDERS = ("RecordVideo", "HumanRendering")
@@ -33,6 +39,7 @@ class EnvSource:
     is_one_object = False  # the caller's own env, which may have run before
     is_used = False  # it is known to have run
     uses_recorded_arguments = False
+    is_recorded_factory = False  # it is what made the recorded env, and nobody has edited it
     takes_batches = False
 
     def __init__(
@@ -43,16 +50,16 @@ class EnvSource:
         self.uses_defaults = isinstance(make, type) or getattr(make, "func", None) is gym.make
         self.guard_options: Data = {}  # of the guard that was taken off, if any
         self.given: Data = {}  # the arguments that the user chose
-        self._latest: object = None
+        self._latest: weakref.ref[Any] | None = None
         self._has_suspects = False
 
     def make(self) -> Any:
         env = as_gymnasium(self._unguarded(self._make_whole()))
         if is_batch(env) and not self.takes_batches:
             raise NanGuardError("This takes one env, not a vector env: pass what makes a sub-env.")
-        if innermost(env) is self._latest:  # as from `lambda: env`
+        if self._latest and innermost(env) is self._latest():  # as from `lambda: env`
             self.is_one_object, self.is_fresh_each_time = True, False
-        self._latest = innermost(env)
+        self._latest = weakref.ref(innermost(env))
         return env if self.is_one_object else _without_recorders(env)
 
     def make_with_guard(self) -> Any:
@@ -62,6 +69,7 @@ class EnvSource:
         return _without_recorders(self._make_whole())
 
     def _make_whole(self) -> Any:
+        collect_released()
         if self._seed is not None:
             np.random.seed(self._seed % 2**32)
             random.seed(self._seed)
@@ -85,6 +93,7 @@ class EnvSource:
         """Close an env that this made."""
         with contextlib.suppress(Exception):
             env.close()
+        note_released(env)
 
     @contextlib.contextmanager
     def looked_at(self) -> Iterator[Any]:
@@ -159,7 +168,21 @@ def source_for(
     else:
         raise NanGuardError(f"Expected an env, a function that makes one, or {ENV_FORMS}.")
     source.given = given
+    source.is_recorded_factory = not given and _is_recorded_factory(env, recipe)
     return source
+
+
+def _is_recorded_factory(env: object, recipe: Data) -> bool:
+    factory = recipe.get("factory") or {}
+    if isinstance(env, types.FunctionType):
+        file, name = file_of(env), env.__qualname__
+    else:
+        place, _, name = env.rpartition(":") if isinstance(env, str) else ("", "", "")
+        file = source_file(place)
+    if "definitions" not in factory or name != str(factory["target"]).rpartition(":")[2]:
+        return False
+    now = definitions_of(file, name)
+    return bool(now.as_array().size) and not now.edited_since(factory["definitions"])
 
 
 def _recorded_for(make: object, recipe: Data) -> Data:
@@ -179,7 +202,7 @@ def _named(target: str, recipe: Data) -> object:
         if place.endswith(".py") or (place and path.is_file()):
             script = script_at(path, recipe.get("argv", ()), recipe.get("globals", {}))
             if is_env(found := script.get(name)):
-                return functools.partial(script.remade, name)
+                return _Variable(script, name)
             if callable(found):
                 return found
             script.register()
@@ -193,6 +216,17 @@ def _named(target: str, recipe: Data) -> object:
             f"Cannot find the env {target!r}: {why.rstrip('.')}. An env is {ENV_FORMS}."
         ) from None
     return name
+
+
+class _Variable:
+    """Gives the env in a script's variable, and from then on has the script make it anew."""
+
+    def __init__(self, script: Script, name: str) -> None:
+        self._script, self.__name__, self._is_taken = script, name, False
+
+    def __call__(self) -> object:
+        get, self._is_taken = self._script.remade if self._is_taken else self._script.get, True
+        return get(self.__name__)
 
 
 def _without_recorders(env: object) -> object:

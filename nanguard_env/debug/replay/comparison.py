@@ -6,26 +6,24 @@ training run, and replay puts the recorded value back.
 
 import contextlib
 import functools
-import os
-import platform
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ...incidents import Incident, Recording, replay_data
-from ...incidents.attributes import CUT_SHORT, Attributes, Entry, Path, Snapshot
+from ...incidents import PRIVATE, Incident, Recording, replay_data
+from ...incidents.attributes import CUT_SHORT, Attributes, Entry, Path, Snapshot, count_bad
 from ...stack import innermost
 from ..envs.rebuild import class_name, has_exact_arguments, rebuild_bare, wrapper_names
 from ..envs.scripts import unsteady_names
 from ..envs.sources import EnvSource
 from ..player import snapshot_room
-from ..restore import Values, differ, last_name
-from ..values import numbers_in, show
-from .states import States, differing, is_finite, is_shared, spelled
+from ..restore import Values, differ, is_held, last_name
+from ..values import as_floats, numbers_in, show
+from .edits import Edits
+from .states import States, differing, is_shared, spelled
+from .version_2 import BytecodeEdits
 
-_DATA_SIZE = 64  # an array of more elements than this is data, and no setting
 _SAMPLES, _SAMPLING_SECONDS = 20, 2
 
 
@@ -38,10 +36,17 @@ class Comparison:
         self._states, self._source, self._room = states, source, snapshot_room(recording)
         with source.looked_at() as env:
             attributes, self._kind = Attributes(env, self._room), type(innermost(env))
-            self._fresh, code = attributes.snapshot(), attributes.code.summary()
+            self._fresh = attributes.snapshot()
             self._layers, wrappers = set(attributes.roots), wrapper_names(env)
-        is_other_code = self._compare_code(code, str(incident.versions.get("python")))
+        self._edits = (
+            Edits(states.code, attributes.code)
+            if "definitions" in states.code
+            else BytecodeEdits(states.code, attributes.code, str(incident.versions.get("python")))
+        )
+        self._used_to_build = attributes.code.definitions().reached_from("__init__")
+        del env, attributes  # before another env is built
         paths = [path for path in differing(states.birth, self._fresh) if self._is_in_both(path)]
+        self._unsure: set[Path] = set()
         self._meant = self._meant_among(paths)
         unmeant = [path for path in paths if path not in self._meant]
         in_both = [path for path in states.birth if path in self._fresh]
@@ -54,29 +59,32 @@ class Comparison:
         self.overruled = [
             spelled(path)
             for path in unmeant
-            if not (self._is_state(path) or is_shared(path) or path[:-1] in unmeant)
-            if path not in self._random
+            if not (self._is_state(path) or path[:-1] in unmeant or path in self._random)
+            if not is_shared(path) or not self._is_set_in_runs(path)
         ]
         """The settings among those, which somebody may have meant after all."""
         self.unsettled = [path for path in paths if self._is_state(path) or path in unmeant]
         """What shows that one of the two envs was not new."""
         guessed = source.uses_recorded_arguments and not has_exact_arguments(self._recipe)
         self.has_other_arguments = guessed and len(agreeing) < len(in_both)
-        other_wrappers = {*wrappers} ^ {*map(class_name, self._recipe["wrappers"])}
-        self.changes = ["its code"] * is_other_code + [self._told(path) for path in self._meant]
-        self.changes += ["its wrappers"] * bool(other_wrappers - {"TimeLimit"})
+        of_code = self._changes_of_code(wrappers)
+        self.changes = of_code + [self._told(path) for path in self._meant]
+        """What somebody has changed. Without that, nothing has been fixed."""
+        recorded = {path: states.birth.get(path) for path in self._meant}
+        is_unsure = not of_code and self._unsure >= set(recorded)
+        self.to_try: Values = recorded if is_unsure and all(map(is_held, recorded.values())) else {}
+        """If there are any, the changes count only if these values bring the fault back."""
 
-    def _compare_code(self, now: dict[str, Any], python: str) -> bool:
-        """Returns whether it does something else. An edit may also be only to comments."""
-        then = self._states.code
-        # Another Python compiles the same source to other code.
-        is_comparable = python.split(".")[:2] == list(platform.python_version_tuple()[:2])
-        building, running = ("building", "all") if is_comparable else ("files", "files")
-        self._is_built_otherwise = now[building] != then[building]
-        is_remade = then["object"][0] == os.getpid() and then["object"] != now["object"]
-        is_same_source = bool(then["files"]) and all(now[k] == then[k] for k in ("files", "class"))
-        self._is_edited = is_remade or not is_same_source
-        return now[running] != then[running]
+    def _changes_of_code(self, wrappers: list[str]) -> list[str]:
+        changes = []
+        if self._edits.is_other_class and not self._source.is_recorded_factory:
+            changes.append("its class")
+        elif self._edits.names:
+            changes.append("its code")
+        other_wrappers = {*wrappers} ^ {*map(class_name, self._recipe["wrappers"])}
+        if other_wrappers - {"TimeLimit"} and not self._source.is_recorded_factory:
+            changes.append("its wrappers")
+        return changes
 
     def _meant_among(self, paths: list[Path]) -> list[Path]:
         source = self._source
@@ -84,14 +92,26 @@ class Comparison:
         if source.is_one_object and paths and self._as_recorded is not None:
             self._random |= _varying(self._snapshot_as_recorded, self._as_recorded, paths)
         self._is_used = source.is_used or (source.is_one_object and any(map(self._is_state, paths)))
-        set_in_runs = self._states.written | unsteady_names()
-        shared = [p for p in paths if is_shared(p) and self._is_meant_shared(p, set_in_runs)]
-        self._is_built_otherwise |= bool(shared)
-        is_set_up = any(is_shared(p) and p not in shared and not self._is_state(p) for p in paths)
-        self._was_prepared = self._recipe["was_touched"] or is_set_up
-        is_linked = bool(self._recipe.get("links")) and not self._is_edited
-        self._may_load_other_data = self._was_prepared or is_linked  # though nobody mended any
-        return shared + [p for p in paths if not is_shared(p) and self._is_meant(p)]
+        settings = [p for p in paths if is_shared(p) and not self._is_state(p)]
+        edited = [p for p in settings if self._is_edited(p) and not self._is_set_in_runs(p)]
+        self._is_built_otherwise = self._edits.reach("__init__") or bool(edited)
+        self._was_prepared = self._recipe["was_touched"]
+        loaded = [path for path in settings if not self._is_set_in_runs(path)]
+        shared = [path for path in loaded if path in edited or self._is_mended(path)]
+        others = {last_name(path[:1]) for path in settings if path not in shared}
+        self._was_prepared |= not others.isdisjoint(self._used_to_build)  # they may choose the data
+        return shared + [path for path in paths if not is_shared(path) and self._is_meant(path)]
+
+    def _is_edited(self, shared: Path) -> bool:
+        is_of_class = shared[0].startswith("type(self).") and self._edits.is_other_class
+        return is_of_class or self._edits.reach(last_name(shared[:1]))
+
+    def _is_set_in_runs(self, shared: Path) -> bool:
+        return not self._set_in_runs.isdisjoint([last_name(shared), last_name(shared[:1])])
+
+    @functools.cached_property
+    def _set_in_runs(self) -> set[str]:
+        return self._states.written | unsteady_names()
 
     def _is_in_both(self, path: Path) -> bool:
         """Whether both envs have the wrapper or the global that it belongs to."""
@@ -106,13 +126,10 @@ class Comparison:
     def _is_state(self, path: Path) -> bool:
         return path in self._states.changing
 
-    def _is_meant_shared(self, path: Path, set_in_runs: set[str]) -> bool:
-        is_set = {last_name(path), last_name(path[:1])} & set_in_runs
-        return self._is_edited and not (is_set or self._is_state(path))
-
     def _is_meant(self, path: Path) -> bool:
-        then, now = self._states.birth.get(path), self._fresh.get(path)
+        now, source = self._fresh.get(path), self._source
         if path[2:] and differ(self._states.birth.get(path[:-1]), self._fresh.get(path[:-1])):
+            self._unsure.add(path)
             return self._is_meant(path[:-1])  # it goes with its holder
         if self._is_used and (self._is_state(path) or not self._is_built_otherwise):
             return False
@@ -122,19 +139,35 @@ class Comparison:
             return False
         if self._is_built_otherwise:
             return True
-        if self._source.given or not self._source.uses_recorded_arguments:
+        if source.given or not (source.uses_recorded_arguments or source.is_recorded_factory):
             if has_exact_arguments(self._recipe) and self._as_recorded is not None:
-                is_argument = differ(now, self._as_recorded.get(path))
-            else:
-                is_argument = bool(self._source.given) or not self._was_prepared
-            if is_argument:
+                if differ(now, self._as_recorded.get(path)):
+                    return True
+            elif source.given or not self._was_prepared:
+                self._unsure.add(path)  # it may come of an argument, or of anything else
                 return True
-        is_data = then is not None and _is_data(then) and not self._is_state(path)
-        return is_data and not self._may_load_other_data
+        return self._is_mended(path)
+
+    def _is_mended(self, path: Path) -> bool:
+        """Whether it is data with fewer bad values than before, or with a few other values."""
+        then, now = self._states.birth.get(path), self._fresh.get(path)
+        # The script may have changed the data after it had loaded it.
+        is_linked = self._recipe.get("links") and self._source.uses_recorded_arguments
+        may_be_other = self._was_prepared or (is_linked and not self._edits.names)
+        if not (then and now) or self._is_state(path) or path in self._random or may_be_other:
+            return False
+        bad_then, bad_now = _bad_values(then), _bad_values(now)
+        if bad_now or not bad_then:
+            self._unsure.add(path)
+        return bad_now < bad_then or _has_few_other_values(then, now)
 
     def not_restored(self, at_end: Snapshot) -> list[Path]:
-        """What the run had at the fault that a file cannot hold, and a replay of it had not."""
-        return [
+        """What the run had at the fault that the file does not hold, and a replay may not have."""
+        states = self._states
+        text = [path for path in states.changing_text if not states.is_written(path)]
+        if self._recipe["was_touched"]:
+            text += [path for path, entry in states.birth.items() if entry.kind == PRIVATE]
+        return text + [
             path
             for path, entry in self._states.end.items()
             if entry.kind in ("function", "opaque") and differ(entry, at_end.get(path))
@@ -152,9 +185,11 @@ class Comparison:
 
     def _snapshot_as_recorded(self) -> Snapshot | None:
         """The env's class as it is now, built with the recorded arguments."""
+        if not self._source.is_fresh_each_time:  # the caller's env is open, and may hold a lock
+            return None
         with contextlib.suppress(Exception):
             kind = next(k for k in self._kind.__mro__ if k.__name__ == self._states.code["class"])
-            with contextlib.closing(rebuild_bare(self._recipe, kind)) as env:
+            with EnvSource(functools.partial(rebuild_bare, self._recipe, kind)).looked_at() as env:
                 return Attributes(env, self._room).snapshot()
         return None
 
@@ -179,7 +214,16 @@ def _varying(
     return varying
 
 
-def _is_data(entry: Entry) -> bool:
-    """Data that a new env loads otherwise has been mended, more likely than set by a script."""
-    size = sum(np.size(number) for _, number in numbers_in(entry.value))
-    return entry.kind == "large" or size > _DATA_SIZE or not is_finite(entry)
+def _bad_values(entry: Entry) -> int:
+    return int(entry.value or 0) if entry.kind == "large" else count_bad(entry.value)
+
+
+def _has_few_other_values(then: Entry, now: Entry) -> bool:
+    """As when a price of 0 has been put right, and unlike data that is made anew."""
+    old, new = ([as_floats(n) for _, n in numbers_in(one.value)] for one in (then, now))
+    if not is_held(then) or [n.shape for n in old] != [n.shape for n in new]:
+        return False
+    other = sum(
+        np.sum((a != b) & ~(np.isnan(a) & np.isnan(b))) for a, b in zip(old, new, strict=True)
+    )
+    return bool(0 < other < sum(a.size for a in old) / 2)

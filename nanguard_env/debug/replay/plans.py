@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from ...incidents import Recording
+from ...incidents import PRIVATE, Recording
 from ...incidents.attributes import CUT_SHORT, Path, Snapshot
 from ..player import Plan
 from ..restore import Values, differ, is_held
@@ -49,7 +49,8 @@ def starts(recording: Recording, states: States, comparison: Comparison) -> Iter
 
     found = [Start(Plan(last, {last: checkpoint | glanced}), _LOST_EPISODES)]
     if states.checkpoint_call is not None:
-        doubt = _doubt(states.checkpoint, [*states.changing, *comparison.unsettled])
+        changed = [*states.changing, *states.changing_text, *comparison.unsettled]
+        doubt = _doubt(states.checkpoint, changed)
         found.append(start(states.checkpoint_call, checkpoint, doubt))
     if recording.from_birth:
         doubt = _doubt(states.birth, comparison.unsettled) if comparison.unsettled else ""
@@ -93,6 +94,8 @@ def _doubt(snapshot: Snapshot, changed: list[Path]) -> str:
     """State that the file does not hold, at a start where the env was not new."""
     if large := [p for p in changed if p in snapshot and snapshot[p].kind == "large"]:
         return f"the file has only a checksum of {spelled(min(large, key=str))}"
+    if text := [p for p in changed if p in snapshot and snapshot[p].kind == PRIVATE]:
+        return f"the file lacks the text of {spelled(text[0])}"
     if CUT_SHORT in snapshot:
         return "the env has more attributes than max_history_mb has room for"
     if opaque := [path for path, entry in snapshot.items() if entry.kind == "opaque"]:

@@ -7,7 +7,16 @@ from os import PathLike
 from typing import Any
 
 from ...errors import NanGuardError
-from ...incidents import Incident, Origin, Recording, env_target, load, quoted, replay_data
+from ...incidents import (
+    Incident,
+    Origin,
+    Recording,
+    env_target,
+    is_local,
+    load,
+    quoted,
+    replay_data,
+)
 from ...stack import innermost
 from ..envs import rebuild
 from ..envs.rebuild import CannotRebuild
@@ -23,15 +32,20 @@ from .verdict import ReplayResult, deciding, impossible, listed, verdict
 
 
 def replay(
-    path: str | PathLike[str] | Incident, env: object = None, *, locate: bool = True
+    path: str | PathLike[str] | Incident,
+    env: object = None,
+    *,
+    locate: bool = True,
+    allow_outside: bool = False,
 ) -> ReplayResult:
     """Run an incident again. `env` is an env, a factory or a name; by default the file says.
 
-    With `locate`, a fault that comes again is traced to the line that made it.
+    With `locate`, a fault that comes again is traced to the line that made it. With
+    `allow_outside`, the env may start processes, connect to servers and write where it likes.
     """
     incident = path if isinstance(path, Incident) else load(path)
-    with isolated():
-        return Replay(incident, env).run(locate)
+    with isolated(allow_outside):
+        return Replay(incident, env, allow_outside=allow_outside).run(locate)
 
 
 class Replay:
@@ -43,9 +57,11 @@ class Replay:
         env: object = None,
         given: dict[str, Any] | None = None,
         progress: Progress | None = None,
+        allow_outside: bool = False,
     ) -> None:
         self._incident, self._env, self._given, self._progress = incident, env, given, progress
-        self._recipe, self._recorded = replay_data(incident)
+        recipe, self._recorded = replay_data(incident)
+        self._recipe: dict[str, Any] = recipe | {"is_trusted": allow_outside or is_local(incident)}
         self._source: EnvSource
         self._states: States | None = None
         self._comparison: Comparison | None = None
@@ -56,6 +72,16 @@ class Replay:
 
     def run(self, locate: bool) -> ReplayResult:
         """Replay it, and with `locate` trace the fault if it comes again."""
+        result = self._outcome(locate)
+        is_played = isinstance(self._recorded, Recording)
+        if is_played and not result.reproduced and (withheld := self._incident.withheld):
+            result.message += (
+                f" The file lacks text that stayed on the machine that recorded it: "
+                f"{listed(withheld)}. There, `nanguard export` writes a whole file."
+            )
+        return result
+
+    def _outcome(self, locate: bool) -> ReplayResult:
         if self._incident.fault.side == "learner":
             return impossible("the fault was in the learner, and the env had no part in it")
         if isinstance(self._recorded, str):
@@ -77,9 +103,11 @@ class Replay:
             way_out = "Write a function that returns the env, and pass --env train.py:make_env"
             if env is None and (target := env_target(self._recipe)):
                 way_out = f"Pass --env {quoted(target)}"
-            return impossible(
-                str(why) + f". {way_out} (in Python, env=)" * ("--arg" not in str(why))
-            )
+            reason = str(why)
+            if folders := rebuild.refused_folders(self._recipe):
+                reason += f". The incident names the folder {folders[0]}. {rebuild.UNTRUSTED}"
+            is_told = "--arg" in reason or "--allow-outside" in reason
+            return impossible(reason if is_told else f"{reason}. {way_out} (in Python, env=)")
 
     def player(self, stage: str, plan: Plan | None = None) -> Player:
         """For a new env. `stage` says what it is played for."""
@@ -98,7 +126,8 @@ class Replay:
         if not best.again:
             self._require_the_recorded_env(best)
             if not self.recording.is_whole:
-                return impossible("a reset option or an action held what a file cannot")
+                return impossible("a reset option or an action held what the file does not")
+            self._try_recorded_values(best)
         result = verdict(self._incident, attempts, self._comparison)
         result.message += f" But {self._lacking}." if self._lacks else ""
         recorded = {**self._recipe.get("guessed", {}), **(self._recipe["kwargs"] or {})}
@@ -159,12 +188,23 @@ class Replay:
     def _lacking(self) -> str:
         return f"this env lacks {', '.join(self._lacks)} of the recorded one"
 
+    def _try_recorded_values(self, best: Attempt) -> None:
+        """Other values are no fix, if the fault stays away with the recorded ones too."""
+        comparison, (start, values) = self._comparison, (best.plan.start, best.plan.values)
+        if comparison and comparison.to_try and best.is_clean:
+            plan = Plan(start, values | {start: comparison.to_try | values.get(start, {})})
+            if not self._attempt(plan, best.doubt).again:
+                comparison.changes = []
+
     def _require_the_recorded_env(self, best: Attempt) -> None:
         """That the fault stayed away proves nothing, if we had to guess at the env."""
         source, comparison = self._source, self._comparison
         is_guess = source.uses_recorded_arguments and not rebuild.has_exact_arguments(self._recipe)
         is_off = not comparison or comparison.has_other_arguments or best.missed
-        if is_guess and is_off and not source.given:
+        lacks_text = source.uses_recorded_arguments and rebuild.lacks_text(
+            self._recipe, source.given
+        )
+        if lacks_text or (is_guess and is_off and not source.given):
             raise CannotRebuild(
                 "the file does not have all the arguments that the env was built with, and the "
                 "default ones do not give the fault"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...incidents import PRIVATE
 from ...incidents.attributes import CUT_SHORT, Entry, Path, Snapshot
 from ..restore import Values, differ, last_name
 from ..values import as_floats, numbers_in
@@ -21,9 +22,13 @@ class States:
         )
         self.written = set(self.code["written"])
         later = self.since_birth(self.checkpoint), self.since_birth(self.end)
-        glanced = {p for p, entry in self.last_reset.items() if differ(entry, self.birth.get(p))}
+        at_birth = {p: e for p, e in self.birth.items() if p in self.last_reset}
+        glanced = set(differing(at_birth, self.last_reset))
         self.changing: set[Path] = glanced.union(*later)
         """What did not stay as the guard found it."""
+        later_rows = (*self.checkpoint.items(), *self.last_reset.items(), *self.end.items())
+        self.changing_text = [p for p, e in later_rows if e.kind == PRIVATE and e.checksum]
+        """The same, for text that the file lacks."""
 
     def since_birth(self, later: Snapshot) -> Values:
         paths = differing(self.birth, later) if later else []
@@ -49,11 +54,13 @@ class States:
 
 
 def differing(one: Snapshot, other: Snapshot) -> list[Path]:
-    """Where two snapshots differ. What one had no room for is no difference."""
+    """Where two snapshots differ. What one had no room for, or keeps private, is no difference."""
+    private = {path for path, entry in (*one.items(), *other.items()) if entry.kind == PRIVATE}
     paths = [
         path
         for path in {**one, **other}
         if (path in one or CUT_SHORT not in one) and (path in other or CUT_SHORT not in other)
+        if not (private and any(path[:n] in private for n in range(1, len(path) + 1)))
     ]
     return [path for path in paths if path != CUT_SHORT and differ(one.get(path), other.get(path))]
 

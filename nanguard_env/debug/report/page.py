@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ...checks import Fault, element_name
 from ...errors import printable
-from ...incidents import Incident, read_folder
+from ...incidents import Incident, read_folder, without_message
 from ...options import Directory
 from ...spaces import leaves
 from ...values import as_numbers, number_or_nan
@@ -34,8 +34,9 @@ def write_report(directory: Directory, out: Directory) -> tuple[int, int]:
             unreadable.append(found)
             continue
         plot = _plot(found) if len(cards) < MAX_PLOTTED else None
-        shown = ("fault", "faults", "env_name", "time", "episode", "response", "origin")
-        card = {name: getattr(found, name) for name in shown}
+        shown = ("env_name", "time", "episode", "response", "origin")
+        faults = list(map(without_message, found.faults))  # people pass the page on
+        card = {"fault": faults[0], "faults": faults, **{k: getattr(found, k) for k in shown}}
         cards.append({**card, "path": found.path, "command": found.command(), "plot": plot})
     cards.sort(key=lambda card: card["time"])
     counts = Counter((card["fault"].kind, card["fault"].field) for card in cards)

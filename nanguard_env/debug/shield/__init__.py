@@ -1,0 +1,4 @@
+"""Keeps the user's code from acting on the world while replay or check runs it."""
+
+from .scope import outside, shield_process, shielded
+from .state import current, stop_if_denied
