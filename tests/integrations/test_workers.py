@@ -8,6 +8,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 import nanguard_env as ng
 
 from ..adapters.test_vector import guarded
+from ..debug.acting_envs import Acting
+from ..debug.test_shield import after_a_run, world
 from ..helpers import FREE, UNIT, ZERO, bad
 
 
@@ -71,3 +73,11 @@ def test_guarded_workers_are_not_asked_for_counts_in_the_middle_of_a_step():
     envs.step_async(ZERO[None])
     envs.close()
     assert not envs.venv.processes[0].is_alive()
+
+
+@pytest.mark.parametrize("method", ["spawn", None])
+def test_check_shields_the_workers_of_a_vec_env(method):
+    _, before = after_a_run(["open", "h5py"])
+    make = functools.partial(Acting, ["open", "h5py"], "run")
+    result = ng.check(lambda: SubprocVecEnv([make] * 2, method), max_steps=50)
+    assert result.findings[0].fault.kind == "nan" and world() == before
