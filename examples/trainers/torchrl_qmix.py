@@ -74,4 +74,4 @@ def train(parallel_env, rounds=10):
 
 
 if __name__ == "__main__":
-    train(ng.guard(Meeting(), annotate_info=False))
+    train(ng.guard(Meeting()))

@@ -1,13 +1,13 @@
 """The Monitors beneath a guarded VecEnv, which count each step before the guard has repaired it."""
 
 import functools
-import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
+
+from ..core.monitor import end_episode
 
 _ENDED_REWARDS, _MENDED = "nanguard_ended_rewards", "nanguard_episode"
 
@@ -65,25 +65,7 @@ def _mend_step(monitor: Monitor, paid: float) -> None:
 
 
 def _mend_episode(monitor: Monitor, paid: float | None, info: dict[str, Any]) -> None:
-    rewards, seconds = vars(monitor)[_ENDED_REWARDS], time.time() - monitor.t_start
+    rewards = vars(monitor)[_ENDED_REWARDS]
     if paid is not None:
         rewards[-1] = paid
-    if "episode" in info:
-        _drop_last_episode(monitor)
-    episode = {"r": round(sum(rewards), 6), "l": len(rewards), "t": round(seconds, 6)}
-    episode |= {key: info.get(key) for key in monitor.info_keywords} | monitor.current_reset_info
-    monitor.episode_returns.append(sum(rewards))
-    monitor.episode_lengths.append(len(rewards))
-    monitor.episode_times.append(seconds)
-    if monitor.results_writer:
-        monitor.results_writer.write_row(episode)
-    vars(monitor)[_MENDED] = episode
-
-
-def _drop_last_episode(monitor: Monitor) -> None:
-    del monitor.episode_returns[-1], monitor.episode_lengths[-1], monitor.episode_times[-1]
-    if monitor.results_writer:
-        file = monitor.results_writer.file_handler
-        rows = Path(file.name).read_bytes().rstrip()
-        file.truncate(rows.rfind(b"\n") + 1)
-        file.seek(0, 2)
+    vars(monitor)[_MENDED] = end_episode(monitor, rewards, info, was_counted="episode" in info)

@@ -25,7 +25,7 @@ from ..stack import (
 from ..values import NONE, Packed, pack, unpack
 from .listeners import OweSummary, WarnOnce, raise_if_decided
 
-_BELONG_ABOVE = {"Monitor", "NormalizeObservation", "NormalizeReward", "RecordEpisodeStatistics"}
+_BELONG_ABOVE = {"NormalizeObservation", "NormalizeReward", "RecordEpisodeStatistics"}
 _BELONG_ABOVE |= {"VecMonitor", "VecNormalize"}
 
 

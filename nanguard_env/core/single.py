@@ -12,6 +12,7 @@ from ..stack import as_keywords, innermost, mask_method, reward_space
 from ..values import FLOAT_ERRORS, Packed, quietly
 from .evaluation import review_evaluation
 from .guard import Guard, Limits
+from .monitor import mended_info, monitor_in
 
 StepResult = tuple[Any, Any, Any, Any, Any]
 
@@ -113,7 +114,10 @@ class EnvGuard(Guard):
             self._shapes.note_all(None)
         (one,), response = self._conclude([found], sent)
         truncated = response == "cut" or one.truncated
-        return one.observation, one.reward, one.terminated, truncated, one.info
+        info = one.info
+        if (monitor := monitor_in(self.env)) is not None:
+            info = mended_info(monitor, found.raw, one, response == "cut")
+        return one.observation, one.reward, one.terminated, truncated, info
 
     def _reset_once(self, given: dict[str, Any]) -> Inspection:
         try:

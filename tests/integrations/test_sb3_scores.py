@@ -159,6 +159,22 @@ def test_monitors_beneath_a_guarded_batch_score_as_those_above_guarded_sub_envs(
     assert scores(envs, "beneath") == pytest.approx(right, abs=1e-5)
 
 
+@pytest.mark.parametrize("script", [*FAULTS.values(), {4: {"raises": KeyError()}}])
+def test_a_monitor_beneath_the_guard_of_one_env_scores_as_one_above_it(script):
+    def scores(env, name):
+        returns, lengths = evaluate_policy(model, env, 4, return_episode_rewards=True)
+        env.close()
+        written = pd.read_csv(f"{name}.monitor.csv", skiprows=1)
+        return [*returns, *lengths, *env.get_episode_rewards(), *written.r, *written.l]
+
+    def guard(env):
+        return ng.guard(env, recover_from=KeyError)
+
+    model = PPO("MlpPolicy", guard(Scripted()))
+    right = scores(Monitor(guard(Scripted(script)), "above"), "above")
+    assert scores(guard(Monitor(Scripted(script), "beneath")), "beneath") == pytest.approx(right)
+
+
 class Staged(Scripted):
     """Each evaluation of two episodes gets the next pair: a step's pay, and whether it is cut."""
 

@@ -42,7 +42,7 @@ def test_torchrls_qmix_ends_in_nan_bare_and_trains_guarded():
         return torchrl_qmix.train(env)[0].module(torch.ones(2, 1))
 
     assert action_values(torchrl_qmix.Meeting()).isnan().all()
-    env = ng.guard(torchrl_qmix.Meeting(), annotate_info=False)
+    env = ng.guard(torchrl_qmix.Meeting())
     assert action_values(env).isfinite().all()
     assert ng.stats(env)["by_kind"]["nan"] > 0
     assert ng.replay(incidents()[0].path).origin.operation == "gap / np.abs(gap)"
@@ -116,7 +116,7 @@ def test_mo_gymnasium_alone_scalarised_and_batched():
 
 def test_torchrl_takes_a_guarded_batch_and_its_own_envs_are_refused():
     envs = gym.vector.SyncVectorEnv([Glitchy] * 2, autoreset_mode="SameStep")
-    steps = GymWrapper(ng.guard(envs, annotate_info=False)).rollout(30, break_when_any_done=False)
+    steps = GymWrapper(ng.guard(envs)).rollout(30, break_when_any_done=False)
     assert steps["next", "observation"].isfinite().all()
     with pytest.raises(TypeError, match="written for TorchRL"):
         ng.guard(PendulumEnv())
