@@ -18,6 +18,7 @@ PRIVATE = "private"
 _SNAPSHOTS = ("birth", "checkpoint", "last_reset", "end")
 _TRANSITION = ("action", "env_action", "observation", "reward")
 _RENDER_MODES = ("human", "rgb_array", "ansi")
+_HOLDERS = ("dict", "list", "tuple", "graph")
 _HOLDS_NAMES = ("object", "dict", "list", "enum", "alias")
 
 Row = tuple[Any, ...]
@@ -27,7 +28,8 @@ def redacted(incident: Incident) -> Incident:
     """A copy for the folder. Its `withheld` says what has been left out."""
     recipe, recording = replay_data(incident)
     states = recording.states if isinstance(recording, Recording) else None
-    redactor = _Redactor(set(states["code"].get("words", ())) if states else set())
+    words = set(states["code"].get("words", ())) if states else set()
+    redactor = _Redactor(words, _fields_of(incident))
     options = dict(incident.options)
     if options.get("record_dir") not in (None, Options.record_dir):
         options["record_dir"] = str(WITHHELD)
@@ -59,8 +61,8 @@ def is_withheld(value: object) -> bool:
 class _Redactor:
     """A dict's key is a name only if the env's code has that word. Any other key is data."""
 
-    def __init__(self, words: set[int]) -> None:
-        self._words = words
+    def __init__(self, words: set[int], fields: set[object]) -> None:
+        self._words, self._fields = words, fields
         self.withheld: list[str] = []
 
     def fault(self, fault: Fault) -> Fault:
@@ -69,8 +71,10 @@ class _Redactor:
         return shorter
 
     def field(self, value: object) -> Any:
-        """An action, observation or reward, whose keys are the names of fields and agents."""
+        """An action, observation or reward. With keys that are no fields, it is data."""
         packed = pack(value)
+        if not _keys(packed[0]) <= self._fields:
+            return self._value(unpack(packed), "the text in the steps")
         if not _has_text(packed[0]):
             return value
         self.withheld.append("the text in the steps")
@@ -193,6 +197,18 @@ class _Redactor:
         return key.isidentifier() and zlib.crc32(key.encode()) in self._words
 
 
+def _fields_of(incident: Incident) -> set[object]:
+    """The keys in its own step, which are those of the spaces unless it is malformed."""
+    if any(fault.kind == "malformed" for fault in incident.faults):
+        return set()
+    return _keys(pack([getattr(incident, name) for name in _TRANSITION])[0])
+
+
+def _keys(form: Form) -> set[object]:
+    own = set(form[2]) if form[0] == "dict" else set()
+    return own.union(*map(_keys, form[1])) if form[0] in _HOLDERS else own
+
+
 def _is_render_mode(name: str, value: object) -> bool:
     """Gymnasium's own modes are names."""
     return name == "render_mode" and isinstance(value, str) and value in _RENDER_MODES
@@ -225,7 +241,7 @@ def _without_text(value: Any) -> Any:
 
 
 def _has_text(form: Form) -> bool:
-    if form[0] in ("dict", "list", "tuple", "graph"):
+    if form[0] in _HOLDERS:
         return any(map(_has_text, form[1]))
     return form[0] in ("text", "path")
 

@@ -3,7 +3,7 @@
 import atexit
 import dbm.dumb
 import gzip
-import logging
+import logging.handlers
 import mmap
 import multiprocessing
 import os
@@ -73,9 +73,19 @@ def in_a_new_folder(path, mark):
     assert Path(path, str(mark), "log").read_text() == str(mark)
 
 
+def numbered(path, mark):
+    os.makedirs(path, exist_ok=True)
+    os.mkdir(os.path.join(path, str(len(os.listdir(path)))))
+
+
+def screenshot(path, mark):
+    pygame = module("pygame")
+    pygame.image.save(pygame.Surface((int(mark), 1)), path)
+
+
 def logged(path, mark):
-    handler = logging.FileHandler(path, "w")
-    handler.emit(logging.makeLogRecord({"msg": mark}))
+    handler = logging.handlers.RotatingFileHandler(path, maxBytes=2, backupCount=1)
+    handler.handle(logging.makeLogRecord({"msg": mark}))
     handler.close()
 
 
@@ -203,6 +213,8 @@ REDIRECTED = {
     "descriptor": descriptor,
     "atomically": atomically,
     "folder": in_a_new_folder,
+    "numbered": numbered,
+    "screenshot.png": screenshot,
     "copy": lambda path, mark: shutil.copy2(Path(path).with_name("mark"), path),
     "logging": logged,
     "mmap": mapped,

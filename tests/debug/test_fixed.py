@@ -4,12 +4,13 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ..helpers import files, nanguard, python
 
 SCRIPT = """
-import os, sys, time
+import glob, os, sys, time
 import gymnasium as gym, numpy as np, pandas as pd
 import nanguard_env as ng
 
@@ -121,6 +122,22 @@ def test_so_is_data_that_has_lost_its_bad_value():
     assert replayed()["reproduced"]
     edit("prices.txt", "nan", "2")
     assert replayed()["outcome"] == "fixed"
+
+
+@pytest.mark.parametrize(
+    "source", ['["inf" if os.getenv("JOB") == "first" else "1"] * 2', 'max(glob.glob("day_*"))']
+)
+def test_other_numbers_from_the_surroundings_are_no_fix(source):
+    np.savetxt("day_1", [np.nan, 1, 2, 3, 4])
+    train("self.prices[0]", source=source)
+    np.savetxt("day_2", [5, 6, 7, 8, 9])
+    assert replayed()["outcome"] != "fixed"
+
+
+def test_a_mended_value_that_had_no_part_in_the_fault_is_no_fix():
+    train(OUTSIDE, price="nan")
+    edit("prices.txt", "nan", "2")
+    assert replayed()["outcome"] == "impossible"
 
 
 def test_other_data_that_a_global_chooses_is_no_fix():

@@ -114,6 +114,7 @@ MAYBE_UNKNOWN = {
     "setitem": lambda: after(lambda v: operator.setitem(v, 1, guilty())),
     "two stores": lambda: after(swapped),
     "two rows": two_rows,
+    "fillna": lambda: pd.Series([harmless(), 1.0]).fillna(guilty())[0],
     "a column by its labels": by_labels,
     "the order in memory": lambda: crossed().T.ravel(order="K").copy()[2],
     "alignment": lambda: (pd.Series(both(), ["b", "a"]) + pd.Series([1.0, 2.0], ["a", "b"]))["a"],

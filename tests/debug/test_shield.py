@@ -1,6 +1,11 @@
 """Replay and check run the user's code, and change nothing of the user's."""
 
 import builtins
+import contextlib
+import csv
+import functools
+import gc
+import logging
 import os
 import socket
 import sqlite3
@@ -11,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium as gym
+import h5py
 import numpy as np
 import pytest
 
@@ -256,6 +262,105 @@ def test_only_one_env_is_open_at_a_time(kind):
     (finding,) = ng.check(kind, max_steps=200).findings
     assert "np.sqrt" in finding.origin.source and not Path("steps.db").exists()
     assert "np.sqrt" in ng.replay(finding.incident).origin.source
+
+
+LOG = None
+
+
+@functools.cache
+def database():
+    connection = sqlite3.connect("run/steps.db")
+    connection.execute("create table if not exists steps (t)")
+    return connection
+
+
+class Keeping(Acting):
+    """Opens its logs at its first step, and keeps them in an attribute, a global and a cache."""
+
+    rows = None
+
+    def step(self, action):
+        global LOG
+        LOG = LOG or open("run/global.txt", "a", buffering=1)  # noqa: SIM115
+        self.rows = self.rows or csv.writer(open("run/rows.csv", "a", buffering=1))  # noqa: SIM115
+        print(self.t, file=LOG)
+        self.rows.writerow([self.t])
+        with database():
+            database().execute("insert into steps values (?)", [self.t])
+        return super().step(action)
+
+
+@pytest.mark.parametrize("has_run", [True, False])
+@pytest.mark.parametrize("is_named_by_class", [True, False])
+def test_logs_that_are_kept_open_get_the_runs_steps_and_no_others(has_run, is_named_by_class):
+    Path("run").mkdir()
+    database.cache_clear()
+    globals()["LOG"], env = None, Keeping()
+    if has_run:
+        episode(env)
+    before = world()
+    assert not ng.check(Keeping if is_named_by_class else env, max_steps=50).ok
+    assert world() == before
+    episode(env)
+    steps = [0, 1, 2, 3, 4] * (1 + has_run)
+    assert np.loadtxt("run/global.txt").tolist() == np.loadtxt("run/rows.csv").tolist() == steps
+    assert [t for (t,) in sqlite3.connect("run/steps.db").execute("select t from steps")] == steps
+
+
+def test_a_connection_in_a_global_keeps_its_own_unfinished_rows_and_gets_no_others(monkeypatch):
+    class Committing(Acting):
+        def close(self):
+            LOG.execute("insert into steps values (2)")
+            LOG.commit()
+
+    monkeypatch.setitem(globals(), "LOG", sqlite3.connect("steps.db"))
+    LOG.execute("create table steps (t)")
+    LOG.execute("insert into steps values (1)")
+    ng.check(Committing, max_steps=50)
+    LOG.commit()
+    assert sqlite3.connect("steps.db").execute("select t from steps").fetchall() == [(1,)]
+
+
+def test_an_hdf5_file_that_is_open_already_stops_the_call():
+    env = Acting()
+    with h5py.File("log", "w") as env.log, pytest.raises(ng.NanGuardError, match="had open before"):
+        ng.check(env, max_steps=50)
+
+
+def test_a_log_that_was_set_up_before_gets_nothing():
+    class Talking(Acting):
+        def close(self):
+            logger.warning("the env's")
+
+    logger = logging.Logger("run")
+    logger.addHandler(logging.FileHandler("run.log"))
+    ng.check(Talking, max_steps=50)
+    logger.warning("the caller's")
+    assert Path("run.log").read_text() == "the caller's\n"
+
+
+class Saving(Acting):
+    def close(self):
+        threading.Timer(0.1, Path("run/mark").write_text, ["late"]).start()
+
+
+class Finalized(Acting):
+    def step(self, action):
+        os.system("exit")
+
+    def __del__(self):
+        Path("run/mark").write_text("late")
+
+
+@pytest.mark.parametrize("kind", [Saving, Finalized])
+def test_an_envs_last_acts_are_shielded_too(kind):
+    _, before = after_a_run([])
+    with contextlib.suppress(ng.NanGuardError):
+        ng.check(kind, max_steps=50)
+    gc.collect()
+    for timer in (one for one in threading.enumerate() if type(one) is threading.Timer):
+        timer.join(0.5)
+    assert world() == before
 
 
 def test_the_env_reads_the_users_files_and_its_own_changes_to_them():

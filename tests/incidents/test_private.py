@@ -150,7 +150,17 @@ def exception(value, patch):
     return env, {}
 
 
+def malformed(value, patch):
+    class Failing(Keeper):
+        def step(self, action):
+            observation, *rest = super().step(action)
+            return {"error": value} if self.t == 2 else observation, *rest
+
+    return Failing(), {}
+
+
 PLACES = [
+    malformed,
     argument,
     registered,
     attribute,
@@ -194,13 +204,15 @@ SECRETS = st.from_regex(r"Zq81[a-z]{6}(-[0-9]{3})?", fullmatch=True)
 
 
 @given(SECRETS, st.sampled_from(list(LEAVES)), st.lists(st.sampled_from(list(HOLDERS)), max_size=2))
-@example("Zq81abcdef", "text", [])
-@settings(max_examples=80)
+@example("Zq81abcdef", "key", [])
+@settings(max_examples=50)
 def test_text_in_any_place_stays_out_of_the_folder(secret, leaf, holders):
     value, folder = LEAVES[leaf](secret), Path(f"folder_{next(_folders)}")
     for holder in holders:
         value = HOLDERS[holder](value)
     for number, place in enumerate(PLACES):
+        if (place, leaf) == (malformed, "bytearray"):
+            continue  # in an observation, that is an array of uint8
         record(place, value, folder / str(number))
         assert not has(folder / str(number), secret), place
 

@@ -23,6 +23,7 @@ from ...incidents.definitions import definitions_of
 from ...incidents.places import source_file
 from ...incidents.user_code import file_of
 from ...stack import innermost, is_batch, is_env, layers
+from ..shield import take_over
 from .arguments import fitted
 from .rebuild import is_recorded_class, look_in_folders, rebuild, recorded_arguments
 from .released import collect_released, note_released
@@ -57,6 +58,8 @@ class EnvSource:
         env = as_gymnasium(self._unguarded(self._make_whole()))
         if is_batch(env) and not self.takes_batches:
             raise NanGuardError("This takes one env, not a vector env: pass what makes a sub-env.")
+        if self._latest is None:
+            take_over(*map(type, layers(env)))
         if self._latest and innermost(env) is self._latest():  # as from `lambda: env`
             self.is_one_object, self.is_fresh_each_time = True, False
         self._latest = weakref.ref(innermost(env))
@@ -70,6 +73,8 @@ class EnvSource:
 
     def _make_whole(self) -> Any:
         collect_released()
+        if self._latest is None:
+            take_over(self._make, self.keywords)
         if self._seed is not None:
             np.random.seed(self._seed % 2**32)
             random.seed(self._seed)
@@ -120,6 +125,7 @@ class _FromInstance(EnvSource):
 
     def __init__(self, env: object, seed: int | None) -> None:
         super().__init__(self._next, seed)
+        take_over(env)
         self._original, self._was_given = self._unguarded(env), False
         if is_batch(env):  # too large to copy
             self.is_fresh_each_time = False

@@ -10,7 +10,7 @@ from .instrument import Site
 
 _MATH = {"builtins", "cmath", "copy", "math", "numpy", "pandas", "scipy", "statistics", "torch"}
 _ELEMENTWISE = {
-    *("abs", "around", "astype", "clone", "copy", "detach", "exp", "fillna"),
+    *("abs", "around", "astype", "clone", "copy", "detach", "exp"),
     *("float", "log", "nan_to_num", "pow", "round", "sqrt", "to_numpy"),
 }
 _SELECTING = {"clamp", "clip", "fmax", "fmin", "maximum", "minimum"}

@@ -25,6 +25,7 @@ from .states import States, differing, is_shared, spelled
 from .version_2 import BytecodeEdits
 
 _SAMPLES, _SAMPLING_SECONDS = 20, 2
+_SMALLEST_DATA = 4
 
 
 class Comparison:
@@ -149,17 +150,17 @@ class Comparison:
         return self._is_mended(path)
 
     def _is_mended(self, path: Path) -> bool:
-        """Whether it is data with fewer bad values than before, or with a few other values."""
+        """Whether it is the same data, less some bad values. A few numbers are a setting."""
         then, now = self._states.birth.get(path), self._fresh.get(path)
         # The script may have changed the data after it had loaded it.
         is_linked = self._recipe.get("links") and self._source.uses_recorded_arguments
         may_be_other = self._was_prepared or (is_linked and not self._edits.names)
         if not (then and now) or self._is_state(path) or path in self._random or may_be_other:
             return False
-        bad_then, bad_now = _bad_values(then), _bad_values(now)
-        if bad_now or not bad_then:
-            self._unsure.add(path)
-        return bad_now < bad_then or _has_few_other_values(then, now)
+        self._unsure.add(path)
+        if not (is_held(then) and is_held(now)):
+            return _bad_values(now) < _bad_values(then)
+        return _is_same_but_for_bad_values(_numbers(then), _numbers(now))
 
     def not_restored(self, at_end: Snapshot) -> list[Path]:
         """What the run had at the fault that the file does not hold, and a replay may not have."""
@@ -218,12 +219,16 @@ def _bad_values(entry: Entry) -> int:
     return int(entry.value or 0) if entry.kind == "large" else count_bad(entry.value)
 
 
-def _has_few_other_values(then: Entry, now: Entry) -> bool:
-    """As when a price of 0 has been put right, and unlike data that is made anew."""
-    old, new = ([as_floats(n) for _, n in numbers_in(one.value)] for one in (then, now))
-    if not is_held(then) or [n.shape for n in old] != [n.shape for n in new]:
+def _numbers(entry: Entry) -> np.ndarray:
+    return np.concatenate([[], *(as_floats(n).ravel() for _, n in numbers_in(entry.value))])
+
+
+def _is_same_but_for_bad_values(old: np.ndarray, new: np.ndarray) -> bool:
+    """Those are replaced or dropped. A finite one, such as a price of 0, may have been bad."""
+    if old.size < _SMALLEST_DATA:
         return False
-    other = sum(
-        np.sum((a != b) & ~(np.isnan(a) & np.isnan(b))) for a, b in zip(old, new, strict=True)
-    )
-    return bool(0 < other < sum(a.size for a in old) / 2)
+    if new.size != old.size:
+        has_fewer = count_bad(new) < count_bad(old)
+        return has_fewer and np.isin(new, old).mean() > 0.9
+    other = (old != new) & ~(np.isnan(old) & np.isnan(new))
+    return bool(other.any() and np.isfinite(new[other]).all() and other.mean() < 0.5)

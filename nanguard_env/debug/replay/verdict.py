@@ -101,7 +101,7 @@ def _against_a_fix(incident: Incident, best: Attempt, comparison: Comparison | N
     if best.missed:
         return f"{spelled(best.missed[0])} could not be given its recorded value"
     if comparison and not comparison.changes:
-        return f"replay sees no change to the env itself, so the fault depends on {_NOT_RECORDED}"
+        return f"replay sees no change to the env itself. The fault may depend on {_NOT_RECORDED}"
     if not incident.step and not best.is_of_recorded_class:
         return "this env is of another class, and there is no healthy step to compare it on"
     return ""

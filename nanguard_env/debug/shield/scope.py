@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import gc
 import logging
 import os
 import queue
@@ -10,6 +11,8 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -22,6 +25,7 @@ from .state import EVERY_THREAD, Shield, Stopped, current, shields, stop_if_deni
 
 _Result = TypeVar("_Result")
 _errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+_SECONDS_FOR_THREADS = 2
 _for_good = contextlib.ExitStack()
 
 
@@ -36,6 +40,10 @@ def shielded() -> Iterator[None]:
                 yield
             except Exception as error:
                 stop_if_denied(error)
+                raise
+            except Stopped as stop:
+                traceback.clear_frames(stop.__traceback__)
+                gc.collect()  # so that the env's finalizers run while it is shielded
                 raise
         finally:
             with shield.lock:
@@ -103,11 +111,24 @@ def _new_shield() -> Iterator[Shield]:
     with folder as scratch, patched():
         shield = shields[threading.current_thread()] = Shield(scratch)
         try:
-            yield shield
+            with shield.undo:
+                try:
+                    yield shield
+                finally:
+                    _await_threads(shield)
         finally:
             for thread in [thread for thread, its in list(shields.items()) if its is shield]:
                 del shields[thread]
             _forget(shield)
+
+
+def _await_threads(shield: Shield) -> None:
+    """One that is about to end, as after a `close` that saves in the background, ends shielded."""
+    deadline = time.monotonic() + _SECONDS_FOR_THREADS
+    for thread, its in list(shields.items()):
+        if its is shield and not thread.daemon and thread is not threading.current_thread():
+            with contextlib.suppress(RuntimeError):  # it has failed to start
+                thread.join(max(deadline - time.monotonic(), 0))
 
 
 def _forget(shield: Shield) -> None:

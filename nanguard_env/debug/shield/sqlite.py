@@ -1,8 +1,9 @@
 """A database has files beside it, a name that may be a URI, and SQL that opens others."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -11,7 +12,7 @@ from urllib.request import url2pathname
 from .mirror import Mirror, TooLarge
 from .state import Shield, current, unshielded
 
-_ALLOW, _ATTACH = 0, 24
+_ALLOW, _IGNORE, _TRANSACTION, _ATTACH = 0, 2, 22, 24
 _WRITES = {1, 2, 9, 10, 11, 18, 23, 26}  # the codes of CREATE, DELETE, DROP, INSERT, UPDATE, ALTER
 
 
@@ -35,6 +36,25 @@ def connecting(connect: Callable[..., Any]) -> Callable[..., Any]:
         return connection
 
     return connect_to_a_copy
+
+
+@contextlib.contextmanager
+def rolled_back(connection: Any) -> Iterator[None]:
+    """For a connection to the user's own database. Within this, a commit does nothing."""
+
+    def authorize(action: int, *names: Any) -> int:
+        return _IGNORE if action == _TRANSACTION else _authorize(None, action, *names)
+
+    had_begun = connection.in_transaction
+    connection.execute("savepoint nanguard")
+    connection.set_authorizer(authorize)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(connection.ProgrammingError):  # to close it has rolled it back
+            connection.set_authorizer(lambda *_: _ALLOW)
+            if connection.in_transaction:
+                connection.execute("rollback to nanguard" if had_begun else "rollback")
 
 
 def _twin(mirror: Mirror, name: str) -> str:

@@ -77,6 +77,11 @@ def _temporary_folder(shield: Shield, _: Call) -> str:
 
 
 @_when_shielded
+def _dropped(*_: Any) -> None:
+    """A log's file may have been open before, and to rotate it would rename the user's."""
+
+
+@_when_shielded
 def _as_if_unshielded(_: Shield, function: Call) -> Any:
     with unshielded():
         return function()
@@ -94,6 +99,7 @@ def _step(shield: Shield, step: Call, *args: Any, **kwargs: Any) -> Any:
 _SENDS = dict.fromkeys(("socket.send", "socket.sendall", "socket.sendmsg"), _send)
 STAND_INS: dict[str, dict[str, Wrap]] = {
     "atexit": {"register": _at_exit},
+    "logging": {"FileHandler.handle": _dropped},
     "multiprocessing.process": {"BaseProcess.start": _start_process},
     "multiprocessing.util": {"get_temp_dir": _as_if_unshielded},  # it keeps that folder for good
     "socket": _SENDS,

@@ -37,6 +37,8 @@ class Shield:
         self.waiting: threading.Thread | None = None  # the thread that called for the shield
         self.lock = threading.Lock()
         self.incomplete_modules: set[str] = set()  # their import did not have its full effect
+        self.undo = contextlib.ExitStack()  # for when a function's shield ends
+        self.diverted: set[int] = set()
         self._reason = Path(scratch, "stopped")  # a file, as a worker process may be stopped too
 
     def stop(self, act: str, frame: FrameType | None = None) -> NoReturn:

@@ -82,6 +82,21 @@ def _replaces(position: int, keyword: str) -> Wrap:
     return _path(position, keyword, Mirror.to_replace)
 
 
+def _makes_folder(mkdir: Call) -> Call:
+    """A listing of the user's folder lacks what an earlier env made, so the next picks its name."""
+    redirected = _path(0, "path", Mirror.to_make_folder)(mkdir)
+
+    @functools.wraps(mkdir, updated=())
+    def make_or_reuse(path: Any, *args: Any, **kwargs: Any) -> None:
+        shield = current()
+        with unshielded():
+            if shield and not os.path.lexists(path) and os.path.isdir(shield.mirror.twin(path)):
+                return
+        redirected(path, *args, **kwargs)
+
+    return make_or_reuse
+
+
 def _moves(original: Call) -> Call:
     return _reads(0, "src")(_replaces(1, "dst")(original))
 
@@ -92,7 +107,7 @@ _OS: dict[str, Wrap] = {
     **dict.fromkeys(_LOOKS, _reads(0, "path")),
     **dict.fromkeys(("chmod", "truncate", "utime"), _CHANGES),
     **dict.fromkeys(("rename", "replace"), _moves),
-    "mkdir": _path(0, "path", Mirror.to_make_folder),
+    "mkdir": _makes_folder,
     "symlink": _path(1, "dst", Mirror.to_make_folder),
 }
 _SINK = _replaces(1, "sink")
@@ -114,6 +129,7 @@ WRITERS: dict[str, dict[str, Wrap]] = {
     "sqlite3": {"connect": sqlite.connecting},
     "sqlite3.dbapi2": {"connect": sqlite.connecting},
     "h5py": {"File.__init__": _opens(1, "name", _by_hdf5_mode)},
+    "pygame.image": {"save": _replaces(1, "file")},
     "torch.serialization": {"_open_zipfile_writer": _replaces(0, "name_or_buffer")},
     "torch.jit": {
         "save": _replaces(1, "f"),
