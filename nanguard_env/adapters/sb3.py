@@ -16,7 +16,7 @@ from ..stack import has_sub_envs
 from ..transparent import Transparent
 from ..values import as_numbers
 from .batches import batch_limits, true_single_action_space
-from .sb3_monitors import MonitorsBeneath
+from .sb3_monitors import MonitorsBeneath, beneath_vec_monitor, counted_by
 
 _FINAL = "terminal_observation"
 
@@ -27,18 +27,20 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
     def __init__(self, venv: VecEnv, options: Options) -> None:
         actions = true_single_action_space(venv, venv.action_space)
         require_known_fields(options, [venv.observation_space], [actions])
-        restarts = Restarts("SameStep", self._reset_rows if _resets_one(venv) else None)
-        limits = batch_limits(venv, "make_vec_env(lambda: nanguard_env.guard(make_env()), 8)")
-        self._guard = BatchGuard(venv, options, limits, restarts, (venv.observation_space, actions))
+        self._batch = batch = beneath_vec_monitor(venv)
+        restarts = Restarts("SameStep", self._reset_rows if _resets_one(batch) else None)
+        limits = batch_limits(batch, "make_vec_env(lambda: nanguard_env.guard(make_env()), 8)")
+        spaces = venv.observation_space, actions
+        self._guard = BatchGuard(batch, options, limits, restarts, spaces)
         super().__init__(venv, self._guard.check.observation_space, self._guard.check.action_space)
-        self._casts = _LossyCasts(venv)
-        self._monitors = MonitorsBeneath(venv) if has_sub_envs(venv) else None
+        self._casts = _LossyCasts(batch)
+        self._monitors = MonitorsBeneath(batch) if has_sub_envs(batch) else None
         self._has_parts = children(actions) is not None
         self._become_transparent()
 
     def reset(self) -> Any:
         observations = self._guard.call(self.venv.reset)
-        self.reset_infos, rows = self.venv.reset_infos, list(range(self.num_envs))
+        self.reset_infos, rows = self._batch.reset_infos, list(range(self.num_envs))
         result = BatchResult(self._casts.undo(observations), rows, self._masks(self.reset_infos))
         self._guard.check_reset(result)
         if result.changes is not None:
@@ -53,12 +55,20 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
             self.venv.step_async(self._guard.admit(actions))
 
     def step_wait(self) -> Any:
-        observations, rewards, dones, infos = self._guard.call(self.venv.step_wait)
+        step = self._repaired_step()
+        return step if self._batch is self.venv else counted_by(self.venv, step)
+
+    def close(self) -> None:
+        self._guard.close()
+        super().close()
+
+    def _repaired_step(self) -> Any:
+        observations, rewards, dones, infos = self._guard.call(self._batch.step_wait)
         ended, current = np.asarray(dones).nonzero()[0].tolist(), infos
         result = BatchResult(self._casts.undo(observations), ended, ABSENT, rewards, dones, dones)
         if ended:
             result.terminated, result.truncated = np.array(dones), np.array(dones)
-            reset_infos, current = self.venv.reset_infos, list(infos)
+            reset_infos, current = self._batch.reset_infos, list(infos)
             if reset_infos is not self.reset_infos:  # a write is slow, as it may be the env's
                 self.reset_infos = reset_infos
             for row in ended:
@@ -93,10 +103,6 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
             infos = [one | extra[at] if at in extra else one for at, one in enumerate(infos)]
         return result.observations, result.rewards, dones, infos
 
-    def close(self) -> None:
-        self._guard.close()
-        super().close()
-
     def _beneath(self) -> object:
         return self.venv
 
@@ -116,8 +122,8 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
 
     def _note_resets(self, changes: Changes) -> None:
         if changes.infos:
-            infos = [changes.infos.get(row, one) for row, one in enumerate(self.venv.reset_infos)]
-            self.reset_infos = self.venv.reset_infos = infos
+            infos = [changes.infos.get(row, one) for row, one in enumerate(self._batch.reset_infos)]
+            self.reset_infos = self._batch.reset_infos = infos
 
     def _masks(self, infos: Sequence[dict[str, Any]]) -> object:
         has_masks = self._guard.check.masks.enabled and any(info and KEY in info for info in infos)

@@ -1,11 +1,12 @@
 """The Monitors beneath a guarded VecEnv, which count each step before the guard has repaired it."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
 from ..core.monitor import end_episode
 
@@ -31,6 +32,20 @@ class MonitorsBeneath:
 
     def _visit(self, row: int, mend: Callable[..., None], *arguments: object) -> None:
         self._venv.env_is_wrapped(_Visit(mend, *arguments), row)  # type: ignore[arg-type]
+
+
+def beneath_vec_monitor(venv: Any) -> VecEnv:
+    """What a guard steps: a VecMonitor is left to count each step once that is repaired."""
+    return venv.venv if type(venv).step_wait is VecMonitor.step_wait else venv
+
+
+def counted_by(monitor: Any, step: tuple[Any, ...]) -> Any:
+    """The step as this VecMonitor returns it."""
+    beneath, monitor.venv = monitor.venv, types.SimpleNamespace(step_wait=lambda: step)
+    try:
+        return monitor.step_wait()
+    finally:
+        monitor.venv = beneath
 
 
 class _Visit:

@@ -15,7 +15,13 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecFrameStack,
+    VecMonitor,
+    VecNormalize,
+)
 
 import nanguard_env as ng
 from nanguard_env.integrations.sb3 import NanGuardCallback
@@ -157,6 +163,24 @@ def test_monitors_beneath_a_guarded_batch_score_as_those_above_guarded_sub_envs(
     right = scores(make_vec_env(lambda: ng.guard(make()), 2, monitor_dir="above"), "above")
     envs = ng.guard(make_vec_env(make, 2, monitor_dir="beneath", vec_env_cls=kind))
     assert scores(envs, "beneath") == pytest.approx(right, abs=1e-5)
+
+
+@pytest.mark.parametrize("script", FAULTS.values())
+def test_a_vec_monitor_beneath_the_guard_scores_as_one_above_guarded_sub_envs(script):
+    def scores(envs, name):
+        returns, lengths = evaluate_policy(model, envs, 8, return_episode_rewards=True)
+        envs.close()
+        written = pd.read_csv(f"{name}.monitor.csv", skiprows=1)
+        return [*returns, *lengths, *written.r, *written.l, envs.episode_count]
+
+    model = PPO("MlpPolicy", ng.guard(Scripted()))
+    guarded = DummyVecEnv([lambda: ng.guard(Scripted(script))] * 2)
+    right = scores(VecMonitor(guarded, "above"), "above")
+    monitor = VecMonitor(DummyVecEnv([lambda: Scripted(script)] * 2), "beneath")
+    with said() as messages:
+        envs = ng.guard(monitor)
+    assert scores(envs, "beneath") == pytest.approx(right, abs=1e-5)
+    assert not messages
 
 
 @pytest.mark.parametrize("script", [*FAULTS.values(), {4: {"raises": KeyError()}}])
