@@ -1,4 +1,5 @@
 import functools
+import runpy
 import sys
 from pathlib import Path
 
@@ -221,6 +222,29 @@ TRICKY = [Decoys, SentinelMinusItself, ThroughAView, OverAPlaceholder, IntoABuff
 @pytest.mark.parametrize("env_class", [*TRICKY, InAClosure, PassesOverNan])
 def test_it_is_not_misled(env_class):
     assert origin_in(env_class).line == origin_line(env_class), origin_in(env_class)
+
+
+EDITED = """
+import numpy as np
+from tests.buggy_envs import Small, floats
+
+class Edited(Small):
+    def start(self):
+        pass
+
+    def observe(self):
+        return floats(0, 0)
+
+    def act(self, action):
+        return {reward}
+"""
+
+
+def test_a_file_that_was_edited_is_traced_as_it_is_now(tmp_path):
+    file = tmp_path / "edited.py"
+    for reward in ("np.log(-1.0)", "np.sqrt(-1.0)"):
+        file.write_text(EDITED.format(reward=reward))
+        assert origin_in(runpy.run_path(str(file))["Edited"]).operation == reward
 
 
 def test_it_reaches_into_an_installed_env():

@@ -38,12 +38,14 @@ class Site:
         return linecache.getline(self.file, self.line).strip()
 
 
+SITES: list[Site] = []  # of all that was compiled: reporting code names a site by its index
+
+
 class Instrumenter:
     """Compiles a reporting twin of each of the user's functions, and swaps it in."""
 
     def __init__(self, hooks: object, user_code: UserCode, limit: float) -> None:
         """Literals beyond `limit` are reported, too."""
-        self.sites: list[Site] = []
         self._hooks, self._limit = hooks, limit
         self._compiled = functools.cache(self._compile)
         self._is_users = functools.cache(user_code.__contains__)
@@ -69,9 +71,7 @@ class Instrumenter:
         twins: dict[object, list[CodeType]] = {}
         linecache.checkcache(file)
         try:
-            tree = ast.parse("".join(linecache.getlines(file)))
-            tree = _Rewriter(file, self.sites, self._limit).visit(tree)
-            code = compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
+            code = _reporting_code(file, "".join(linecache.getlines(file)), self._limit)
         except (SyntaxError, ValueError, RecursionError):
             return twins
         for twin in _nested(self._bind(code)):
@@ -85,6 +85,12 @@ class Instrumenter:
             return self._hooks if isinstance(constant, str) and constant == _HOOKS else constant
 
         return code.replace(co_consts=tuple(map(bound, code.co_consts)))
+
+
+@functools.cache
+def _reporting_code(file: str, source: str, limit: float) -> CodeType:
+    tree = _Rewriter(file, limit).visit(ast.parse(source))
+    return compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
 
 
 def _identity(code: CodeType) -> object:
@@ -107,8 +113,8 @@ def _hook(name: str, *arguments: Any) -> ast.Call:
 class _Rewriter(ast.NodeTransformer):
     """Turns `a / b` into `finish(begin(site), operand(site, "a", a) / operand(site, "b", b))`."""
 
-    def __init__(self, file: str, sites: list[Site], limit: float) -> None:
-        self._file, self._sites, self._limit = file, sites, limit
+    def __init__(self, file: str, limit: float) -> None:
+        self._file, self._limit = file, limit
         self._aliases: dict[str, str] = {}
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -208,7 +214,7 @@ class _Rewriter(ast.NodeTransformer):
         operands = self._operand(site, old), self._operand(site, node.value)
         new = ast.copy_location(_hook("in_place", _IN_PLACE[type(node.op)], *operands), node)
         keep = ast.Assign([ast.Name("_nanguard_new", ast.Store())], self._reported(site, new))
-        self._aliases["_nanguard_new"] = self._sites[site].text
+        self._aliases["_nanguard_new"] = SITES[site].text
         store = ast.Assign([target], ast.Name("_nanguard_new", ast.Load()))
         for statement in (*statements, keep, store):
             ast.copy_location(statement, node)
@@ -250,8 +256,8 @@ class _Rewriter(ast.NodeTransformer):
         return self._reported(site, node)
 
     def _site(self, kind: SiteKind, node: ast.expr | ast.stmt) -> int:
-        self._sites.append(Site(kind, self._file, node.lineno, self._text(node)))
-        return len(self._sites) - 1
+        SITES.append(Site(kind, self._file, node.lineno, self._text(node)))
+        return len(SITES) - 1
 
     def _operand(self, site: int, node: ast.expr, role: str = "") -> ast.expr:
         text = self._text(node)

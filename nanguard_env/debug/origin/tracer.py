@@ -11,7 +11,7 @@ import numpy as np
 from ...incidents import OriginKind, UserCode
 from ..values import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
 from . import callees, moves, provenance
-from .instrument import Instrumenter, Site
+from .instrument import SITES, Instrumenter, Site
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
 from .operation import Operand, Operation
 
@@ -26,7 +26,7 @@ class Tracer:
         """With a `limit` it follows finite values beyond that; without, NaN and infinity."""
         self.labels = Labels(limit)
         self.instrumenter = Instrumenter(self, user_code, limit or sys.float_info.max)
-        self._user_code, self._sites = user_code, self.instrumenter.sites
+        self._user_code = user_code
         self._thread: int | None = None
         self._stack: list[Operation] = []
         self._call = self._count = 0
@@ -47,7 +47,7 @@ class Tracer:
     def unfinished(self, file: str, line: int) -> tuple[str | None, dict[str, str]]:
         """The innermost operation on that line that an exception cut short, and its inputs."""
         for operation in reversed(self._stack):
-            site = self._sites[operation.site]
+            site = SITES[operation.site]
             if (site.file, site.line) == (file, line):
                 return site.text, operation.shown()
         return None, {}
@@ -62,7 +62,7 @@ class Tracer:
 
     def operand(self, site: int, text: str, value: Any, role: str) -> Any:
         if operation := self._open(site):
-            kind = self._sites[site].kind
+            kind = SITES[site].kind
             indexes = kind in ("index", "attribute") or (kind == "store" and role == "out")
             self._take(operation, text, value, role, unpack=not indexes)
         return value
@@ -124,7 +124,7 @@ class Tracer:
             self._thread = thread
 
     def _finished(self, operation: Operation, result: Any) -> Any:
-        site = self._sites[operation.site]
+        site = SITES[operation.site]
         holder = operation.operands[0].value if operation.operands else None
         if site.kind == "constant" or (site.kind == "attribute" and callees.is_math(holder)):
             if type(result) is float:
@@ -211,7 +211,7 @@ class Tracer:
             self.labels.put(number, filled_with(BENIGN if routine else source, traced.values.shape))
 
     def _label(self, operation: Operation, number: Any) -> None:
-        result, site = self.labels.of(number), self._sites[operation.site]
+        result, site = self.labels.of(number), SITES[operation.site]
         is_operand = any(number is one.value for one in operation.operands)
         overwritten = _is_mutable(number) and is_operand and not self._is_users(operation.callee)
         if result.sources is None:
@@ -239,7 +239,7 @@ class Tracer:
 
     def _flow(self, operation: Operation, result: Traced) -> tuple[list[Traced], str]:
         """What the result may be made from, and how, in the terms of `provenance.inherited`."""
-        site, moved = self._sites[operation.site], None
+        site, moved = SITES[operation.site], None
         how = callees.how(site, operation.callee, [one.value for one in operation.inputs])
         if site.kind == "attribute":
             name = site.text.rpartition(".")[2]
@@ -276,7 +276,7 @@ class Tracer:
     def _new_source(
         self, operation: Operation, value: float, element: np.ndarray | None = None
     ) -> Source:
-        site = self._sites[operation.site]
+        site = SITES[operation.site]
         if callees.is_loader(operation.callee):
             return Source("data", self._moment(site), value=value)
         inputs, shown = [one.value for one in operation.inputs], operation.shown(element)
