@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.vec_env import VecCheckNan
 
 import nanguard_env as ng
-from tests.integrations.failures import FAILURES, Ours
+from tests.learner.failures import FAILURES, Ours
 
 
 class Bare:

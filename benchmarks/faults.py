@@ -21,8 +21,8 @@ from examples.runaway_point import RunawayPoint
 from nanguard_env.integrations.sb3 import NanGuardCallback
 from tests.buggy_envs import PriceTable
 from tests.helpers import FREE, INF, NAN, Scripted, bad, files
-from tests.integrations.learners import is_finite, spoil_gradient
-from tests.integrations.test_sb3 import Masked
+from tests.integrations.sb3.test_callback import Masked
+from tests.learner.learners import is_finite, spoil_gradient
 
 from .hunting import checker_finds, gymnasium_check, sb3_check
 

@@ -8,8 +8,8 @@ import gymnasium as gym
 from . import options as opt
 from .adapters.refusals import refusal
 from .adapters.simulator import guard_simulator
+from .batch.sub_envs import stats_of_sub_envs
 from .core.guard import Guard, find_guard, guard_of
-from .core.sub_envs import stats_of_sub_envs
 from .errors import warn
 from .options import CHECK_OPTIONS, MAX_MAGNITUDE, RECORD_OPTIONS, Options
 from .recovery import messages, total

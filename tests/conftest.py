@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,3 +29,14 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def torch_as_new():
+    """The first `torch.compile` turns validation off, and a test may end during a trace."""
+    if torch := sys.modules.get("torch"):
+        torch.distributions.Distribution.set_default_validate_args(True)
+    yield
+    if torch and (tracer := torch.utils._python_dispatch._get_current_dispatch_mode()):
+        tracer.seconds_left = 0
+        torch.zeros(1)

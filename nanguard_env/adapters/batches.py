@@ -2,8 +2,8 @@
 
 import gymnasium as gym
 
+from ..batch.sub_envs import stats_of_sub_envs
 from ..core.guard import Limits
-from ..core.sub_envs import stats_of_sub_envs
 from ..recovery import messages
 from ..stack import (
     has_sub_envs,

@@ -9,8 +9,8 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper as _TurnBasedToParallel
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from ..checks import ABSENT
 from ..core.agents import AgentsGuard, ByAgent, nan_as
+from ..faults import ABSENT
 from ..options import Options
 from ..stack import layers
 from ..transparent import Transparent

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
-from ..checks import ABSENT, KEY, info_mask
-from ..core.batch import BatchGuard
-from ..core.batch_result import BatchResult, Changes, nan_rows
+from ..batch.guard import BatchGuard
+from ..batch.restarts import Restarts
+from ..batch.result import BatchResult, Changes, nan_rows
 from ..core.evaluation import review_evaluation
-from ..core.restarts import Restarts
+from ..faults import ABSENT, KEY, info_mask
 from ..options import Options
 from ..spaces import Path, children, get, replace, require_known_fields, walk
 from ..stack import has_sub_envs

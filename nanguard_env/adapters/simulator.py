@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from ..core.device import DeviceGuard
-from ..core.restarts import Restarts, with_info
-from ..incidents import significant_wrappers
+from ..batch.device import DeviceGuard
+from ..batch.restarts import Restarts, with_info
+from ..capture import significant_wrappers
 from ..options import Options
 from ..spaces import require_known_fields
 from ..stack import innermost, is_rsl, outermost

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.vector import DictInfoToList
 
-from ..core.device import DeviceGuard
+from ..batch.device import DeviceGuard
 from ..options import Options
 from ..spaces import require_known_fields
 from ..stack import layers

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..core.restarts import Mode, Restarts
+from ..batch.restarts import Mode, Restarts
 from ..stack import innermost, is_a, is_pool, layers
 
 # These keep nothing about a row, so they can be reset with the batch.

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..debug.check.run import Budget, Target, run_check
-from ..debug.values import show as show_value
+from ..check.run import Budget, Target, run_check
 from ..errors import NanGuardError, printable
-from ..incidents import Incident, Origin, Step, format, load, read_folder
+from ..incidents import Incident, Step, format, load, read_folder
+from ..origin import Origin
+from ..origin.python.numbers import show as show_value
 from ..spaces import leaves
 from .output import Output, require_report_extra, shortest
 
@@ -134,7 +135,7 @@ def export(arguments: Namespace, output: Output) -> tuple[int, Any]:
 def report(arguments: Namespace, output: Output) -> tuple[int, Any]:
     """`nanguard report`."""
     require_report_extra("matplotlib", "jinja2")
-    from ..debug.report.page import write_report
+    from .report.page import write_report
 
     incidents, unreadable = write_report(arguments.directory, arguments.out)
     skipped = f" ({unreadable} unreadable)" if unreadable else ""

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..compose import guard, stats
-from ..debug.replay.verdict import ReplayResult
 from ..errors import NanGuardWarning
-from ..incidents import Origin, read_folder
+from ..incidents import read_folder
+from ..origin import Origin
+from ..replay.verdict import ReplayResult
 from .demo_env import Docking
 from .output import Output
 from .replay import print_replay

@@ -10,10 +10,10 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from ..debug.envs.sources import ENV_FORMS
-from ..debug.shield import shield_process
 from ..errors import NanGuardError, printable
-from ..incidents import is_library
+from ..replay.rebuild.sources import ENV_FORMS
+from ..replay.shield import shield_process
+from ..user_code import is_library
 from ..version import __version__
 from . import commands
 from .demo import demo

@@ -18,9 +18,9 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from ..debug.player import Progress
 from ..errors import NanGuardError, printable
-from ..incidents import Origin
+from ..origin import Origin
+from ..replay.player import Progress
 
 _SECONDS_BETWEEN_LINES = 5
 

@@ -6,14 +6,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from ..debug.isolation import isolated
-from ..debug.player import Progress
-from ..debug.replay.render import render
-from ..debug.replay.run import Replay
-from ..debug.replay.verdict import ReplayResult, impossible
-from ..debug.shield import outside
 from ..errors import NanGuardError
 from ..incidents import Incident, load, read_folder
+from ..replay.isolation import isolated
+from ..replay.player import Progress
+from ..replay.render import render
+from ..replay.run import Replay
+from ..replay.shield import outside
+from ..replay.verdict import ReplayResult, impossible
 from .output import Output, require_report_extra, shortest
 
 _NAMED_FILES = 3

@@ -1,1 +1,1 @@
-"""The guard, for one env, several agents and a batch."""
+"""The guard for one env and for several agents, and what the batch's guard shares with them."""

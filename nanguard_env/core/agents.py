@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium import Space, spaces
 
-from ..checks import ABSENT, Inspection, MujocoAlarm, StandaloneCheck, Transition
-from ..incidents import AgentsJournal
+from ..capture import AgentsJournal
+from ..faults import ABSENT, Inspection, MujocoAlarm, StandaloneCheck, Transition
 from ..options import Options
 from ..recovery import rules
 from ..spaces import require_known_fields, with_own_keys

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from ..checks import ABSENT, Inspection, StandaloneCheck, StepCheck, Transition
+from ..capture import Journal, Recipe, Recorder
 from ..errors import NanGuardError, warn
-from ..incidents import Journal, Recipe, Recorder
+from ..faults import ABSENT, Inspection, StandaloneCheck, StepCheck, Transition
 from ..options import Options
 from ..recovery import AgentState, FaultEvent, Listener, Response, messages, rules, summary
 from ..recovery.counts import Budget, Stats, count, total

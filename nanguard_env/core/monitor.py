@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..checks import Transition
+from ..faults import Transition
 from ..stack import is_a, layers
 
 _MODULE = "stable_baselines3.common.monitor"

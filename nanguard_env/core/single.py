@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from ..checks import ABSENT, Inspection, MujocoAlarm, StepCheck, Transition
+from ..faults import ABSENT, Inspection, MujocoAlarm, StepCheck, Transition
 from ..options import Options
 from ..spaces import ActionMap, Rescale, unpack_as
 from ..stack import as_keywords, innermost, mask_method, reward_space

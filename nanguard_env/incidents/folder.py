@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from ..checks import Fault
 from ..errors import NanGuardError, warn
+from ..faults import Fault
 from ..options import Directory
 from . import format, private
 from .incident import Incident

@@ -13,15 +13,15 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..checks import Fault
+from ..capture.recipe import from_version_1
 from ..errors import NanGuardError, printable
+from ..faults import Fault
+from ..origin import Origin
 from ..spaces import leaves
 from ..values import Series, as_numbers, pack, unpack
 from . import private
 from .archive import MAX_BYTES, Archive, Refused, require, tuples
 from .incident import Incident, Step, is_local, replay_data
-from .origin import Origin
-from .recipe import from_version_1
 from .recording import DIGEST, Recording
 from .redaction import redacted
 

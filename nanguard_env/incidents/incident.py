@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..checks import Fault, Kind
+from ..faults import Fault, Kind
+from ..origin import Origin
 from ..recovery import Response
 from .command import quoted, replay_command
-from .origin import Origin
 from .recording import Recording
 
 LearnerResponse = Literal["skipped", "warned", "raised"]

@@ -5,10 +5,10 @@ import zlib
 from pathlib import PurePath
 from typing import Any
 
-from ..checks import Fault
+from ..capture.arguments import MEMBER, OBJECT, TABLE
+from ..faults import Fault
 from ..options import Options
 from ..values import Form, Packed, Series, Unstored, pack, unpack
-from .arguments import MEMBER, OBJECT, TABLE
 from .incident import Incident, Step, replay_data
 from .recording import Recording
 

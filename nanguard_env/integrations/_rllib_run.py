@@ -16,13 +16,13 @@ from ..compose import guard
 from ..core.guard import Guard, find_guard, guard_of
 from ..errors import warn
 from ..incidents import Folder, private_file
+from ..learner.evidence import Trainer
+from ..learner.guard import LearnerGuard
 from ..recovery import FaultEvent, total
-from ._evidence import Trainer
-from ._learner import LearnerGuard
-from ._rllib_driver import Driver
-from ._rllib_learner import LearnerWatch, PolicyWatch, Watch
-from ._rllib_mailbox import Mailbox
-from ._rllib_scores import Scores
+from .rllib.driver import Driver
+from .rllib.learner import LearnerWatch, PolicyWatch, Watch
+from .rllib.mailbox import Mailbox
+from .rllib.scores import Scores
 
 _PERIOD = 0.5  # seconds between routine trips to the mailbox
 # Kept on the algorithm, a runner and a policy, because `of` gives a driver's hooks a new Run.

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from ..core.above import WrappersAbove
+from ..learner.evidence import Trainer
+from ..learner.guard import LearnerGuard, stats_or_none
 from ..options import Directory
-from ._evidence import Trainer
-from ._learner import LearnerGuard, stats_or_none
+from ..origin.outer_wrappers import WrappersAbove
 
 __all__ = ["OptimizerGuard", "guard_optimizer"]
 

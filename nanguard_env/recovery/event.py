@@ -1,7 +1,7 @@
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 
-from ..checks import Fault, Inspection
+from ..faults import Fault, Inspection
 from . import messages
 from .rules import Decision
 

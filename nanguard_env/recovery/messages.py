@@ -2,8 +2,8 @@
 
 import re
 
-from ..checks import Fault, allowing_limit
 from ..errors import printable
+from ..faults import Fault, allowing_limit
 
 BRIDGED = "The guard repaired the step, and the episode goes on as the env says."
 CUT = "The guard cut the episode short, and the run goes on."

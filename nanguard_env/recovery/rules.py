@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..checks import ABSENT, FLAGS, KEY, Inspection, StepCheck, Transition
+from ..faults import ABSENT, FLAGS, KEY, Inspection, StepCheck, Transition
 from ..options import FaultReward, Options
 from ..spaces import unpack_as
 from ..values import quietly

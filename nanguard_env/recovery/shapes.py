@@ -2,7 +2,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from ..checks import ABSENT, Fault, Inspection
+from ..faults import ABSENT, Fault, Inspection
 from ..values import as_numbers
 
 _FIELDS = "observation", "reward"

@@ -1,6 +1,6 @@
 from collections.abc import Hashable
 
-from ..checks import Inspection, size_and_limit
+from ..faults import Inspection, size_and_limit
 
 NEW_SCALE_AFTER = 3  # steps in a row
 

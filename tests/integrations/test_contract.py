@@ -5,7 +5,7 @@ import nanguard_env as ng
 
 from ..contract import ByAgentContract, OneAgentContract, second_row
 from ..helpers import Scripted
-from .rllib_envs import Team
+from .rllib.envs import Team
 
 
 class TestVecEnv(OneAgentContract):

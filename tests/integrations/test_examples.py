@@ -7,7 +7,7 @@ from ..isolation import ROOT
 
 RUN = """
 import runpy, sys
-from tests.integrations.learners import is_finite
+from tests.learner.learners import is_finite
 names = runpy.run_path(sys.argv[1], run_name="__main__")
 model = names.get("model")
 weights = names.get("weights") or getattr(model, "policy", model).state_dict()

@@ -5,8 +5,8 @@ import torch
 
 import nanguard_env as ng
 
-from ..debug.test_scripts import everything, run_as_printed, write
 from ..helpers import NAN, Scripted, episode, files, nanguard, python
+from ..replay.rebuild.test_scripts import everything, run_as_printed, write
 
 TRAIN = """
     import shutil

@@ -5,8 +5,8 @@ from tensordict import TensorDict
 
 import nanguard_env as ng
 
+from ..batch.tensors.simulators import Rsl
 from ..helpers import incidents
-from ..integrations.simulators import Rsl
 from ..test_docs import snippets
 
 RECIPE = snippets("docs/simulators.md")[0]

@@ -16,7 +16,7 @@ import nanguard_env as ng
 from examples.trainers import tianshou_ppo, torchrl_qmix
 
 from ..helpers import NAN, incidents, python
-from ..integrations.learners import is_finite
+from ..learner.learners import is_finite
 from ..test_docs import read, snippets
 from .envs import Glitchy
 

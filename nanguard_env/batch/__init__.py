@@ -1,0 +1,1 @@
+"""The guard around a whole batch of envs."""

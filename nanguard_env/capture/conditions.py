@@ -1,0 +1,36 @@
+"""What decides whether a float error raises, and where an exception was raised."""
+
+import linecache
+import traceback
+from typing import Any
+
+import numpy as np
+
+from ..errors import filters_in_force
+from ..user_code import file_of, is_library
+
+
+def conditions(error: Exception | None) -> dict[str, Any]:
+    """As they are now. A filter is: whether it raises, its message, category and module."""
+    filters = [
+        (action == "error", _pattern(message), category.__name__, _pattern(module))
+        for action, message, category, module, _ in filters_in_force()
+    ]
+    while filters and not filters[-1][0]:
+        filters.pop()
+    place = raised_at(error)
+    return {"errstate": dict(np.geterr()), "filters": filters, "raised_at": place and place[1:]}
+
+
+def raised_at(error: Exception | None) -> tuple[str, str, str] | None:
+    """The file, function and text of the user's line that is nearest to where it was raised."""
+    frames = list(traceback.walk_tb(error.__traceback__ if error else None))
+    own = [(frame, line) for frame, line in frames if not is_library(file_of(frame))]
+    if not own:
+        return None
+    frame, line = own[-1]
+    return file_of(frame), frame.f_code.co_name, linecache.getline(file_of(frame), line).strip()
+
+
+def _pattern(regex: Any) -> str:
+    return getattr(regex, "pattern", regex) or ""

@@ -1,0 +1,136 @@
+"""Float errors whose result the env never returns, but which decide whether an episode ends."""
+
+import ast
+import contextlib
+import functools
+import linecache
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..faults import FLAGS
+from ..user_code import UserCode
+
+Lines = tuple[tuple[str, int], ...]  # of the user's calls, from the one that erred outwards
+_HANDLES = re.compile(r"where|select|nan\w+|isnan|isinf|isfinite|fm(in|ax)|masked_invalid")
+
+
+class FloatError(NamedTuple):
+    """The first at one place."""
+
+    what: str  # as NumPy calls it, such as "invalid value"
+    lines: Lines
+    strategy: str
+    step: int
+
+
+class FloatErrors:
+    """Collects those that NumPy would warn of, in episodes that had no fault."""
+
+    def __init__(self, env: object) -> None:
+        self._is_users = functools.cache(UserCode(env).__contains__)
+        self.when = "", 0  # the strategy and the step
+        self._episode: dict[Lines, FloatError] = {}
+        self._unseen: dict[Lines, FloatError] = {}
+        self._seen: set[Lines] = set()
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        modes: Any = {k: "call" for k, v in np.geterr().items() if v == "warn" and k != "under"}
+        with np.errstate(call=self._hear, **modes):
+            yield
+
+    def end_episode(self, had_fault: bool) -> None:
+        if had_fault:
+            self._seen.update(self._episode)
+        self._unseen, self._episode = self._episode | self._unseen, {}
+
+    def deciding(self) -> Iterator[tuple[FloatError, str]]:
+        """Each whose result flows into a flag, with that flag."""
+        for lines, error in self._unseen.items():
+            if lines not in self._seen and (flag := _decided_flag(lines)):
+                yield error, flag
+
+    def _hear(self, what: str, _: int) -> None:
+        lines = []
+        for frame, line in traceback.walk_stack(sys._getframe(1)):  # noqa: SLF001
+            if self._is_users(frame.f_code.co_filename):
+                lines.append((frame.f_code.co_filename, line))
+                if frame.f_code.co_name == "step":
+                    self._episode.setdefault(
+                        tuple(lines), FloatError(what, tuple(lines), *self.when)
+                    )
+                    return
+
+
+def _decided_flag(lines: Lines) -> str | None:
+    """Follows the result through the source: by names, by `if`s, and by returns to the caller."""
+    flow, is_returned = _Flow(set(), 0), True
+    for file, line in lines:
+        if (function := _function_at(file, line)) is None:
+            return None
+        attributes = {name for name in flow.names if "." in name}
+        flow = _Flow(attributes, line if is_returned else 0)
+        flow.follow(function.body, line, False)
+        if flow.is_handled:
+            return None
+        is_returned = flow.is_returned
+    return flow.flag
+
+
+class _Flow:
+    def __init__(self, names: set[str], line: int) -> None:
+        self.names, self._line = names, line
+        self.is_returned = self.is_handled = False
+        self.flag: str | None = None
+
+    def follow(self, statements: list[Any], start: int, is_chosen: bool) -> None:
+        """`is_chosen` says that the result decides whether these run."""
+        for one in (one for one in statements if one.end_lineno >= start):
+            if isinstance(one, ast.Assign | ast.AugAssign | ast.AnnAssign) and one.value:
+                targets = one.targets if isinstance(one, ast.Assign) else [one.target]
+                parts = [part for whole in targets for part in getattr(whole, "elts", [whole])]
+                if self._holds(one.value) or is_chosen:
+                    self.names |= set(map(_name, parts))
+                elif isinstance(one, ast.Assign):
+                    self.names -= set(map(ast.unparse, parts))
+            elif isinstance(one, ast.Return) and one.value:
+                self.is_returned |= self._holds(one.value) or is_chosen
+                for flag, part in zip(FLAGS, getattr(one.value, "elts", [])[2:], strict=False):
+                    is_set = is_chosen and getattr(part, "value", None) is True
+                    self.flag = self.flag or (flag if is_set or self._holds(part) else None)
+            elif hasattr(one, "body") and not isinstance(one, ast.FunctionDef):
+                chooses = is_chosen or (hasattr(one, "test") and self._holds(one.test))
+                before = set(self.names)
+                for branch in (one.body, getattr(one, "orelse", [])):
+                    self.follow(branch, start, chooses)
+                    self.names |= before  # the branch may not run
+
+    def _holds(self, node: Any) -> bool:
+        calls = (one for one in ast.walk(node) if isinstance(one, ast.Call))
+        handlers = (one for one in calls if _HANDLES.fullmatch(_name(one.func).rpartition(".")[2]))
+        self.is_handled |= any(map(self._mentions, handlers))
+        return self._mentions(node)
+
+    def _mentions(self, node: Any) -> bool:
+        for one in ast.walk(node):
+            if isinstance(one, ast.Name | ast.Attribute) and ast.unparse(one) in self.names:
+                return True
+            if isinstance(one, ast.Call | ast.BinOp) and one.lineno == self._line:
+                return True
+        return False
+
+
+def _name(node: ast.expr) -> str:
+    return _name(node.value) if isinstance(node, ast.Subscript) else ast.unparse(node)
+
+
+def _function_at(file: str, line: int) -> ast.FunctionDef | None:
+    tree = ast.parse("".join(linecache.getlines(file)))
+    functions = (one for one in ast.walk(tree) if isinstance(one, ast.FunctionDef))
+    around = [one for one in functions if one.lineno <= line <= (one.end_lineno or 0)]
+    return max(around, key=lambda one: one.lineno, default=None)

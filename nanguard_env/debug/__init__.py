@@ -1,1 +1,0 @@
-"""Replaying an incident, finding its origin, searching for faults, and reporting."""

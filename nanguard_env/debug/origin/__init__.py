@@ -1,1 +1,0 @@
-"""Finding the line that first made a bad value."""

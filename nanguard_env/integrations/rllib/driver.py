@@ -1,0 +1,81 @@
+"""The driver's part in a guarded RLlib run: it tells the user what the other parts have sent."""
+
+import functools
+import operator
+from collections.abc import Callable
+from pathlib import PureWindowsPath
+from typing import Any
+
+from ray.rllib.algorithms import Algorithm
+
+from ...errors import NanGuardError, warn
+from ...incidents import Folder
+from ...recovery import Stats, summary
+from .mailbox import Mailbox
+
+
+class Driver:
+    """`is_due` says when to look for letters, and `figures` gives those of the whole run."""
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        mailbox: Mailbox,
+        folder: Folder,
+        is_due: Callable[[], bool],
+        figures: Callable[[], Stats],
+    ) -> None:
+        self._mailbox, self._folder, self._figures = mailbox, folder, figures
+        self._latest: Stats = {}
+        self._announced: set[object] = set()
+        self._paths: dict[str, str] = {}  # of the copies, by those on the sender's node
+        training_step, cleanup = algorithm.training_step, algorithm.cleanup
+
+        # No callback runs when a training step fails, and RLlib's error has lost our message.
+        @functools.wraps(training_step)
+        def guarded_training_step() -> Any:
+            try:
+                result = training_step()
+            except Exception:
+                self.read_letters()
+                raise
+            if is_due():
+                self.read_letters()
+            return result
+
+        @functools.wraps(cleanup)
+        def cleanup_with_summary() -> None:
+            if summary.forget(self._latest):
+                summary.tell(self._latest)
+            cleanup()
+
+        algorithm.training_step, algorithm.cleanup = guarded_training_step, cleanup_with_summary
+
+    def report(self) -> Stats:
+        """The figures for a result."""
+        self.read_letters()
+        self._latest.update(figures := self._figures())
+        if figures["faults"] or figures["outliers"] or figures.get("skipped"):
+            summary.owe(self._latest)
+        return figures
+
+    def read_letters(self) -> None:
+        """Copy their incidents here, and warn or raise as they ask."""
+        letters = self._mailbox.take()
+        for letter in letters:
+            if letter["path"]:
+                name = PureWindowsPath(letter["path"]).name  # which knows both separators
+                write = operator.methodcaller("write", letter["data"])
+                if here := self._folder.put(name, write, replaces=letter["path"] in self._paths):
+                    self._paths[letter["path"]] = here
+                    if "private" in letter:
+                        self._folder.keep_private(*letter["private"])
+        for letter in sorted(letters, key=lambda letter: letter["fatal"]):
+            message = letter["message"]
+            for there, here in self._paths.items():
+                message = message.replace(there, here)
+            if letter["fatal"]:
+                raise NanGuardError(message)
+            if letter["topic"] is None or letter["topic"] not in self._announced:
+                self._announced.add(letter["topic"])
+                warn(message)

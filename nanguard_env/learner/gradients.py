@@ -1,0 +1,53 @@
+"""How large gradients are, and how large an optimizer can take them."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._utils import _flatten_dense_tensors
+from torch.optim import Adamax, Optimizer
+
+from ..origin.torch.tracer import MAX_NORM
+
+_HALF_MAX = torch.finfo(torch.float16).max
+_ADAM: dict[str, Any] = {"eps": 1e-8, "betas": (0.9, 0.999)}
+_SMALL = 200_000  # parameters
+
+
+def dense(gradient: Tensor) -> Tensor:
+    """The values that it holds."""
+    return gradient.coalesce().values() if gradient.is_sparse else gradient
+
+
+def sum_of_squares(gradients: list[Tensor]) -> Tensor:
+    """For a small model, one copy and one product beat a norm of each."""
+    if gradients[0].dtype == torch.float16:  # in which the sum overflows from a norm of 256
+        gradients = [gradient.float() for gradient in gradients]
+    if sum(map(Tensor.numel, gradients)) <= _SMALL:
+        try:
+            flat = _flatten_dense_tensors(gradients)
+            return torch.vdot(flat, flat)
+        except RuntimeError:  # they are sparse, or on several devices
+            pass
+    norms = torch._foreach_norm(list(map(dense, gradients)))  # noqa: SLF001
+    return torch.stack([norm.to(norms[0].device) for norm in norms]).square().sum()
+
+
+def limit(gradient: Tensor, optimizer: Optimizer | None) -> float:
+    """The size from which it overflows the optimizer's state. With none, that is Adam's."""
+    if gradient.dtype != torch.float16:
+        return MAX_NORM
+    settings = _ADAM if optimizer is None else optimizer.defaults
+    if "eps" not in settings or isinstance(optimizer, Adamax):  # which keep no squares
+        return _HALF_MAX * (1 - settings.get("momentum", 0))
+    decay = settings.get("betas", [0])[-1] or settings.get("alpha") or settings.get("rho") or 0
+    return math.sqrt(_HALF_MAX / (1 - float(decay)))
+
+
+def is_bad(gradient: Tensor, optimizer: Optimizer | None, scale: Tensor | float | None) -> bool:
+    """The careful look at one dense gradient, which may still hold a scaler's factor."""
+    order = math.inf if gradient.dtype == torch.float16 and gradient.numel() else 2
+    exact = gradient.cpu().double()  # Apple's GPU has no float64
+    size = torch.linalg.vector_norm(exact, order).item() / (1 if scale is None else float(scale))
+    return not size <= limit(gradient, optimizer)

@@ -1,0 +1,139 @@
+"""Which source each bad element has."""
+
+import dataclasses
+import functools
+import sys
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from .. import OriginKind
+from .holders import Holder
+from .instrument import Site
+from .numbers import as_floats, is_tensor
+
+NAN, INF, HUGE = 1, 2, 3
+
+
+class Moment(NamedTuple):
+    """One operation of one call."""
+
+    call: int
+    operation: int
+    site: Site
+
+
+@dataclasses.dataclass(eq=False)
+class Source:
+    """Where one or more bad elements came from."""
+
+    kind: OriginKind | Literal["held", "benign"]  # not yet followed further back, or routine
+    made: Moment | None = None
+    inputs: dict[str, str] = dataclasses.field(default_factory=dict)
+    value: float = np.nan
+    parent: "Source | None" = None  # for a NaN made from an infinity: the source of that
+    why: str = ""
+    holder: Holder | None = None
+    index: tuple[int, ...] | None = None
+    element: str = ""  # the holder and index, as people would write them
+    held_at: int = 0
+    read: Moment | None = None
+
+    def order(self) -> tuple[int, int]:
+        return (self.made.call, self.made.operation) if self.made else (-2, 0)
+
+    def place(self) -> Any:
+        return self.made.site if self.made else self.holder
+
+
+BENIGN = Source("benign")
+UNSEEN = Source("unknown", why="The trace lost track of it.")
+
+
+class Traced(NamedTuple):
+    """A number or array, as it was when an operation took it."""
+
+    values: np.ndarray
+    badness: np.ndarray
+    sources: Any
+    """None if no element is bad; or an array, with None where nobody saw one being made."""
+
+    def every_source(self) -> np.ndarray:
+        return filled_with(None, self.values.shape) if self.sources is None else self.sources
+
+
+class Labels:
+    """Sources by the identity of a number, or of an array's memory, which its views share."""
+
+    def __init__(self, limit: float | None) -> None:
+        """With a `limit`, what is bad is a value beyond it; without, NaN and infinity."""
+        self._limit = limit
+        self._known: dict[int, tuple[Any, np.ndarray]] = {}
+
+    def badness_of(self, number: Any) -> np.ndarray:
+        """For each element: NAN, INF, HUGE or 0."""
+        values = as_floats(number)
+        if self._limit is not None:
+            return np.asarray((np.abs(values) > self._limit) * np.uint8(HUGE))
+        return np.asarray(np.isnan(values) * np.uint8(NAN) + np.isinf(values) * np.uint8(INF))
+
+    def clear(self) -> None:
+        self._known.clear()
+
+    def prune(self) -> None:
+        """Forget the numbers that nothing else refers to."""
+        alone = (np.zeros(1), None)
+        count = sys.getrefcount(alone[0])
+        self._known = {k: v for k, v in self._known.items() if sys.getrefcount(v[0]) > count}
+
+    def put(self, number: Any, sources: np.ndarray | None) -> None:
+        """None says that the number is healthy now, whatever it held before."""
+        key, owner, size, cells = _memory(number)
+        if key not in self._known or self._known[key][1].size != size:
+            if sources is None:
+                return
+            self._known[key] = owner, filled_with(None, (size,))  # alive, its id stays unique
+        self._known[key][1][cells()] = None if sources is None else np.ravel(sources)
+
+    def of(self, number: Any) -> Traced:
+        values = as_floats(number)
+        badness = self.badness_of(values)
+        if not badness.any():
+            return Traced(values, badness, None)
+        key, _, size, cells = _memory(number)
+        known: Any = None
+        if key in self._known and self._known[key][1].size == size:
+            known = self._known[key][1][cells()].reshape(values.shape)
+        return Traced(values, badness, np.where(badness > 0, known, filled_with(None, ())))
+
+
+def filled_with(source: Source | None, shape: tuple[int, ...]) -> np.ndarray:
+    """An array of sources that are all the same."""
+    return np.full(shape, source, dtype=object)
+
+
+def lacking(badness: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """The elements that are bad, and have no source yet."""
+    return np.asarray((badness > 0) & (sources == filled_with(None, ())))
+
+
+def _memory(number: Any) -> tuple[int, Any, int, Any]:
+    """A key for the number's memory, its owner and size, and a function that finds its cells."""
+    if is_tensor(number):
+        storage = number.untyped_storage()
+        size, first = storage.nbytes() // number.element_size(), number.storage_offset()
+        cells = functools.partial(_cells, first, number.shape, number.stride())
+        return storage.data_ptr(), storage, size, cells
+    owner = number
+    while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if isinstance(number, np.ndarray) and owner.dtype == number.dtype and owner.flags.forc:
+        first = (number.ctypes.data - owner.ctypes.data) // number.itemsize
+        steps = [stride // number.itemsize for stride in number.strides]
+        return id(owner), owner, owner.size, functools.partial(_cells, first, number.shape, steps)
+    return id(number), number, int(np.size(number)), lambda: slice(None)
+
+
+def _cells(first: int, shape: Any, steps: Any) -> np.ndarray:
+    axes = np.indices(tuple(shape), sparse=True)
+    return np.ravel(sum((axis * step for axis, step in zip(axes, steps, strict=True)), first))

@@ -1,0 +1,332 @@
+import contextlib
+import operator
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...user_code import UserCode
+from .. import OriginKind
+from . import callees, moves, provenance
+from .instrument import SITES, Instrumenter, Site
+from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
+from .numbers import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
+from .operation import Operand, Operation
+
+_SMALL = 10_000
+_WRITTEN = Source("unknown")
+
+
+class Tracer:
+    """Receives each operation of the user's instrumented code, and labels the bad values."""
+
+    def __init__(self, user_code: UserCode, limit: float | None) -> None:
+        """With a `limit` it follows finite values beyond that; without, NaN and infinity."""
+        self.labels = Labels(limit)
+        self.instrumenter = Instrumenter(self, user_code, limit or sys.float_info.max)
+        self._user_code = user_code
+        self._thread: int | None = None
+        self._stack: list[Operation] = []
+        self._call = self._count = 0
+        self.routine: dict[Site, float] = {}
+        """The size of each result that is beyond the limit even in a healthy step."""
+        self.learning_routine = False
+        self.breakpoint: tuple[Moment, Callable[[types.FrameType], None]] | None = None
+
+    @contextlib.contextmanager
+    def tracing(self, call: int) -> Iterator[None]:
+        self._thread, self._stack = threading.get_ident(), []
+        self._call, self._count = call, 0
+        try:
+            yield
+        finally:
+            self._thread = None
+
+    def unfinished(self, file: str, line: int) -> tuple[str | None, dict[str, str]]:
+        """The innermost operation on that line that an exception cut short, and its inputs."""
+        for operation in reversed(self._stack):
+            site = SITES[operation.site]
+            if (site.file, site.line) == (file, line):
+                return site.text, operation.shown()
+        return None, {}
+
+    # The instrumented code calls the methods from here to `in_place`.
+
+    def begin(self, site: int) -> Operation | None:
+        if self._thread != threading.get_ident():
+            return None
+        self._stack.append(Operation(site))
+        return self._stack[-1]
+
+    def operand(self, site: int, text: str, value: Any, role: str) -> Any:
+        if operation := self._open(site):
+            kind = SITES[site].kind
+            indexes = kind in ("index", "attribute") or (kind == "store" and role == "out")
+            self._take(operation, text, value, role, unpack=not indexes)
+        return value
+
+    def callee(self, site: int, function: Any) -> Any:
+        if operation := self._open(site):
+            operation.callee = function
+        return function
+
+    def yielded(self, text: str, value: Any) -> Any:
+        if self._thread == threading.get_ident() and self._stack:  # the call that consumes it
+            self._take(self._stack[-1], text, value, "", unpack=True)
+        return value
+
+    def unpacked(self, value: Any) -> Any:
+        """Iterating over an array makes new numbers, which need its labels."""
+        if self._thread != threading.get_ident() or type(value) is not np.ndarray:
+            return value
+        sources = self.labels.of(value).sources if is_number(value) and value.ndim else None
+        if sources is None:
+            return value
+        items = list(value)
+        for item, source in zip(items, sources, strict=True):
+            self.labels.put(item, np.array(source, dtype=object))
+        return items
+
+    def finish(self, operation: Operation | None, result: Any) -> Any:
+        if operation is None or not self._close(operation):
+            return result
+        with self._paused():
+            result = self._finished(operation, result)
+        self._maybe_break()
+        return result
+
+    def stored(self, site: int) -> None:
+        operation = self._open(site)
+        if operation is None or not self._close(operation):
+            return
+        value, *targets = operation.operands
+        with self._paused():
+            for container, key in zip(targets[::2], targets[1::2], strict=False):
+                if _is_mutable(table := table_behind(container.value)):
+                    sources = self._after_store(operation, container, key.value, value)
+                    self.labels.put(table, sources)
+        self._maybe_break()
+
+    @staticmethod
+    def in_place(name: str, left: Any, right: Any) -> Any:
+        return getattr(operator, name)(left, right)
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        """Looking at a value can run the user's code, such as a `__getattr__`."""
+        thread, self._thread = self._thread, None
+        try:
+            with np.errstate(all="ignore"):  # the env may run with float errors set to raise
+                yield
+        finally:
+            self._thread = thread
+
+    def _finished(self, operation: Operation, result: Any) -> Any:
+        site = SITES[operation.site]
+        holder = operation.operands[0].value if operation.operands else None
+        if site.kind == "constant" or (site.kind == "attribute" and callees.is_math(holder)):
+            if type(result) is float:
+                result = float(repr(result))  # `np.nan` is one object, wherever it is used
+            self._label_constant(site, result)
+        else:
+            passes_on = site.kind in ("index", "attribute") or self._is_users(operation.callee)
+            for _, number in numbers_in(result) if is_number(result) or not passes_on else ():
+                self._label(operation, number)
+            if result is None and not passes_on and site.kind == "call":
+                self._label_writes(operation)
+        return result
+
+    def _open(self, site: int) -> Operation | None:
+        if self._thread != threading.get_ident():
+            return None
+        return next((one for one in reversed(self._stack) if one.site == site), None)
+
+    def _close(self, operation: Operation) -> bool:
+        if operation not in self._stack:
+            return False
+        del self._stack[self._stack.index(operation) :]
+        self._count += 1
+        return True
+
+    def _take(self, operation: Operation, text: str, value: Any, role: str, unpack: bool) -> None:
+        with self._paused():
+            table = table_behind(value)
+            numbers = numbers_in(table) if unpack or is_number(table) else ()
+            traced = [self.labels.of(number) for _, number in numbers]
+        if is_pandas(table):
+            snapshot = table.copy(deep=table.size <= _SMALL)
+        elif is_tensor(table):
+            snapshot = traced[0].values
+        else:
+            small = isinstance(value, np.ndarray) and value.size <= _SMALL
+            snapshot = value.copy() if small or type(value) is list else value
+        operation.operands.append(Operand(text, value, snapshot, traced, role))
+
+    def _after_store(
+        self, operation: Operation, container: Operand, key: Any, value: Operand
+    ) -> np.ndarray | None:
+        """The sources of a table after `table[key] = value`: the same store, on its sources."""
+        after, (before,) = self.labels.of(table_behind(container.value)), container.numbers
+        if after.sources is None:
+            return None
+        old = before.every_source().copy()
+        table, keyed = provenance.stand_in(container.value, container.snapshot, old)
+        keyed[provenance.plain_key(key)] = _WRITTEN
+        sources = np.array(table, dtype=object)
+        if sources.shape != after.values.shape:
+            return None
+        written = sources == filled_with(_WRITTEN, ())
+        sources[written] = None
+        if after.badness[written].any():
+            part = Traced(after.values[written], after.badness[written], None)
+            moved = moves.through_store(container, key, value, written, part)
+            inputs, how = ([moved], "elementwise") if moved else (value.numbers, "moving")
+            sources[written] = self._derive(operation, part, inputs, how)
+        return np.where(sources == sources, sources, filled_with(None, ()))  # pandas pads with NaN
+
+    def _is_users(self, function: Any) -> bool:
+        code = getattr(function, "__code__", None)
+        return code is not None and code.co_filename in self._user_code
+
+    def _label_writes(self, operation: Operation) -> None:
+        """A call that returns nothing, such as `np.copyto`, is there to change an argument."""
+        if callees.is_math(operation.callee):
+            changed = operation.targets or operation.arguments[:1]
+            for one in changed if operation.callee is not print else ():
+                if _is_mutable(one.value):
+                    self._label(operation, one.value)
+            return
+        for one in operation.arguments:  # it may have written a NaN over a placeholder
+            if _is_mutable(one.value) and (old := self.labels.of(one.value).sources) is not None:
+                stale = np.vectorize(lambda s: s is not None and s.kind == "constant", [bool])(old)
+                unknown = filled_with(self._new_source(operation, np.nan), ())
+                self.labels.put(one.value, np.where(stale, unknown, old))
+
+    def _label_constant(self, site: Site, number: Any) -> None:
+        if is_number(number) and (traced := self.labels.of(number)).sources is not None:
+            source = Source("constant", self._moment(site), value=float(traced.values.flat[0]))
+            routine = self._is_routine(site, traced)
+            self.labels.put(number, filled_with(BENIGN if routine else source, traced.values.shape))
+
+    def _label(self, operation: Operation, number: Any) -> None:
+        result, site = self.labels.of(number), SITES[operation.site]
+        is_operand = any(number is one.value for one in operation.operands)
+        overwritten = _is_mutable(number) and is_operand and not self._is_users(operation.callee)
+        if result.sources is None:
+            if overwritten:
+                self.labels.put(number, None)
+            return
+        if self._is_routine(site, result):
+            sources = filled_with(BENIGN, result.values.shape)
+        elif site.kind == "index" and (picked := _picked(operation, result)) is not None:
+            sources = picked
+        elif overwritten or lacking(result.badness, result.sources).any():
+            inputs, how = self._flow(operation, result)
+            sources = self._derive(operation, result, inputs, how)
+            if overwritten and how == "elementwise" and operation.where is not None:
+                sources = np.where(operation.where, sources, result.sources)
+            if not overwritten:
+                sources = np.where(lacking(result.badness, result.sources), sources, result.sources)
+        else:
+            sources = result.sources
+        self.labels.put(number, sources)
+        if site.kind != "attribute" or not sources.shape:
+            for source in set(sources[result.badness > 0].flat):
+                if source is not None and source.holder is not None and source.read is None:
+                    source.read = self._moment(site)
+
+    def _flow(self, operation: Operation, result: Traced) -> tuple[list[Traced], str]:
+        """What the result may be made from, and how, in the terms of `provenance.inherited`."""
+        site, moved = SITES[operation.site], None
+        how = callees.how(site, operation.callee, [one.value for one in operation.inputs])
+        if site.kind == "attribute":
+            name = site.text.rpartition(".")[2]
+            moved = moves.through_attribute(operation.operands[0], name, result)
+        elif how == "moving":
+            moved = moves.through_call(operation, result)
+        if moved:
+            return [moved], "elementwise"
+        state = numbers_in(callees.state_of(operation.callee))
+        arrays = [self.labels.of(n) for _, n in state if np.ndim(n)]  # not its settings
+        return operation.flowing(how) + arrays, how
+
+    def _derive(
+        self, operation: Operation, result: Traced, inputs: list[Traced], how: str
+    ) -> np.ndarray:
+        sources = filled_with(None, result.values.shape)
+        for kind in (NAN, INF, HUGE):
+            wanted = np.asarray(result.badness == kind)
+            if not wanted.any():
+                continue
+            found = provenance.inherited(result, inputs, how, kind)
+            if kind == HUGE:
+                found = provenance.without_amplified(found, result, inputs)
+            sources[wanted] = found[wanted]
+            fresh = lacking(wanted, sources)
+            if fresh.any():
+                element = fresh if how in ("elementwise", "selecting") else None
+                source = self._new_source(operation, float(result.values[fresh].flat[0]), element)
+                if kind == NAN and source.kind == "operation":
+                    source.parent = provenance.inherited(result, inputs, how, INF)[fresh].flat[0]
+                sources[fresh] = source
+        return sources
+
+    def _new_source(
+        self, operation: Operation, value: float, element: np.ndarray | None = None
+    ) -> Source:
+        site = SITES[operation.site]
+        if callees.is_loader(operation.callee):
+            return Source("data", self._moment(site), value=value)
+        inputs, shown = [one.value for one in operation.inputs], operation.shown(element)
+        if operation.callee is not None and inputs and operation.inputs[0] is operation.operands[0]:
+            owner = getattr(operation.callee, "__self__", None)
+            is_method = site.text.startswith(f"{operation.operands[0].text}.")
+            only_holds = is_method and inputs[0] is not owner
+            if callees.is_scipy_object(inputs[0]) or (only_holds and not is_number(inputs[0])):
+                inputs = inputs[1:]  # the `self` of `self.function(x)` is no input
+        is_math = operation.callee is None or callees.is_math(operation.callee)
+        is_seen = all(is_transparent(one) and not np.ma.is_masked(one) for one in inputs)
+        if is_math and is_seen and site.kind not in ("index", "attribute"):
+            spelled = operation.callee is float and isinstance(inputs[0], str)  # float("inf")
+            is_literal = spelled and operation.operands[0].text[0] == "'"
+            kind: OriginKind = "constant" if is_literal else "operation"
+            return Source(kind, self._moment(site), shown, value)
+        why = (
+            f"It was first seen coming out of `{site.text}` at {site.file}:{site.line}, "
+            "whose workings cannot be traced."
+        )
+        return Source("unknown", self._moment(site), shown, value, why=why)
+
+    def _is_routine(self, site: Site, result: Traced) -> bool:
+        """Whether a large value is one that healthy steps have too, such as a planet's mass."""
+        if not (result.badness == HUGE).any():
+            return False
+        size = float(np.abs(result.values[result.badness == HUGE]).max())
+        if self.learning_routine:
+            self.routine[site] = max(size, self.routine.get(site, 0.0))
+        return size <= 10 * self.routine.get(site, 0.0)
+
+    def _moment(self, site: Site) -> Moment:
+        return Moment(self._call, self._count, site)
+
+    def _maybe_break(self) -> None:
+        if self.breakpoint and self.breakpoint[0][:2] == (self._call, self._count):
+            self._thread = None
+            self.breakpoint[1](sys._getframe(2))  # noqa: SLF001
+
+
+def _picked(operation: Operation, result: Traced) -> np.ndarray | None:
+    """The sources of `table[key]`: the same key, applied to the table's sources."""
+    table, key = operation.operands[:2]
+    if len(table.numbers) != 1 or table.numbers[0].sources is None:
+        return None
+    _, sources = provenance.stand_in(table.value, table.snapshot, table.numbers[0].sources)
+    picked = np.array(sources[provenance.plain_key(key.value)], dtype=object)
+    return picked if picked.shape == result.values.shape else None
+
+
+def _is_mutable(value: Any) -> bool:
+    return is_number(value) and not isinstance(value, float | int | complex | np.generic)

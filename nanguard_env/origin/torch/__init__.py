@@ -1,0 +1,1 @@
+"""The back end that traces torch's operations. Its modules import torch."""

@@ -1,0 +1,244 @@
+"""Labels each bad tensor with the torch operation, and the line, that first made it bad."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
+import os
+import sys
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ...user_code import PACKAGE, file_of
+from .. import OriginKind
+
+MAX_NORM = 1e18  # Adam keeps the square of a gradient in float32, which overflows from 1.8e19
+TRIES = (10.0, 1000), (20.0, 10_000), (40.0, 100_000)  # the seconds and calls that each may take
+HUGE, INF, NAN = 1, 2, 3
+FROM_OUTSIDE = "lift_fresh"  # the operation that takes in an array or a Python number
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_UNINITIALISED = ("empty", "new_empty", "resize", "set_")
+_LAYER_INPUT = {"addmm": 1, "mm": 0}  # which argument that is
+# torch has only private names for these.
+_next_node_number = torch.autograd._get_sequence_nr  # noqa: SLF001
+running_node = torch._C._current_autograd_node  # noqa: SLF001
+
+
+class Place(NamedTuple):
+    """The nearest line that is not torch's, and the class of the module that was running."""
+
+    file: str
+    line: int
+    module: str
+    is_clipping: bool
+
+
+@dataclasses.dataclass(eq=False)
+class Source:
+    """An operation whose result was worse than its inputs."""
+
+    kind: OriginKind
+    operation: str
+    place: Place | None
+    value: float
+    inputs: list[float]
+    node: str = ""  # of the backward pass
+    parent: "Source | None" = None  # that of the infinity or huge value that went in
+    order: int = dataclasses.field(default_factory=itertools.count().__next__)
+
+
+class Tracer(TorchDispatchMode):
+    """Once it has used up `seconds`, it only passes operations on, and calls `when_over`."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, seconds: float = math.inf, when_over: Callable[[], object] = bool) -> None:
+        super().__init__()
+        self.seconds_left, self._when_over = seconds, when_over
+        self.latest: Source | None = None  # that of the latest result with a NaN
+        self.largest_input = 0.0, 0  # to a linear layer from outside the graph, and its element
+        self._sources: Any = weakref.WeakKeyDictionary()  # by storage, then by level
+        self._places: dict[int, Place | None] = {}  # by autograd node
+        self.forget_nodes()
+
+    def __enter__(self) -> "Tracer":
+        # Compiled kernels would hide their operations. The setting is as old as torch 2.6.
+        stance = getattr(torch.compiler, "set_stance", contextlib.nullcontext)
+        self._uncompiled = contextlib.ExitStack()
+        self._uncompiled.enter_context(stance("force_eager"))
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._uncompiled.close()
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or torch would never again compile a function that it has met under this mode."""
+        return True
+
+    def forget_nodes(self) -> None:
+        """Call this between updates."""
+        self._places = {_next_node_number() - 1: None}
+
+    def source_of(self, tensors: Iterable[Tensor]) -> Source | None:
+        """The earliest source of the worst values in these."""
+        known = [(level_of(_worst(one)), self._known(one)) for one in floats_in(list(tensors))]
+        found = [(-level, by_level[level]) for level, by_level in known if level in by_level]
+        return min(found, key=lambda pair: (pair[0], pair[1].order))[1] if found else None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, began = kwargs or {}, time.perf_counter()
+        if self.seconds_left <= 0:
+            self._when_over()
+            return func(*args, **kwargs)
+        if _is_symbolic():
+            return func(*args, **kwargs)
+        written = self._safely(self._before, func, args, kwargs)
+        result = func(*args, **kwargs)
+        if written is not None:
+            self._safely(self._after, func, [*args, *kwargs.values()], written, result)
+        self.seconds_left -= time.perf_counter() - began
+        return result
+
+    def _safely(self, look: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return look(*arguments)
+        except Exception:  # a tensor can be of any kind, and the run matters more
+            return None
+
+    def _before(self, func: Any, args: Any, kwargs: Any) -> list[tuple[Tensor, Tensor]] | None:
+        """The tensors that it will write to, each with a copy. None if it needs no look."""
+        # Autograd has just made this operation's node, if it needs one.
+        if (number := _next_node_number() - 1) not in self._places:
+            self._places[number] = _here()
+        name, writes = _signature(func)
+        if name in _LAYER_INPUT and torch.is_grad_enabled():
+            self._note_input(args[_LAYER_INPUT[name]])
+        if writes is None:
+            return None
+        written = [args[at] if at < len(args) else kwargs.get(key) for at, key in writes]
+        return [(one, one.clone()) for one in floats_in(written)]
+
+    def _after(self, func: Any, arguments: list, written: list, result: object) -> None:
+        before = {id(one): copy for one, copy in written}
+        for output in {id(t): t for t in floats_in([result, [t for t, _ in written]])}.values():
+            if level_of(_worst(output)):
+                is_huge = (output.abs() > MAX_NORM) & output.isfinite()
+                masks = {HUGE: is_huge, INF: output.isinf(), NAN: output.isnan()}
+                sources = {
+                    level: self._derive(func, arguments, before, output, mask)
+                    for level, mask in masks.items()
+                    if mask.any()
+                }
+                # The rest of the storage may still hold what it held.
+                self._sources[output.untyped_storage()] = self._known(output) | sources
+                self.latest = sources.get(NAN, self.latest)
+                self._labelled(func, arguments, before, output, masks)
+
+    def _labelled(
+        self, func: Any, arguments: list, before: dict, output: Tensor, masks: dict
+    ) -> None:
+        """For a tracer that keeps more of a bad output. The masks are by level."""
+
+    def _derive(
+        self, func: Any, arguments: list, before: dict[int, Tensor], output: Tensor, mask: Tensor
+    ) -> Source:
+        """The source of the output's elements under the mask, which are all of one level."""
+        name, node, value = _signature(func)[0], running_node(), output[mask][0].item()
+        place, level = _here() or self._place_of(node), level_of(value)
+        made = Source("operation", name, place, value, [], "" if node is None else node.name())
+        if name == FROM_OUTSIDE:
+            return dataclasses.replace(made, kind="constant" if output.numel() == 1 else "data")
+        sources = []
+        for one in floats_in(arguments):
+            values = before.get(id(one), one)
+            is_aligned = torch.Tag.pointwise in func.tags and values.device == output.device
+            values = values.broadcast_to(output.shape)[mask] if is_aligned else values
+            seen = _worst(values)
+            made.inputs.append(values[0].item() if is_aligned else seen)
+            if own := level_of(seen):
+                known = self._known(one)
+                unseen = dataclasses.replace(made, kind="data", value=seen, inputs=[])
+                sources.append(
+                    (min(own, level), known.get(min(own, level), known.get(own, unseen)))
+                )
+        if any(isinstance(one, float) and level_of(one) == level for one in arguments):
+            made.kind = "constant"
+        if not sources or (made.kind == "constant" and level not in dict(sources)):
+            return made
+        own, made.parent = min(sources, key=lambda pair: (-pair[0], pair[1].order))
+        return made.parent if own == level or (place and place.is_clipping) else made
+
+    def _known(self, tensor: Tensor) -> dict[int, Source]:
+        return self._sources.get(tensor.untyped_storage(), {})
+
+    def _place_of(self, node: Any) -> Place | None:
+        if node is None:
+            return None
+        is_made_after = node.name().endswith("CopySlices")  # its operation's own node
+        return self._places.get(node._sequence_nr() - is_made_after)  # noqa: SLF001
+
+    def _note_input(self, batch: Tensor) -> None:
+        if not batch.requires_grad:
+            size, element = batch.abs().amax(dim=0).max(dim=0)
+            self.largest_input = max(self.largest_input, (size.item(), int(element)))
+
+
+def _is_symbolic() -> bool:
+    """Whether tensors have no values, as in `torch.export`. A look would enter its graph."""
+    return torch._guards.active_fake_mode() is not None  # noqa: SLF001
+
+
+def level_of(value: float) -> int:
+    """NAN, INF, HUGE or 0."""
+    return NAN if math.isnan(value) else INF if math.isinf(value) else int(abs(value) > MAX_NORM)
+
+
+def _worst(tensor: Tensor) -> float:
+    low, high = (side.item() for side in tensor.detach().aminmax())
+    return low if -low > high else high
+
+
+def floats_in(value: object) -> list[Tensor]:
+    """The plain tensors of floats in it."""
+    if isinstance(value, list | tuple):
+        return [tensor for part in value for tensor in floats_in(part)]
+    if type(value) not in (Tensor, torch.nn.Parameter) or not isinstance(value, Tensor):
+        return []
+    is_plain = value.is_floating_point() and value.layout == torch.strided and not value.is_meta
+    return [value] if is_plain and value.numel() else []
+
+
+@functools.cache
+def _signature(func: Any) -> tuple[str, list[tuple[int, str]] | None]:
+    """Its name, and the arguments that it writes to. None if it makes no new values."""
+    name, parameters = func.overloadpacket.__name__, func._schema.arguments  # noqa: SLF001
+    if name.startswith(_UNINITIALISED) or (func.is_view and name != FROM_OUTSIDE):
+        return name, None
+    aliased = ((at, one) for at, one in enumerate(parameters) if one.alias_info)
+    return name, [(at, one.name) for at, one in aliased if one.alias_info.is_write]
+
+
+def _here() -> Place | None:
+    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
+    line, module, is_clipping = None, "", False
+    while frame is not None and not (line and module):
+        file = file_of(frame)
+        if frame.f_code.co_name == "_engine_run_backward":  # its caller only says `backward()`
+            break
+        if line is None and not file.startswith((_TORCH, PACKAGE, "<frozen")):
+            line = file, frame.f_lineno
+        is_clipping |= file.endswith("clip_grad.py")
+        if not module and frame.f_code.co_name == "forward" and "self" in frame.f_locals:
+            module = type(frame.f_locals["self"]).__name__
+        frame = frame.f_back
+    return line and Place(*line, module, is_clipping)

@@ -1,0 +1,85 @@
+"""What a traced source tells people."""
+
+import linecache
+import math
+import re
+
+from .. import Origin
+from .tracer import FROM_OUTSIDE, NAN, Source, level_of
+
+_LARGE_INPUT = 1e6
+
+
+def root_of(source: Source) -> Source:
+    """The first operation that went wrong. A mask's -inf is there on purpose, and is not that."""
+    while source.parent is not None and not _is_mask(source.parent):
+        source = source.parent
+    return source
+
+
+def is_overflow(source: Source) -> bool:
+    """Whether it came of large inputs, and not of one outside a function's domain."""
+    root = root_of(source)
+    is_large = any(abs(one) >= _LARGE_INPUT for one in root.inputs) or "exp" in root.operation
+    is_domain = level_of(root.value) == NAN and root.parent is None
+    return root.kind == "operation" and is_large and not is_domain and 0 not in root.inputs
+
+
+def is_ratio(source: Source) -> bool:
+    """Whether it is the exponential that makes PPO's ratio."""
+    root = root_of(source)
+    says_so = re.search(r"(?<![a-z])(log)?ratio|log_?p.*-.*log_?p", _text(root), re.IGNORECASE)
+    return root.operation == "exp" and not root.node and bool(says_so)
+
+
+def came_from_outside(source: Source) -> bool:
+    """Whether the bad value, or the one that led to it, was made by no torch operation."""
+    return root_of(source).kind == "data"
+
+
+def predates_trace(source: Source) -> bool:
+    """Whether the value was there before the trace began, so that a longer one may show more."""
+    return came_from_outside(source) and root_of(source).operation != FROM_OUTSIDE
+
+
+def origin_of(source: Source, causes: list[str], step: int, within: str = "forward pass") -> Origin:
+    """Its explanation ends with the causes."""
+    root = root_of(source)
+    sentences = [_what(root, within)]
+    if (given := root.parent) is not None:
+        how = "is a constant from" if given.kind == "constant" else "was first seen at"
+        sentences.append(f"The {given.value:g} {how} {_line(given)}.")
+    if source is not root and level_of(source.value) == NAN:
+        sentences.append(
+            f"It became NaN in `{source.node or source.operation}`, at {_line(source)}."
+        )
+    file, line = root.place[:2] if root.place else (None, None)
+    explanation, operation = " ".join(sentences + causes), root.node or root.operation
+    return Origin(root.kind, explanation, file, line, _text(root) or None, operation, step)
+
+
+def _is_mask(source: Source) -> bool:
+    return source.kind == "constant" or (source.kind == "data" and source.value == -math.inf)
+
+
+def _what(source: Source, within: str) -> str:
+    module = f" of {source.place.module}" if source.place and source.place.module else ""
+    if source.kind == "data":
+        return (
+            f"No traced operation made the {source.value:g}: it was first seen in this line's data."
+        )
+    if source.kind == "constant":
+        return f"This line{module} has the constant {source.value:g}."
+    inputs = " and ".join(f"{value:.4g}" for value in source.inputs[:3])
+    gave = f"gave {source.value:g}{f' from {inputs}' if inputs else ''}"
+    if source.node:
+        return f"In the backward pass{module}, `{source.node}` {gave}."
+    return f"In the {within}{module}, `{source.operation}` {gave}."
+
+
+def _text(source: Source) -> str:
+    return linecache.getline(*source.place[:2]).strip() if source.place else ""
+
+
+def _line(source: Source) -> str:
+    return f"{source.place.file}:{source.place.line}" if source.place else "an unknown line"

@@ -1,0 +1,57 @@
+"""Which source files are the user's."""
+
+import os
+import re
+import sys
+import traceback
+from pathlib import Path
+from types import FrameType, FunctionType
+
+from .stack import layers
+
+PACKAGE = str(Path(__file__).parent) + os.sep
+# Not from sysconfig, which spells it otherwise under Homebrew and on Windows.
+_STANDARD = os.path.dirname(traceback.__file__) + os.sep
+_LIBRARIES = (PACKAGE, _STANDARD, "<frozen")
+
+
+def is_library(file: str) -> bool:
+    """Whether it is Python's, ours, or an installed package's."""
+    return file.startswith(_LIBRARIES) or bool(re.search("(site|dist)-packages", file))
+
+
+def file_of(running: FrameType | FunctionType) -> str:
+    """Its source file. cloudpickle drops that from code that it sends to a worker."""
+    if isinstance(running, FrameType):
+        file, space = running.f_code.co_filename, running.f_globals
+    else:
+        file, space = running.__code__.co_filename, running.__globals__
+    return str(space.get("__file__", file)) if file == "<dynamic-code>" else file
+
+
+class UserCode:
+    """Tells the user's files from libraries'. An env's own package counts as the user's."""
+
+    def __init__(self, env: object) -> None:
+        self._files: set[str] = set()
+        self._packages: set[str] = set()
+        for kind in {kind for layer in layers(env) for kind in type(layer).__mro__}:
+            root = kind.__module__.partition(".")[0]
+            file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+            if file and root not in sys.stdlib_module_names and kind.__module__ != "gymnasium.core":
+                self._files.add(file)
+                if root not in ("gymnasium", "pettingzoo", "ray", "nanguard_env"):
+                    self._packages.update(getattr(sys.modules.get(root), "__path__", ()))
+
+    def __contains__(self, file: str) -> bool:
+        if file in self._files or file.startswith(tuple(p + os.sep for p in self._packages)):
+            return True
+        return not is_library(file)
+
+    def has_class(self, kind: type) -> bool:
+        name = str(kind.__module__)
+        if name.partition(".")[0] in sys.stdlib_module_names:
+            return False
+        # In a worker, a class of the training script has the name of the worker's own script.
+        file = getattr(sys.modules.get(name), "__file__", None)
+        return name == "__main__" or name not in sys.modules or bool(file and file in self)

@@ -1,0 +1,83 @@
+import functools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+
+import nanguard_env as ng
+
+from ...adapters.test_vector import guarded
+from ...helpers import FREE, UNIT, ZERO, bad
+from ...replay.shield.acting_envs import Acting
+from ...replay.shield.test_shield import after_a_run, world
+
+
+class Forgiving(gym.Wrapper):
+    """Handles the guard's first error, and no other."""
+
+    forgiven = False
+
+    def step(self, action):
+        try:
+            return self.env.step(action)
+        except ng.NanGuardError:
+            if self.forgiven:
+                raise
+            self.forgiven = True
+            return np.float32([-1, -1, -1]), 0.0, False, False, {}
+
+
+def forgiving():
+    return Forgiving(guarded({2: bad(), 5: {"reward": np.inf}}, on_fault="raise"))
+
+
+def test_only_an_error_that_ends_a_worker_reaches_the_parent():
+    envs = SubprocVecEnv([forgiving], "spawn")
+    envs.reset()
+    assert [envs.step(ZERO[None])[0][0, 0] for _ in range(4)] == [1, -1, 3, 4]
+    with pytest.raises(ng.NanGuardError, match="inf in reward at step 5"):
+        envs.step(ZERO[None])
+    envs.processes[0].join()
+
+
+def test_a_guard_over_guarded_workers_counts_their_faults():
+    envs = ng.guard(SubprocVecEnv([functools.partial(guarded, {1: bad()})] * 2, "spawn"))
+    envs.reset()
+    envs.step(np.stack([ZERO, ZERO]))
+    assert ng.stats(envs)["faults"] == 2
+    envs.step(np.stack([ZERO, ZERO]))
+    envs.close()
+    assert (ng.stats(envs)["faults"], ng.stats(envs)["steps"]) == (2, 4)
+
+
+def test_a_native_batch_that_claims_every_attribute_is_not_asked_for_guards():
+    class Native(VecEnv):
+        reset = step_async = step_wait = close = set_attr = env_is_wrapped = DummyVecEnv.close
+
+        def get_attr(self, name, indices=None):
+            return [None] * self.num_envs
+
+        def env_method(self, name, *args, **kwargs):
+            raise NotImplementedError
+
+    assert ng.stats(ng.guard(Native(2, FREE, UNIT)))["faults"] == 0
+
+
+def test_guarded_workers_are_not_asked_for_counts_in_the_middle_of_a_step():
+    envs = ng.guard(SubprocVecEnv([guarded], "spawn"))
+    envs.reset()
+    envs.step_async(ZERO[None])
+    assert ng.stats(envs)["faults"] == 0
+    assert envs.step_wait()[0].tolist() == [[1, 1, 1]]
+    envs.step_async(ZERO[None])
+    envs.close()
+    assert not envs.venv.processes[0].is_alive()
+
+
+@pytest.mark.parametrize("method", ["spawn", None])
+def test_check_shields_the_workers_of_a_vec_env(method):
+    _, before = after_a_run(["open", "h5py"])
+    make = functools.partial(Acting, ["open", "h5py"], "run")
+    result = ng.check(lambda: SubprocVecEnv([make] * 2, method), max_steps=50)
+    assert result.findings[0].fault.kind == "nan" and world() == before
