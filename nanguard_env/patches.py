@@ -1,9 +1,16 @@
 """Standing in for another library's attribute, for a while."""
 
 import contextlib
-from collections.abc import Iterator
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
 
 _INHERITED = object()
+_lock = threading.RLock()  # a user may be collected, and so let go, at any moment
+_users: Counter[tuple[type, str]] = Counter()
+_undo: dict[tuple[type, str], contextlib.ExitStack] = {}
 
 
 @contextlib.contextmanager
@@ -19,3 +26,25 @@ def replaced(owner: object, name: str, stand_in: object) -> Iterator[None]:
                 delattr(owner, name)
             else:
                 setattr(owner, name, own)
+
+
+def wrap_for(user: object, owner: type, name: str, wrap: Callable[[Any], Any]) -> weakref.finalize:
+    """Wrap a method for all its users at once, until the last of them has let go.
+
+    One lets go by calling what this returns, or by being collected.
+    """
+    key = owner, name
+    with _lock:
+        _users[key] += 1
+        if key not in _undo:
+            _undo[key] = contextlib.ExitStack()
+            _undo[key].enter_context(replaced(owner, name, wrap(getattr(owner, name))))
+    return weakref.finalize(user, _let_go, key)
+
+
+def _let_go(key: tuple[type, str]) -> None:
+    with _lock:
+        _users[key] -= 1
+        if not _users[key]:
+            del _users[key]
+            _undo.pop(key).close()

@@ -9,7 +9,6 @@ from typing import Any
 import gymnasium as gym
 
 _SB3 = "stable_baselines3.common.vec_env"
-SB3_WORKER = f"{_SB3}.subproc_vec_env"
 _SHIMS = "GymV21CompatibilityV0", "GymV26CompatibilityV0"
 
 

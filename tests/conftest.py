@@ -38,5 +38,5 @@ def torch_as_new():
         torch.distributions.Distribution.set_default_validate_args(True)
     yield
     if torch and (tracer := torch.utils._python_dispatch._get_current_dispatch_mode()):
-        tracer.seconds_left = 0
+        tracer.allowance.end()
         torch.zeros(1)

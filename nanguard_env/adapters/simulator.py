@@ -10,14 +10,17 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from ..batch.device import DeviceGuard
-from ..batch.restarts import Restarts, with_info
+from ..batch.arrays import beside, on_host, writable
+from ..batch.guard import BatchGuard
+from ..batch.layouts.rsl_rl import RslLayout
+from ..batch.restarts import Restarts, by_indices, with_info
+from ..batch.tensors.screen import TensorScreen
 from ..capture import significant_wrappers
 from ..options import Options
 from ..spaces import require_known_fields
 from ..stack import innermost, is_rsl, outermost
 from ..transparent import Transparent
-from ..values import beside, on_host, writable
+from ..values import NONE
 from .batches import batch_limits
 from .refusals import OLD_RSL
 from .simulator_spaces import action_space, observation_space, observation_terms
@@ -38,10 +41,13 @@ class GuardSimulator(Transparent):
             require_known_fields(options, [declared], [actions])
         if options.action_bounds == "auto":
             options = dataclasses.replace(options, normalize_actions=False)
-        restarts = self._restarts()
         spaces = gym.spaces.Dict() if declared is None else declared, actions
-        self._guard = guard = DeviceGuard(env, options, batch_limits(env), restarts, spaces)
-        guard.is_simulator, guard.terms = True, observation_terms(env)
+        resets_itself = getattr(outermost(env, "cfg"), "auto_reset", True)
+        layout = RslLayout("SameStep" if resets_itself else "Disabled")
+        screen = TensorScreen(layout, trusts_spaces=False)
+        restarts, terms = self._restarts(screen, resets_itself), observation_terms(env)
+        guard = BatchGuard(env, options, spaces, screen, layout, restarts, batch_limits(env), terms)
+        self._guard = guard
         if options.action_bounds != "auto":
             self.single_action_space = guard.check.action_space
             self.action_space = batch_space(guard.check.action_space, self._size)
@@ -67,7 +73,8 @@ class GuardSimulator(Transparent):
 
     def close(self) -> None:
         self._guard.close()
-        getattr(self.env, "close", bool)()
+        if hasattr(self.env, "close"):
+            self.env.close()
 
     def _checked_reset(self, reset: Callable[..., Any], *args: object, **kwargs: object) -> Any:
         given = dict(zip(inspect.signature(reset).parameters, args, strict=False)) | kwargs
@@ -79,7 +86,7 @@ class GuardSimulator(Transparent):
         return self._checked(self._guard.call(reset, *args, **kwargs), rows.ravel().tolist())
 
     def _checked_look(self, look: Callable[..., Any], *args: object, **kwargs: object) -> Any:
-        rows = [] if self._guard.has_observed() else list(range(self._size))
+        rows = list(range(self._size)) if self._guard.last_good is NONE else []
         return self._checked(self._guard.call(look, *args, **kwargs), rows)
 
     def _checked(self, returned: Any, rows: list[int]) -> Any:
@@ -91,36 +98,35 @@ class GuardSimulator(Transparent):
         checked, told = self._guard.reset(observations, extras or {}, rows)
         return checked if observations is returned else (checked, None if extras is None else told)
 
-    def _restarts(self) -> Restarts:
+    def _restarts(self, screen: TensorScreen, resets_itself: bool) -> Restarts:
         """A time-out comes first, since Isaac Lab's reset moves on the history of every row."""
-        resets_itself = getattr(outermost(self.env, "cfg"), "auto_reset", True)
-        restarts = Restarts("SameStep" if resets_itself else "Disabled")
+        now = time_out = None
         reset = getattr(self._reset_owner(), "reset", None)
         if reset is not None and "env_ids" in inspect.signature(reset).parameters:
-            restarts.now = self._reset_rows
+            now = by_indices(self._reset_rows, screen)
         clock = (outermost(self.env, name) for name in ("episode_length_buf", "max_episode_length"))
         if resets_itself and all(part is not None for part in clock):
-            restarts.time_out = self._run_out
-        return restarts
+            time_out = by_indices(self._run_out, screen)
+        return Restarts(now=now, time_out=time_out)
 
     def _reset_owner(self) -> Any:
         return self.env if significant_wrappers(self.env) else innermost(self.env)
 
-    def _reset_rows(self, rows: list[int]) -> object:
-        returned = self._reset_owner().reset(env_ids=self._guard.indices(rows))
+    def _reset_rows(self, rows: Any) -> object:
+        returned = self._reset_owner().reset(env_ids=rows)
         return self.env.get_observations() if returned is None else returned
 
-    def _run_out(self, rows: list[int]) -> None:
+    def _run_out(self, rows: Any) -> None:
         """To one short of the limit, since envs compare with it by ==, >= or >."""
-        limit, at = outermost(self.env, "max_episode_length"), self._guard.indices(rows)
-        limits = np.broadcast_to(np.ceil(on_host(limit)), self._size)[rows]
+        limit = on_host(outermost(self.env, "max_episode_length"))
+        limits = np.broadcast_to(np.ceil(limit), self._size)[on_host(rows)]
         steps = outermost(self.env, "episode_length_buf")
         with writable(steps):
-            steps[at] = beside(steps, limits - 1, steps.dtype)
+            steps[rows] = beside(steps, limits - 1, steps.dtype)
 
 
 class GuardGymSimulator(GuardSimulator, gym.Wrapper):  # type: ignore[misc]
-    """The same, for a simulator that Gymnasium's wrappers take."""
+    """The adapter for a simulator that Gymnasium's wrappers take."""
 
     def __init__(self, env: Any, options: Options) -> None:
         gym.Wrapper.__init__(self, env)

@@ -1,3 +1,5 @@
+"""The adapter for a Gymnasium VectorEnv."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -6,18 +8,21 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.vector import DictInfoToList
 
-from ..batch.device import DeviceGuard
+from ..batch.arrays import on_host
+from ..batch.guard import BatchGuard
+from ..batch.layouts.gymnasium import GymnasiumLayout
+from ..batch.screen import NumpyScreen
+from ..batch.tensors.screen import TensorScreen
 from ..options import Options
 from ..spaces import require_known_fields
 from ..stack import layers
 from ..transparent import Transparent
-from ..values import on_host
 from .batches import batch_limits, true_single_action_space
 from .vector_restarts import declared_mode, is_mani_skill, known_restarts
 
 
 class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
-    """The adapter for a Gymnasium VectorEnv, in each of its autoreset modes."""
+    """It works in each of the modes of autoreset."""
 
     env: Any
 
@@ -30,13 +35,13 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
             true_single_action_space(env, env.single_action_space),
         )
         require_known_fields(options, spaces[:1], spaces[1:])
-        restarts = known_restarts(env, (mode := declared_mode(env)) or "NextStep")
+        final_key = "final_observation" if is_mani_skill(env) else "final_obs"
+        layout = GymnasiumLayout(declared_mode(env), final_key)
+        is_numpy = type(env) in (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
+        screen = NumpyScreen() if is_numpy else TensorScreen(layout, trusts_spaces=True)
         limits = batch_limits(env, "gymnasium.make_vec(nanguard_env.register(env_id), 8)")
-        self._guard = guard = DeviceGuard(env, options, limits, restarts, spaces)
-        guard.is_mode_declared = bool(mode)
-        if is_mani_skill(env):
-            guard.final_key = "final_observation"
-        guarded = guard.check
+        self._guard = BatchGuard(env, options, spaces, screen, layout, known_restarts(env), limits)
+        guarded = self._guard.check
         if guarded.observation_space is not env.single_observation_space:
             self.single_observation_space = guarded.observation_space
             self.observation_space = batch_space(guarded.observation_space, env.num_envs)

@@ -1,160 +1,408 @@
-"""The guard around a whole batch. It screens with array operations, and visits only bad rows."""
+"""The guard around a whole batch. It visits only the rows that its screen is in doubt of."""
 
-import contextlib
-from collections.abc import Sequence
+import multiprocessing
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from ..core.guard import Limits
-from ..errors import warn
-from ..faults import ABSENT, Transition
-from ..options import CHECK_OPTIONS, Options
-from ..recovery import Stats, messages
-from ..spaces import batch_of, boxes, get, replace, row_of, stack_rows, with_rows
-from ..stack import has_sub_envs, layers
-from ..values import NONE, Packed, pack
-from .restarts import Restarts
-from .result import BatchResult
-from .rows import RowGuard
-from .sub_envs import stats_of_sub_envs
+from ..core.guard import Guard, Limits
+from ..faults import (
+    ABSENT,
+    KEY,
+    Fault,
+    Inspection,
+    StandaloneCheck,
+    Transition,
+    info_mask,
+    mask_row,
+)
+from ..options import Options
+from ..origin import Origin
+from ..origin.live import LiveTrace
+from ..recovery import AgentState, BatchReturns, Listener, Response, Stats, messages, rules
+from ..stack import outermost, reward_space, sub_env_method
+from ..values import NONE, Packed, number_or_nan, pack
+from .arrays import on_host
+from .clock import Clock
+from .endings import Ending, Endings
+from .journal import BatchJournal
+from .parts import Layout, Screen
+from .restarts import Restarts, by_indices, first_steps
+from .result import BatchResult, Changes
+from .rows import batch_of, row_of, with_rewards, with_rows
+from .sub_envs import SubEnvs
+from .terms import Terms, with_terms
 
 
-class BatchGuard(RowGuard):
-    """For a batch of NumPy arrays."""
+class BatchGuard(Guard):
+    """`spaces` are those of one row's observation and action. Each faulty row is one fault."""
 
     def __init__(
         self,
         env: Any,
         options: Options,
-        limits: Limits,
-        restarts: Restarts,
         spaces: tuple[gym.Space, gym.Space],
+        screen: Screen,
+        layout: Layout,
+        restarts: Restarts,
+        limits: Limits,
+        terms: Terms | None = None,
     ) -> None:
-        """The spaces are those of one sub-env's observation and action."""
-        super().__init__(env, options, limits, restarts)
-        self._set_spaces(*spaces)
-        self._sub_env_stats = stats_of_sub_envs(env) if has_sub_envs(env) else []
-        own, defaults = options.pick(*CHECK_OPTIONS), Options().pick()
-        if self._sub_env_stats and (names := [k for k in own if own[k] != defaults[k]]):
-            warn(messages.SUB_ENVS_GUARDED.format(options=", ".join(names)))
-        keepers = (type(layer).__name__ for one in self._sub_envs[:1] for layer in layers(one))
-        if "RecordEpisodeStatistics" in keepers and not self._sub_env_stats:
-            warn(messages.BELONGS_ABOVE.format(wrapper="RecordEpisodeStatistics"))
-        self._starting = 0
+        self.size = size = outermost(env, "num_envs")
+        if options.restart is not None:
+            restarts = Restarts(now=by_indices(options.restart, screen))
+        if restarts.is_possible:
+            limits = limits._replace(restart=None)
+        super().__init__(env, options, limits, size)
+        self.screen, self.layout, self.endings = screen, layout, Endings(restarts)
+        self.trace = LiveTrace(size, self._add_origin)
+        self.listen(self.trace.hear)
+        self._terms, self._clock, self._returns = terms, Clock(size), BatchReturns(size)
+        self._sent = NONE  # the latest actions
+        self._starting = 0  # episodes that have had no step yet
+        self._is_restarting, self._is_idle = False, True
+        self.use_spaces(*spaces)
+        self._sub_envs = SubEnvs(env, options)
         self._new_journal = self._new_batch_journal
         self.record_to(options)
 
+    # An adapter calls these four.
+
     def admit(self, actions: object) -> Any:
         """The actions for the env. A bad one raises."""
-        self._calls += 1
-        sent = self._whole.action.screen(actions)
-        if sent is None:
-            actions, sent = self._inspect_actions(actions)
-        self._sent, self._is_idle = sent, False
-        return self._whole.to_env(actions)
+        self._clock.calls += 1
+        actions, self._sent = self.screen.admit(actions, self)
+        self._is_idle = False
+        return actions
 
-    def admit_rows(self, actions: Sequence[Any]) -> list[Any]:
-        """The same, for Dict or Tuple actions that come as one for each sub-env."""
-        space, rows = self.check.acted, list(actions)
-        mapped = self.admit(stack_rows(space, rows))
-        for _, path, _ in boxes(space, "action"):
-            rows = [replace(one, path, get(mapped, path)[at]) for at, one in enumerate(rows)]
-        return rows
+    def call(self, method: Callable[..., Any], *args: object, **kwargs: object) -> Any:
+        """Call a method of the env. An exception is recorded, and raised again."""
+        self._is_idle = False
+        try:
+            if self.trace.is_on:
+                returned = self.trace.call(method, *args, **kwargs)
+            else:
+                returned = method(*args, **kwargs)
+        except multiprocessing.TimeoutError:  # the caller's own limit on a wait for workers
+            raise
+        except Exception as error:
+            self._conclude([self._crashed(self.check, Transition(self._clock.calls), error)], None)
+            raise
+        self._is_idle = True
+        return returned
 
-    def check_reset(self, result: BatchResult) -> None:
-        """Check the rows that were reset. The others show again what was handed on for them."""
-        self._sent, fresh = NONE, set(result.fresh)
-        if self._last_good is not NONE and len(fresh) < self.size:
-            held = batch_of(self._space, self._last_good)
-            bad = self._bad_rows("observation", result.observations)
-            stale = {row: row_of(self._space, held, row) for row in bad if row not in fresh}
-            for row in stale:
-                self._count_if_new(row_of(self._space, result.observations, row), stale[row], row)
-            result.observations = with_rows(self._space, result.observations, stale)
-        self._find_alarms(result.fresh)
-        self._bad_resets = {row: n for row, n in self._bad_resets.items() if row not in fresh}
-        others = {row: one for row, one in self._ending.items() if row not in fresh}
-        self._ending = {}
-        self._check(result, NONE)
-        self._ending |= others
+    def reset(self, observations: Any, infos: Any, rows: list[int]) -> tuple[Any, Any]:
+        """What to hand on of a call that has reset these rows."""
+        if self._is_restarting:  # the user's function has called the guarded env
+            return observations, infos
+        return self.screen.reset((observations, infos), rows, self)
 
-    def check_step(self, result: BatchResult) -> None:
-        """Check a step, and repair it."""
-        self._count_step(result.fresh)
-        self._check(result, self._whole.reward.screen(result.rewards))
-        if self._alarms:
-            self._find_alarms(result.fresh)
+    def step(self, returned: Any) -> Any:
+        """What to hand on of a step."""
+        return self.screen.step(returned, self)
 
-    def _count_step(self, fresh: list[int]) -> None:
-        """Where the next step resets a row, that row takes no step."""
-        self._steps += self.size - len(fresh) * (self.restarts.mode == "NextStep")
-        self._episodes, self._starting = self._episodes + self._starting, 0
+    # Its screen and its layout call these.
 
-    def _count_if_new(self, seen: object, held: object, row: int) -> None:
-        """A row that was not reset may show a fault that no step has shown."""
-        if not (state := self._states[row]).bad_steps:
-            found = self.check.inspect(Transition(self._step_of(row), seen, sub_env=row))
-            if found.faults:
-                state.last_good = pack(held)
-                self._conclude([self._with_terms(found)], None)
+    def use_spaces(self, observation: gym.Space, action: gym.Space) -> None:
+        """Make `check` for one row, and `whole` for all of them at once."""
+        paid = reward_space(self.env)
+        self.check = check = self._new_check(observation, action, paid)
+        self.whole = StandaloneCheck(
+            observation, action, self.options, self.size, paid=paid, scales=check.scales
+        )
+        self.ask_masks = check.masks.enabled and sub_env_method(self.env, "action_masks")
+        self.last_good = NONE  # the observations that were handed on last
+        self.screen.fit(self)
+        if self._journal is not None:
+            self._journal.begin(check.action_space, observation)
 
-    def _inspect_actions(self, actions: object) -> tuple[object, Packed]:
-        actions = self._whole.action.fill(actions)
+    @property
+    def fault_count(self) -> int:
+        return self._counts["faults"]
+
+    def is_calm(self) -> bool:
+        """Whether a step's values alone can show that it is healthy."""
+        return not (self.endings.waiting or self._sub_envs.alarms)
+
+    def asked_masks(self) -> object:
+        """What each row's `action_masks()` returns, or ABSENT."""
+        return list(on_host(self.call(self.ask_masks))) if self.ask_masks else ABSENT
+
+    def inspect_actions(self, actions: object) -> tuple[object, Packed]:
+        """The actions after `fill`, and a copy of them. A bad one raises."""
+        actions = self.whole.action.fill(actions)
         sent = pack(actions)
-        for row in self._bad_rows("action", actions)[:1]:
+        for row in self._bad_rows(self.whole.action, actions)[:1]:
             if self._journal is not None:
                 self._journal.add(sent, NONE, NONE)
             action = row_of(self.check.action_space, actions, row)
-            *_, refused = self.check.inspect_action(action, self._step_of(row), None, row)
+            *_, refused = self.check.inspect_action(action, self._clock.step_of(row), None, row)
             self._conclude(refused, None)
         return actions, sent
 
-    def _check(self, result: BatchResult, paid: Packed | None) -> None:
-        seen = self._whole.observation.screen(result.observations)
-        asked = self.asked_masks() if self._ask_masks else ABSENT
-        alarms = {row: one.read() for row, one in self._alarms.items()} if self._alarms else {}
-        suspects = [row for row in alarms if alarms[row]] if alarms else []
-        if self.check.masks.enabled:
-            suspects += self.check.masks.suspects(result.observations, result.info_masks, asked)
-        suspects += result.unsure
-        for row, final in result.finals.items():
-            if final is not ABSENT and self.check.observation.screen(final) is None:
-                suspects.append(row)
+    def inspect_sent(self) -> None:
+        """Look at the latest actions, which a screen has let through unjudged."""
+        _, self._sent = self.inspect_actions(batch_of(self.check.acted, self._sent))
+
+    def accept(self, fresh: list[int], observed: Packed, rewards: np.ndarray) -> int:
+        """Note a step that a screen has passed by itself. Returns how many steps are kept."""
+        self._count_step(fresh)
+        self._returns.accept(rewards)
+        self._states.clear()
+        self._move_on(fresh, observed)
+        if self._journal is None:
+            return 1
+        paid = ("array", rewards.dtype.str, rewards.shape), rewards.tobytes()
+        return self._journal.add(self._sent, observed, paid)
+
+    def check_reset(self, result: BatchResult) -> None:
+        """Check the rows that were reset, and repair the result."""
+        self._sent = NONE
+        if self.last_good is not NONE and len(set(result.fresh)) < self.size:
+            self._repair_other_rows(result)
+        self._sub_envs.find_alarms(result.fresh)
+        self.endings.forget(result.fresh)
+        others, self.endings.waiting = self.endings.waiting, {}  # they wait for their next step
+        self._check(result)
+        self.endings.waiting |= others
+
+    def check_step(self, result: BatchResult) -> None:
+        """Check a step, and repair the result."""
+        self._count_step(result.fresh)
+        self._check(result)
+        if self._sub_envs.alarms:
+            self._sub_envs.find_alarms(result.fresh)
+
+    # The way of every call.
+
+    def _check(self, result: BatchResult) -> None:
+        asked = self.asked_masks() if self.ask_masks else ABSENT
+        observed, paid, suspects = self.screen.look(result, asked)
+        alarms = self._sub_envs.read_alarms() if self._sub_envs.alarms else {}
         if journal := self._journal:
-            raw = seen or pack(result.observations)
+            raw = observed or pack(result.observations)
             if paid is NONE and len(result.fresh) < self.size:  # which is no step for the others
                 journal.amend(raw)
             else:
                 journal.add(self._sent, raw, paid or pack(result.rewards))
-        if seen is None or paid is None or suspects or self._ending:
-            self._recover(result, suspects, asked, alarms)
-            seen = pack(result.observations)
+        if observed is None or paid is None or suspects or alarms or self.endings.waiting:
+            self._recover(result, {*suspects, *alarms}, asked, alarms)
+            observed = pack(result.observations)
         elif result.rewards is not None:
             self._returns.accept(result.rewards)
             self._states.clear()
-        self._move_on(result.fresh, seen)
+        self._move_on(result.fresh, observed)
         if self.check.clip.plan:
-            result.observations = self.check.clip(result.observations)
-            for row, final in result.finals.items():
-                result.finals[row] = final if final is ABSENT else self.check.clip(final)
+            result.clip(self.check.clip)
 
-    def _move_on(self, fresh: list[int], seen: Packed) -> None:
-        self._last_good = seen
+    def _count_step(self, fresh: list[int]) -> None:
+        resting = len(fresh) if self.layout.mode == "NextStep" else 0  # those are only reset
+        self._steps += self.size - resting
+        self._episodes, self._starting = self._episodes + self._starting, 0
+
+    def _move_on(self, fresh: list[int], observed: Packed) -> None:
+        self.last_good, clock = observed, self._clock
         if fresh:
             self._starting += len(fresh)
             rows: Any = fresh[0] if len(fresh) == 1 else np.array(fresh)  # the first is quicker
-            self._born[rows] = self._calls
+            clock.begin_episode(rows)
             self._returns.begin_episode(rows)
             for row in fresh if self._states else ():
                 self._states.pop(row, None)
-        if self._calls % 1000 == 1 and 0 < self._endless_at <= self._calls - self._born.min():
+        if clock.calls % 1000 == 1 and 0 < self._endless_at <= clock.longest_episode():
             self._warn_of_endless_episode()
 
+    # The way of a call that the screen is in doubt of.
+
+    def _recover(
+        self, result: BatchResult, suspects: set[int], asked: object, alarms: dict[int, str]
+    ) -> None:
+        space, raw, changes = self.check.observed, result.observations, Changes()
+        result.changes, result.observations = changes, self.whole.observation.fill(raw)
+        due = self.endings.take_due(result, self.layout.mode)
+        rows = self._doubtful_rows(result, suspects | {*self.endings.waiting}) - {*due}
+        found = list(map(self.check.inspect, self._transitions(result, rows, asked, alarms)))
+        if result.rewards is not None:
+            self._single_out(rows, found, result.rewards)
+        self._repair_rows(result, found, changes)
+        if cause := self.endings.stranded():
+            self.limits = self.limits._replace(restart=messages.TIME_OUT_IGNORED)
+            self._tell([cause], rules.stop(messages.TIME_OUT_IGNORED), {cause.raw.owner})
+        due += self.endings.end(result, changes, self.layout.mode, space)
+        if started := self._start_again(due, changes):
+            result.observations = with_rows(space, result.observations, started)
+            if self._journal is not None:
+                self._journal.amend(pack(with_rows(space, raw, started)))
+
+    def _doubtful_rows(self, result: BatchResult, suspects: set[int]) -> set[int]:
+        """The suspects, and all other rows with a bad value."""
+        rows = suspects | {*self._bad_rows(self.whole.observation, result.observations)}
+        if result.rewards is None:
+            return rows & {*result.fresh}
+        check: Any = self.whole.objectives if self._is_vector(result.rewards) else self.whole.reward
+        result.rewards = check.fill(result.rewards)
+        return rows | {*self._bad_rows(check, result.rewards)}
+
+    def _transitions(
+        self, result: BatchResult, rows: set[int], asked: object, alarms: dict[int, str]
+    ) -> Iterator[Transition]:
+        """Each row's step or reset; or both, if it ended and was reset in the same call."""
+        actions = batch_of(self.check.acted, self._sent) if rows else None
+        fresh = set(result.fresh)
+        for row in sorted(rows):
+            observation = row_of(self.check.observed, result.observations, row)
+            reward = ABSENT if result.rewards is None else result.rewards[row]
+            info = {KEY: mask_row(result.info_masks, row)}
+            one = Transition(0, observation, reward, info=info, sub_env=row)
+            one = one._replace(mask=mask_row(asked, row), alarm=alarms.get(row, ""))
+            if row in result.finals or row not in fresh:
+                yield one._replace(
+                    step=self._clock.step_of(row),
+                    observation=result.finals.get(row, observation),
+                    terminated=np.ravel(result.terminated)[row],
+                    truncated=np.ravel(result.truncated)[row],
+                    action=pack(row_of(self.check.action_space, actions, row)),
+                )
+                one = one._replace(reward=ABSENT, alarm="")
+            if row in fresh:
+                yield one
+
+    def _single_out(self, rows: set[int], found: list[Inspection], rewards: object) -> None:
+        """Count the step's healthy rewards, and give these rows a state. The rest need none."""
+        paying = {one.raw.sub_env or 0: one for one in found if one.raw.reward is not ABSENT}
+        unpaid = {row: 0.0 for row, one in paying.items() if one.faults or one.reward is None}
+        if self._is_vector(rewards):
+            self._returns.accept_objectives(np.asarray(with_rewards(rewards, unpaid), float))
+        else:
+            paid = {row: one.reward for row, one in paying.items()}
+            self._returns.accept(with_rewards(rewards, paid | unpaid))
+        bad_steps = {row: self._states[row].bad_steps for row in rows}
+        earlier = batch_of(self.check.observed, self.last_good) if rows else None
+        self._states.clear()
+        worst = self._returns.worst()
+        for row in rows:
+            state = self._states[row] = AgentState(*worst)
+            state.bad_steps = bad_steps[row]
+            if earlier is not None:
+                state.last_good = pack(row_of(self.check.observed, earlier, row))
+
+    def _repair_rows(self, result: BatchResult, found: list[Inspection], changes: Changes) -> None:
+        observations: dict[int, object] = {}
+        rewards: dict[int, object] = {}
+        is_vector = self._is_vector(result.rewards)
+        for inspection in found:
+            raw = inspection.raw
+            row, is_first = raw.sub_env or 0, raw.step == 0
+            one, response = self._settle(inspection, changes)
+            if one.observation is not raw.observation:
+                into = observations if is_first or row not in result.finals else result.finals
+                into[row] = one.observation
+            earns_penalty = not is_first or inspection.reward is None  # a reset is no agent's doing
+            if one.reward is not raw.reward and earns_penalty:
+                rewards[row] = one.reward if is_vector else number_or_nan(one.reward)
+            if not is_first and row in result.unsure:
+                result.set_flags([row], one.terminated, one.truncated)
+            if response == "retried" or (response == "cut" and not raw.ended):
+                self.endings.waiting[row] = Ending(inspection, one.note)
+        result.observations = with_rows(self.check.observed, result.observations, observations)
+        result.rewards = with_rewards(result.rewards, rewards)
+
+    def _settle(self, found: Inspection, changes: Changes) -> tuple[Transition, Response | None]:
+        """Decide on one row's step or reset, and repair it."""
+        row, resets_left, endings = found.raw.sub_env or 0, None, self.endings
+        failed = endings.bad_resets.get(row, 0)
+        if found.raw.step == 0:
+            self._states[row].begin_episode()
+            endings.forget([row])
+            if not self.limits.restart and any(one.field != "reward" for one in found.faults):
+                resets_left = rules.RESET_ATTEMPTS - 1 - failed
+        if row in endings.waiting:  # it still shows the fault that it was cut for
+            one = self._mend(found) if found.faults else found.filled
+            one, response = one._replace(note=endings.waiting[row].note), None
+        else:
+            (one,), response = self._conclude([self._with_terms(found)], None, resets_left)
+        if response == "retried":
+            endings.bad_resets[row] = failed + 1
+        if one.note and self.options.annotate_info:
+            changes.notes.setdefault(row, self._for_info(one.note))
+        if (mask := info_mask(one.info)) is not info_mask(found.raw.info):
+            changes.masks[row] = mask
+        return one, response
+
+    def _start_again(self, rows: list[int], changes: Changes) -> dict[int, object]:
+        """Reset these rows until that is clean. Returns their first observations."""
+        started, rows = {}, sorted(rows)
+        while rows and (reset := self.endings.restarts.now):
+            self._is_restarting = True
+            try:
+                returned = self.call(reset, rows)
+            finally:
+                self._is_restarting = False
+            firsts = first_steps(self.check.observed, returned, rows, self.size)
+            self._sub_envs.find_alarms(rows)
+            asked, alarms, again = self.asked_masks(), self._sub_envs.read_alarms(), []
+            for row, (observation, info) in zip(rows, firsts, strict=True):
+                first = Transition(0, observation, info=info, sub_env=row)
+                first = first._replace(mask=mask_row(asked, row), alarm=alarms.get(row, ""))
+                one, response = self._settle(self.check.inspect(first), changes)
+                started[row], changes.infos[row] = one.observation, info or {}
+                if (mask := info_mask(one.info)) is not ABSENT:
+                    changes.masks[row] = mask
+                if response == "retried":
+                    again.append(row)
+            rows = again
+        return started
+
+    def _repair_other_rows(self, result: BatchResult) -> None:
+        """A bad row that was not reset shows again what was handed on for it."""
+        space, fresh = self.check.observed, set(result.fresh)
+        earlier = batch_of(space, self.last_good)
+        bad = self._bad_rows(self.whole.observation, result.observations)
+        stale = {row: row_of(space, earlier, row) for row in bad if row not in fresh}
+        for row in stale:
+            if not (state := self._states[row]).bad_steps:  # so no step has shown this fault
+                shown = row_of(space, result.observations, row)
+                found = self.check.inspect(Transition(self._clock.step_of(row), shown, sub_env=row))
+                if found.faults:
+                    state.last_good = pack(stale[row])
+                    self._conclude([self._with_terms(found)], None)
+        result.observations = with_rows(space, result.observations, stale)
+
+    def _bad_rows(self, check: Any, batch: object) -> list[int]:
+        if (bad := check.bad_rows(batch)) is not None:
+            return np.flatnonzero(bad).tolist()
+        # No row can be told from another, so none can be bridged.
+        self._states[None].bad_steps = rules.MAX_BRIDGED + self._frames
+        self._conclude([self.check.blame(Transition(self._clock.calls), check.faults(batch))], None)
+        return []
+
+    def _is_vector(self, rewards: Any) -> bool:
+        vectors = self.whole.objectives
+        return bool(vectors and vectors.fits(rewards) and np.ndim(rewards) > 1)
+
+    def _with_terms(self, found: Inspection) -> Inspection:
+        return with_terms(found, self._terms) if self._terms else found
+
+    # Where it differs from the guard of one env.
+
+    def listen_alone(self, listener: Listener) -> None:
+        super().listen_alone(listener)
+        self.listen(self.trace.hear)
+
+    def _add_origin(self, fault: Fault, origin: Origin) -> str:
+        return self._recorder.add_origin(fault, origin) if self._recorder else ""
+
+    def _new_batch_journal(self, max_mb: float) -> BatchJournal:
+        check = self.check
+        return BatchJournal(check.action_space, check.observed, str(self.limits.replay), max_mb)
+
     def _stats_beneath(self) -> list[Stats]:
-        # Workers that are busy, dead or closed cannot be asked, so their last counts stand.
-        if self._sub_env_stats and (self._is_idle or self._sub_envs):
-            with contextlib.suppress(Exception):
-                self._sub_env_stats = stats_of_sub_envs(self.env)
-        return self._sub_env_stats
+        return self._sub_envs.stats(self._is_idle)
+
+    def _cannot_restart(self, found: Inspection) -> str | None:
+        return messages.WHOLE_BATCH if found.raw.sub_env is None else self.limits.restart
+
+    def _worst_so_far(self) -> tuple[float, float]:
+        return self._returns.worst()[:2]

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from ..faults import ABSENT, KEY, mask_row
-from ..values import on_host
+from ..libraries.gymnasium import add_info
+from .arrays import on_host
 
 Infos = dict[str, Any]
 
@@ -31,14 +31,14 @@ def info_of(infos: Mapping[str, Any], row: int) -> Infos:
     return own
 
 
-class InfoEditor(gym.vector.VectorEnv):
-    """Changes rows in a copy of the infos. It is a VectorEnv for the method that lays them out."""
+class InfoEditor:
+    """Changes rows in a copy of the infos."""
 
     def __init__(self, infos: Mapping[str, Any], size: int) -> None:
-        self.infos, self.num_envs = _copied(infos), size
+        self.infos, self._size = _copied(infos), size
 
     def add(self, row: int, info: Infos) -> None:
-        self._add_info(self.infos, info, row)
+        add_info(self.infos, info, row, self._size)
 
     def take(self, row: int) -> Infos:
         """The row's info, which it then no longer has."""

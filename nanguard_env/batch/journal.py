@@ -1,11 +1,13 @@
+"""The journal of a batch."""
+
 from collections import deque
 
 from gymnasium import Space
 
 from ..capture.journal import LEAD_UP_STEPS, LeadUp
 from ..faults import Transition
-from ..spaces import batch_of, row_of
 from ..values import NONE, Packed
+from .rows import batch_of, row_of
 
 
 class BatchJournal:

@@ -1,26 +1,26 @@
 """The ways in which a batch can restart some of its sub-envs, and reading what those return."""
 
-import dataclasses
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import Space, spaces
 
 from ..errors import NanGuardError
 from ..recovery import messages
-from ..spaces import row_count, row_of
-from ..values import describe, on_host
+from ..values import describe
+from .arrays import on_host
 from .infos import info_of
+from .parts import Screen
+from .rows import row_count, row_of
 
-Mode = Literal["NextStep", "SameStep", "Disabled"]  # when the batch resets a row that has ended
 Way = Callable[[list[int]], Any]
 
 
-@dataclasses.dataclass
-class Restarts:
+class Restarts(NamedTuple):
     """An adapter gives only ways that are known to leave the other rows alone."""
 
-    mode: Mode
     now: Way | None = None  # resets the rows, and returns their observations
     at_next_step: Way | None = None  # has the batch reset them, as if they had ended
     time_out: Way | None = None  # has the env itself end and reset them, within a step or two
@@ -28,6 +28,15 @@ class Restarts:
     @property
     def is_possible(self) -> bool:
         return bool(self.now or self.time_out)
+
+
+def by_indices(restart: Callable[[Any], Any], screen: Screen) -> Way:
+    """The way of a function that takes the rows as an array, on the batch's device."""
+    return functools.partial(_call_with_indices, restart, screen)
+
+
+def _call_with_indices(restart: Callable[[Any], Any], screen: Screen, rows: list[int]) -> object:
+    return restart(screen.to_device(np.array(rows, np.int64)))
 
 
 def with_info(space: Space, returned: Any) -> tuple[Any, Any]:

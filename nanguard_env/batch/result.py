@@ -1,5 +1,7 @@
+"""One call of a batch, in the form that a layout and the guard share."""
+
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from ..faults import ABSENT
 
 @dataclasses.dataclass(slots=True)
 class Changes:
-    """What the guard has done to some rows, which an adapter tells in its library's way."""
+    """What the guard has done to some rows, which a layout tells in its library's way."""
 
     notes: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)
     cut: list[int] = dataclasses.field(default_factory=list)  # those that it has truncated
@@ -37,6 +39,12 @@ class BatchResult:
         if rows:
             self.terminated, self.truncated = np.array(self.terminated), np.array(self.truncated)
             self.terminated[rows], self.truncated[rows] = terminated, truncated
+
+    def clip(self, clip: Callable[[Any], object]) -> None:
+        """Clip the observations, and the last ones of rows that have ended."""
+        self.observations = clip(self.observations)
+        for row, final in self.finals.items():
+            self.finals[row] = final if final is ABSENT else clip(final)
 
 
 def ended_rows(terminated: object, truncated: object) -> list[int]:

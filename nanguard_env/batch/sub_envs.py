@@ -1,11 +1,47 @@
-"""Reaching the guards of a batch's sub-envs, in this process or in workers."""
+"""The envs that a batch is made of, in this process or in workers."""
 
+import contextlib
 from typing import Any
 
 from ..core.guard import Guard, find_guard
-from ..errors import NanGuardError
+from ..errors import NanGuardError, warn
+from ..faults import MujocoAlarm
+from ..libraries import gymnasium, sb3
+from ..options import CHECK_OPTIONS, Options
 from ..recovery import Stats, messages
-from ..stack import has_workers, innermost, local_sub_envs, sub_env_method
+from ..stack import has_sub_envs, has_workers, innermost, layers, local_sub_envs, sub_env_method
+
+
+class SubEnvs:
+    """What a batch's guard reads from them: the counts of their own guards, and MuJoCo's alarms."""
+
+    def __init__(self, batch: object, options: Options) -> None:
+        self._batch, self._local = batch, local_sub_envs(batch)
+        self._stats = stats_of_sub_envs(batch) if has_sub_envs(batch) else []
+        self.alarms: dict[int, MujocoAlarm] = {}
+        own, defaults = options.pick(*CHECK_OPTIONS), Options().pick()
+        if self._stats and (names := [name for name in own if own[name] != defaults[name]]):
+            warn(messages.SUB_ENVS_GUARDED.format(options=", ".join(names)))
+        wrappers = (type(layer).__name__ for one in self._local[:1] for layer in layers(one))
+        if "RecordEpisodeStatistics" in wrappers and not self._stats:
+            warn(messages.BELONGS_ABOVE.format(wrapper="RecordEpisodeStatistics"))
+
+    def stats(self, is_idle: bool) -> list[Stats]:
+        """Workers that are busy, dead or closed cannot be asked, so their last counts stand."""
+        if self._stats and (is_idle or self._local):
+            with contextlib.suppress(Exception):
+                self._stats = stats_of_sub_envs(self._batch)
+        return self._stats
+
+    def find_alarms(self, rows: list[int]) -> None:
+        """Call this after they were reset, which may load a new model."""
+        for row in rows if self._local else ():
+            if alarm := MujocoAlarm.find(self._local[row].unwrapped):
+                self.alarms[row] = alarm
+
+    def read_alarms(self) -> dict[int, str]:
+        """By row, those that have sounded since the last reading."""
+        return {row: text for row, alarm in self.alarms.items() if (text := alarm.read())}
 
 
 def stats_of_sub_envs(batch: object) -> list[Stats]:
@@ -28,7 +64,6 @@ def _unreachable(batch: Any) -> str | None:
         return "are closed"
     if not all(process.is_alive() for process in batch.processes):
         return "have died"
-    state = getattr(vars(batch).get("_state"), "value", "default")
-    return (
-        "are in the middle of a step" if vars(batch).get("waiting") or state != "default" else None
-    )
+    if gymnasium.is_waiting(batch) or sb3.is_waiting(batch):
+        return "are in the middle of a step"
+    return None

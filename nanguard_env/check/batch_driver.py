@@ -8,16 +8,16 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from ..batch.device import DeviceGuard
+from ..batch.arrays import mapped, on_host, parts_of, rebuilt
 from ..batch.guard import BatchGuard
 from ..batch.infos import masks_in
+from ..batch.layouts.sb3 import SB3Layout
 from ..batch.restarts import with_info
 from ..batch.result import ended_rows
+from ..batch.rows import stack_rows
 from ..core.agents import ByAgent
 from ..faults import ABSENT, KEY, Transition, info_mask, mask_row
-from ..spaces import stack_rows
 from ..stack import is_rsl
-from ..values import mapped, on_host, parts_of, rebuilt
 
 
 class BatchDriver:
@@ -37,12 +37,13 @@ class BatchDriver:
     def reset(self, seed: int | None) -> list[Transition]:
         env = self._guarded
         with self._past_faults():
-            if not isinstance(self._guard, DeviceGuard):  # SB3's
+            if isinstance(self._guard.layout, SB3Layout):
                 if seed is not None:
                     env.seed(seed)
                 return self._views(env.reset(), None, env.reset_infos)
             if is_rsl(env):
-                getattr(env, "reset", bool)()
+                if hasattr(env, "reset"):
+                    env.reset()
                 returned = env.get_observations()
             else:
                 returned = env.reset(seed=seed)
@@ -59,17 +60,17 @@ class BatchDriver:
             if isinstance(infos, list | tuple):
                 firsts = self._guarded.reset_infos
                 infos = [firsts[row] if row in ended else one for row, one in enumerate(infos)]
-            is_over = bool(ended) and self._guard.restarts.mode == "Disabled"
+            is_over = bool(ended) and self._guard.layout.mode == "Disabled"
             return self._views(observations, rewards, infos), is_over
         return [], True
 
     def _batch(self, actions: ByAgent) -> Any:
         rows, guard = list(actions.values()), self._guard
-        if not isinstance(guard, DeviceGuard):
+        if isinstance(guard.layout, SB3Layout):
             is_nested = isinstance(guard.check.acted, spaces.Dict | spaces.Tuple)
             return rows[0] if self._acts_at_once else rows if is_nested else np.array(rows)
         batch = rows[0] if self._acts_at_once else _arrays(stack_rows(guard.check.acted, rows))
-        return mapped(guard.to_device, batch)
+        return mapped(guard.screen.to_device, batch)
 
     def _views(self, observations: Any, rewards: Any, infos: Any) -> list[Transition]:
         observations = on_host(observations)

@@ -25,9 +25,8 @@ def options_for_batch(env: object, options: Options) -> Options:
 def review_batch(search: Search) -> list[str]:
     """Give the findings the origins that a trace has shown. Returns the notes on the batch."""
     guard: Any = search.guard
-    origins = getattr(getattr(guard, "trace", None), "origins", {})
     for finding in search.findings:
-        finding.origin = origins.get((finding.fault.kind, finding.fault.field))
+        finding.origin = guard.trace.origins.get((finding.fault.kind, finding.fault.field))
     notes = [f"Each step was one of all {guard.size:,} sub-envs."]
     if search.findings and has_sub_envs(guard.env):
         notes.append("To find the line that makes a fault, check what makes one sub-env.")

@@ -5,7 +5,7 @@ import dataclasses
 from ..core.guard import guard_of
 from ..options import Options
 from ..origin import Origin
-from ..origin.outer_wrappers import WrappersAbove
+from ..origin.outer_wrappers import OuterWrappers
 from ..replay.rebuild.sources import EnvSource
 from .search import Budget, Finding, Search
 
@@ -14,7 +14,7 @@ def findings_above(source: EnvSource, options: Options, seed: int, budget: Budge
     """The user's guard repairs all that comes from beneath, so what is left was made above it."""
     if (env := source.make_with_guard()) is None:
         return []
-    wrappers = WrappersAbove(env)
+    wrappers = OuterWrappers(env)
     guard_of(env).silence()
     budget.renew()
     search = Search(env, dataclasses.replace(options, record_dir=None), seed, budget)

@@ -8,11 +8,10 @@ import numpy as np
 from gymnasium import Space
 
 from ..errors import NanGuardError
+from ..libraries.sb3 import evaluation_under_way, is_asked_to_reset
 from ..recovery import messages
 from ..spaces import boxes
-from ..stack import SB3_WORKER, is_a, layers
-
-_EVALUATIONS = "stable_baselines3.common.evaluation", "sb3_contrib.common.maskable.evaluation"
+from ..stack import is_a, layers
 
 
 def other_actions(model: object, env: Any) -> str | None:
@@ -31,15 +30,10 @@ def review_evaluation(info: Any) -> Any:
     """Call this at a reset, and hand on the info that it returns."""
     if "stable_baselines3" not in sys.modules:
         return info
-    frame: Any = sys._getframe()  # noqa: SLF001
-    while frame := frame.f_back:
-        function = frame.f_code.co_name
-        if function == "evaluate_policy" and frame.f_globals.get("__name__") in _EVALUATIONS:
-            _review(frame.f_locals)
-            break
-        if function == "_worker" and frame.f_globals.get("__name__") == SB3_WORKER:
-            is_asked_for = frame.f_locals.get("cmd") == "reset" and type(info) is dict
-            return _ReviewedOnArrival(info) if is_asked_for else info
+    if evaluation := evaluation_under_way():
+        _review(*evaluation)
+    elif type(info) is dict and is_asked_to_reset():
+        return _ReviewedOnArrival(info)
     return info
 
 
@@ -50,9 +44,8 @@ class _ReviewedOnArrival(dict):
         return review_evaluation, (dict(self),)
 
 
-def _review(names: dict[str, Any]) -> None:
-    env = names["env"]
-    if reason := other_actions(names["model"], env):
+def _review(model: object, env: object) -> None:
+    if reason := other_actions(model, env):
         # To raise within the reset would leave the answers of other workers unread.
         vars(env)["step"] = functools.partial(_refuse_once, env, reason)
 

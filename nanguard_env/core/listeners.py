@@ -1,13 +1,11 @@
 """The listeners that every guard starts with. They warn, raise, and see to the summary."""
 
-import contextlib
 import multiprocessing.util
 import os
-import traceback
 
 from ..errors import NanGuardError, warn
+from ..libraries.sb3 import raise_in_parent
 from ..recovery import FaultEvent, Stats, messages, summary
-from ..stack import SB3_WORKER
 
 MAX_WARNINGS = 10
 _latest: dict[int, NanGuardError] = {}  # by process, since a forked one inherits this
@@ -53,18 +51,4 @@ def raise_if_decided(event: FaultEvent) -> None:
 
 
 def _tell_parent() -> None:
-    """If our error has ended a SubprocVecEnv worker, have its parent raise that, not EOFError."""
-    error = _latest[os.getpid()]
-    for frame, _ in traceback.walk_tb(error.__traceback__):  # those that it came up through
-        if frame.f_code.co_name == "_worker" and frame.f_globals.get("__name__") == SB3_WORKER:
-            with contextlib.suppress(KeyError, OSError):
-                frame.f_locals["remote"].send(_RaisedOnArrival(str(error)))
-
-
-class _RaisedOnArrival(str):
-    def __reduce__(self) -> tuple[object, ...]:
-        return _raise, (str(self),)
-
-
-def _raise(message: str) -> None:
-    raise NanGuardError(message)
+    raise_in_parent(_latest[os.getpid()])

@@ -5,5 +5,4 @@ from .masks import KEY, flat_mask, info_mask, mask_row
 from .mujoco import MujocoAlarm
 from .numbers import allowing_limit, roomy_limit, size_and_limit
 from .step import Inspection, StandaloneCheck, StepCheck
-from .tensors import TensorScreen
 from .transition import ABSENT, FLAGS, Transition

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ..options import Options, for_field, magnitude_limit
-from ..spaces import Path, children, healthy_range, replace
+from ..spaces import Keys, children, healthy_range, replace
 from ..values import Packed, as_numbers, describe, join, pack, widen
 from .fault import Fault
 from .numbers import NumbersCheck, filled, first_bad
@@ -32,7 +32,7 @@ def field_check(
     return _Group(space, name, options, lead, scales)
 
 
-def checks_by_path(check: FieldCheck, path: Path = ()) -> dict[Path, Any]:
+def checks_by_path(check: FieldCheck, path: Keys = ()) -> dict[Keys, Any]:
     """The check of each field that is no Dict or Tuple."""
     if not isinstance(check, _Group):
         return {path: check}

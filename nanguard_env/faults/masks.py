@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..spaces import Path, children, get, leaves, replace, walk
+from ..spaces import Keys, children, get, leaves, replace, walk
 from ..values import as_numbers, describe, widen
 from .fault import Fault
 from .numbers import first_bad
@@ -21,7 +21,7 @@ class MaskCheck:
     def __init__(self, observation_space: Space, action_space: Space, enabled: bool) -> None:
         self._rule = _MaskRule(action_space)
         self.enabled = enabled and self._rule.size > 0
-        self.observed: list[tuple[str, Path, _MaskRule]] = []
+        self.observed: list[tuple[str, Keys, _MaskRule]] = []
         for name, path, _ in walk(observation_space, "observation") if self.enabled else ():
             if path[-1:] == (KEY,):  # grouped agents have one each
                 own = [f.space for f in walk(action_space, "action") if f.path == path[:-1]]
@@ -153,7 +153,7 @@ def _sizes(space: Space) -> list[int]:
     return [2] * int(np.prod(space.shape)) if isinstance(space, spaces.MultiBinary) else []
 
 
-def _observed_mask(observation: object, path: Path) -> object:
+def _observed_mask(observation: object, path: Keys) -> object:
     try:
         return get(observation, path)
     except (LookupError, TypeError):  # the observation's own check reports that

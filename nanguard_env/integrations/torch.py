@@ -6,8 +6,9 @@ import torch
 
 from ..learner.evidence import Trainer
 from ..learner.guard import LearnerGuard, stats_or_none
+from ..libraries.torch import uncompiled
 from ..options import Directory
-from ..origin.outer_wrappers import WrappersAbove
+from ..origin.outer_wrappers import OuterWrappers
 
 __all__ = ["OptimizerGuard", "guard_optimizer"]
 
@@ -47,10 +48,10 @@ def guard_optimizer(
     0
     """
     named = list(model.named_parameters()) if model is not None else []
-    owner = optimizer if model is None else getattr(model, "_orig_mod", model)  # if it is compiled
+    owner = optimizer if model is None else uncompiled(model)
     trainer = Trainer(type(owner).__name__, lambda: stats_or_none(env))
     trainer.models = lambda: [] if model is None else [model]
-    trainer.wrappers = None if env is None else WrappersAbove(env)
+    trainer.wrappers = None if env is None else OuterWrappers(env)
     watch = LearnerGuard(trainer, max_skips, max_log_std, record_dir)
     watch.attach(optimizer, named)
     if max_log_std is not None and not watch.log_std.parameters:

@@ -39,7 +39,9 @@ class Announcer:
         """Write an incident, and warn or raise."""
         incident, is_fatal = None, response == "raised"
         if self._folder is not None and self._folder.admits(fault, is_fatal):
-            rows = [*self.history] + [(fault.step + 1, math.nan, log_std)] * (response == "warned")
+            rows = list(self.history)
+            if response == "warned":  # before the update, so that has no gradient yet
+                rows.append((fault.step + 1, math.nan, log_std))
             history = dict(zip(("update", "grad_norm", "log_std"), np.array(rows).T, strict=True))
             if np.isnan(history["log_std"]).all():
                 del history["log_std"]
@@ -61,7 +63,9 @@ class Announcer:
     def _say(
         self, text: str, origin: Origin | None, incident: Incident | None, is_fatal: bool
     ) -> None:
-        lines = [f"In the learner, {text}", *[f"Origin: {origin}"] * bool(origin)]
+        lines = [f"In the learner, {text}"]
+        if origin:
+            lines.append(f"Origin: {origin}")
         if incident:
             lines += [f"Incident: {incident.path}", f"Next: {incident.command()}"]
         self._tell(printable("\n".join(lines)), str(incident.path) if incident else None, is_fatal)

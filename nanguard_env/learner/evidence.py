@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..faults import element_name
-from ..origin.outer_wrappers import WrappersAbove, first_non_finite
+from ..origin.outer_wrappers import OuterWrappers, first_non_finite
 from ..origin.torch.tracer import HUGE, NAN, Source, level_of
 from ..origin.torch.wording import came_from_outside, is_overflow, is_ratio, root_of
 from ..spaces import leaves
@@ -34,7 +34,7 @@ class Trainer:
     built_in_cap: float = math.inf  # on log_std
     models: Callable[[], list[torch.nn.Module]] = list
     data: Callable[[], dict[str, Any]] = dict  # rows of "observation" and "reward", as learnt from
-    wrappers: WrappersAbove | None = None
+    wrappers: OuterWrappers | None = None
 
     @property
     def suspects(self) -> str:

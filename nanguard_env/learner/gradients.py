@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._utils import _flatten_dense_tensors
 from torch.optim import Adamax, Optimizer
 
+from ..libraries.torch import flattened, norms
 from ..origin.torch.tracer import MAX_NORM
 
 _HALF_MAX = torch.finfo(torch.float16).max
@@ -26,12 +26,12 @@ def sum_of_squares(gradients: list[Tensor]) -> Tensor:
         gradients = [gradient.float() for gradient in gradients]
     if sum(map(Tensor.numel, gradients)) <= _SMALL:
         try:
-            flat = _flatten_dense_tensors(gradients)
+            flat = flattened(gradients)
             return torch.vdot(flat, flat)
         except RuntimeError:  # they are sparse, or on several devices
             pass
-    norms = torch._foreach_norm(list(map(dense, gradients)))  # noqa: SLF001
-    return torch.stack([norm.to(norms[0].device) for norm in norms]).square().sum()
+    each = norms(list(map(dense, gradients)))
+    return torch.stack([norm.to(each[0].device) for norm in each]).square().sum()
 
 
 def limit(gradient: Tensor, optimizer: Optimizer | None) -> float:

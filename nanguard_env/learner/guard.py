@@ -15,6 +15,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ..compose import stats
 from ..faults import Fault, Kind
+from ..libraries.torch import uncompiled_name
 from ..options import Directory, finite, positive
 from ..recovery import summary
 from .announcer import Announcer, Tell
@@ -22,9 +23,10 @@ from .diagnosis import Diagnosis
 from .evidence import Evidence, Trainer
 from .gradients import dense, is_bad, limit, sum_of_squares
 from .log_std import LogStd, is_log_std, is_raw_std
-from .scaler import Overflows, register_overflow_hook, stepping_scaler
+from .scaler import OverflowHook, Overflows, stepping_scaler
 
-_SKIP_WINDOW, _REVIEW_PERIOD = 100, 256
+_SKIP_WINDOW = 100  # updates. The run stops once over half of them were skipped
+_REVIEW_PERIOD = 256  # updates, at most, between two looks at the parameters and buffers
 _BELOW_ZERO = (
     'If the policy uses it as it is, torch now refuses it with "std >= 0.0" or "Expected parameter '
     'scale", although nothing is NaN. Learn its logarithm instead, or clamp it after each step.'
@@ -39,7 +41,7 @@ def at_bounds(actions: ArrayLike, low: np.ndarray | float, high: np.ndarray | fl
 
 
 def share_at_bounds(actions: ArrayLike, low: np.ndarray | float, high: np.ndarray | float) -> float:
-    """The share of those."""
+    """It nears 1 before log_std overflows, but also for a sound policy, so it never warns."""
     return float(at_bounds(actions, low, high).mean())
 
 
@@ -67,7 +69,7 @@ class LearnerGuard:
         self._max_skips = math.ceil(positive("max_skips", max_skips))
         self.cap = None if max_log_std is None else finite("max_log_std", max_log_std)
         self.log_std = LogStd(self.cap, trainer.built_in_cap)
-        self.hooks: list[RemovableHandle] = []
+        self.hooks: list[RemovableHandle | OverflowHook] = []
         self.names: dict[Tensor, str] = {}
         announcer = Announcer(trainer.name, record_dir, tell)
         evidence = Evidence(trainer, self.log_std, self.names)
@@ -96,7 +98,7 @@ class LearnerGuard:
 
     def attach(self, optimizer: Optimizer, named: Iterable[tuple[str, Tensor]]) -> None:
         """Check the gradients before each of the optimizer's steps."""
-        self.names.update({parameter: name.replace("_orig_mod.", "") for name, parameter in named})
+        self.names.update({parameter: uncompiled_name(name) for name, parameter in named})
         names = {
             p: self.names.get(p, "") for group in optimizer.param_groups for p in group["params"]
         }
@@ -104,7 +106,7 @@ class LearnerGuard:
         self.log_std.parameters += own
         self.diagnosis.evidence.state.optimizers.append(optimizer)
         self.hooks.append(optimizer.register_step_pre_hook(self._before_step))
-        self.hooks.append(register_overflow_hook(optimizer, self._screen))
+        self.hooks.append(OverflowHook(optimizer, self._screen))
         if own and (cap := self.cap) is not None:
 
             def hold(*_: object) -> None:
@@ -242,4 +244,5 @@ class LearnerGuard:
         fault = Fault(kind, f"gradient.{name}", detail=detail, step=self.updates)
         recent = len(self._recent_skips)
         is_fatal = streak >= self._max_skips or recent > max(_SKIP_WINDOW / 2, self._max_skips)
-        self.diagnosis.bad_gradient(fault, [gradients[at] for at in bad], recent * is_fatal)
+        fatal_skips = recent if is_fatal else 0
+        self.diagnosis.bad_gradient(fault, [gradients[at] for at in bad], fatal_skips)

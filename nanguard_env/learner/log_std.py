@@ -9,7 +9,7 @@ from torch import Tensor
 
 ALARM = 5.0
 """A standard deviation of 150, for actions of size 1. The variance overflows near 44."""
-_OVERFLOWING, _COLLAPSED = 20.0, -10.0
+_OVERFLOWING, _COLLAPSED = 20.0, -10.0  # beyond these it is named as a bad gradient's cause
 _LOG_NAMES = re.compile(r"log(std|stddev|sigma)s?(param|parameter)?$|sigmaparam$")
 _RAW_NAMES = re.compile(r"(action|actor|policy|noise)?(std|stddev|sigma)s?(param|parameter)?")
 

@@ -6,6 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..libraries.torch import norms, uncompiled_name
+
+# The learning rate is blamed only if the largest weight has grown so many times, and this far.
 _GROWTH, _LARGE_WEIGHT = 30, 30.0
 _POISONED = (
     "A forward pass wrote that, which no skipped update undoes, and the model reads it in eval "
@@ -37,7 +40,7 @@ class ModelState:
         return None
 
     def spoilt_parameter(self) -> str | None:
-        """The same."""
+        """Two sentences on the first that is not finite."""
         parameters = self._parameters()
         for name, size in self._sizes(parameters).items():
             if not size.isfinite():
@@ -70,15 +73,15 @@ class ModelState:
 
     def _buffers(self) -> dict[str, Tensor]:
         named = (pair for model in self._models() for pair in model.named_buffers())
-        return {name.replace("_orig_mod.", ""): one for name, one in named}
+        return {uncompiled_name(name): one for name, one in named}
 
     def _parameters(self) -> dict[str, Tensor]:
         return {name: one for one, name in self._names.items() if one.requires_grad}
 
     def _sizes(self, named: dict[str, Tensor]) -> dict[str, Tensor]:
         plain = {name: one.detach() for name, one in named.items() if _holds_floats(one)}
-        norms = torch._foreach_norm(list(plain.values()), math.inf) if plain else []  # noqa: SLF001
-        sizes = dict(zip(plain, norms, strict=True))
+        largest = norms(list(plain.values()), math.inf) if plain else []
+        sizes = dict(zip(plain, largest, strict=True))
         self._first = sizes | self._first
         return sizes
 

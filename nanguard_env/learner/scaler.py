@@ -1,13 +1,13 @@
 """Seeing through a GradScaler. torch has no hook for it, so this wraps its `step`."""
 
 import functools
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
 from torch.amp import GradScaler
 from torch.optim import Optimizer
-from torch.utils.hooks import RemovableHandle
+
+from ..patches import wrap_for
 
 MIN_SCALE = 2.0**-14  # a gradient that overflows float16 at this scale is over 1e9
 MAX_STALLED = 30  # overflows in a row that have not lowered the scale
@@ -32,35 +32,34 @@ def stepping_scaler(optimizer: Optimizer) -> GradScaler | None:
     return getattr(optimizer, _SCALER, None)
 
 
-def register_overflow_hook(
-    optimizer: Optimizer, hook: Callable[[Optimizer], object]
-) -> RemovableHandle:
-    """Call the hook when a scaler does not step this optimizer. Other optimizers notice nothing."""
-    _wrap_step()
-    hooks = vars(optimizer).setdefault(_HOOKS, OrderedDict())
-    handle = RemovableHandle(hooks)
-    hooks[handle.id] = hook
-    return handle
+class OverflowHook:
+    """Calls the hook when a scaler does not step this optimizer. Others notice nothing."""
+
+    def __init__(self, optimizer: Optimizer, hook: Callable[[Optimizer], object]) -> None:
+        self._hooks, self._hook = vars(optimizer).setdefault(_HOOKS, []), hook
+        self._hooks.append(hook)
+        self._let_go = wrap_for(optimizer, GradScaler, "step", _with_hooks)
+
+    def remove(self) -> None:
+        self._hooks.remove(self._hook)
+        self._let_go()
 
 
-@functools.cache
-def _wrap_step() -> None:
-    original = GradScaler.step
-
+def _with_hooks(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def step(scaler: GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         hooks = getattr(optimizer, _HOOKS, None)
-        if not hooks or not scaler.is_enabled():
+        if not hooks or not scaler.is_enabled() or stepping_scaler(optimizer):
             return original(scaler, optimizer, *args, **kwargs)
         steps: list[object] = []
         setattr(optimizer, _SCALER, scaler)
         try:
             with optimizer.register_step_pre_hook(lambda *call: steps.append(call)):
                 result = original(scaler, optimizer, *args, **kwargs)
-            for hook in [] if steps else list(hooks.values()):
+            for hook in [] if steps else list(hooks):
                 hook(optimizer)
         finally:
             setattr(optimizer, _SCALER, None)
         return result
 
-    GradScaler.step = step  # type: ignore[method-assign, assignment]
+    return step

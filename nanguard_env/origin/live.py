@@ -7,13 +7,14 @@ from ..errors import warn
 from ..faults import Fault
 from ..recovery import FaultEvent, messages
 from . import Origin
+from .schedule import Schedule
 
-_GLANCES, _GLANCE = 10, (1.0, 1)  # of the next step alone, for a fault that only goes on
+_GLANCES = [(1.0, 1)] * 10  # at the next step alone, for a fault that only goes on
 _LONG_ENOUGH = 10  # steps, after which a longer trace would hardly show more
 
 
 class LiveTrace:
-    """A fault that comes again starts a try, which is bounded in seconds and in steps."""
+    """In a batch of torch tensors, a fault that comes again starts a try."""
 
     def __init__(self, size: int, record: Callable[[Fault, Origin], str]) -> None:
         self.origins: dict[tuple[str, str], Origin] = {}  # by kind and field
@@ -22,17 +23,18 @@ class LiveTrace:
         self._tensors: dict[str, list[Any]] = {}
         self._first_seen: dict[tuple[str, str], int] = {}
         self._settled: set[tuple[str, str]] = set()
-        self._tries = self._glances = self._steps_left = self._traced = 0
-        self._is_glance = False
+        self._tries, self._glances = Schedule(), Schedule(_GLANCES)
+        self._traced, self._is_glance, self._is_torch = 0, False, False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tracer": None, "_tensors": {}, "is_on": False}
 
     def call(self, function: Callable[..., Any], *args: object, **kwargs: object) -> Any:
         """Call it under the tracer, while the try lasts."""
-        self._steps_left, self._tensors = self._steps_left - 1, {}
-        if self._steps_left < 0 or self._tracer.seconds_left <= 0:
-            self._stop()
+        self._tensors = {}
+        self._tracer.allowance.calls -= 1
+        if self._tracer.allowance.is_spent:
+            self.is_on, self._tracer, self._traced = False, None, 0
             return function(*args, **kwargs)
         self._traced += 1
         self._tracer.forget_nodes()
@@ -40,12 +42,12 @@ class LiveTrace:
             return function(*args, **kwargs)
 
     def show(self, tensors: dict[str, list[Any]]) -> None:
-        """Give it the latest call's tensors by field. Final observations come second."""
-        self._tensors = tensors if self.is_on else {}
+        """Give it the latest call's torch tensors by field. Final observations come second."""
+        self._tensors, self._is_torch = tensors if self.is_on else {}, True
 
     def hear(self, event: FaultEvent) -> None:
         """The listener."""
-        for fault in event.faults:
+        for fault in event.faults if self._is_torch else ():
             key = fault.kind, fault.field
             if fault.kind in ("nan", "inf") and fault.side == "env" and key not in self._settled:
                 is_new = fault.sub_env not in event.lasting
@@ -59,22 +61,14 @@ class LiveTrace:
 
     def _start(self, is_new: bool) -> None:
         from .torch.rows import RowTracer
-        from .torch.tracer import TRIES
 
-        if self.is_on and self._steps_left > 0 and not (is_new and self._is_glance):
+        is_running = self.is_on and self._tracer.allowance.calls > 0
+        schedule = self._tries if is_new else self._glances
+        if not schedule or (is_running and not (is_new and self._is_glance)):
             return
-        if is_new and self._tries < len(TRIES):
-            limits, self._tries = TRIES[self._tries], self._tries + 1
-        elif not is_new and self._glances < _GLANCES:
-            limits, self._glances = _GLANCE, self._glances + 1
-        else:
-            return
-        self._tracer = self._tracer or RowTracer(self._size)
-        self._tracer.seconds_left, self._steps_left = limits
-        self.is_on, self._is_glance = True, not is_new
-
-    def _stop(self) -> None:
-        self.is_on, self._tracer, self._tensors, self._traced = False, None, {}, 0
+        allowance = schedule.next_try()
+        self._tracer = self._tracer or RowTracer(allowance, self._size)
+        self._tracer.allowance, self.is_on, self._is_glance = allowance, True, not is_new
 
     def _look(self, fault: Fault, is_new: bool) -> None:
         from .torch.wording import origin_of, predates_trace
@@ -87,10 +81,10 @@ class LiveTrace:
         if not is_data or (is_new and self._traced > _LONG_ENOUGH):
             self._settled.add(key)
         if self._settled >= self._first_seen.keys():
-            self._steps_left = 0
+            self._tracer.allowance.calls = 0
         if is_data and (not is_new or key in self.origins):
             return
-        causes = [messages.MADE_OUTSIDE_TORCH] * is_data
+        causes = [messages.MADE_OUTSIDE_TORCH] if is_data else []
         origin = self.origins[key] = origin_of(source, causes, fault.step, "env's step")
         what = str(fault)
         lines = [f"{what[0].upper()}{what[1:]}.", f"Origin: {origin}", self._record(fault, origin)]

@@ -14,6 +14,7 @@ from ..faults import element_name
 from ..spaces import leaves
 from ..stack import has_workers, innermost, layers, local_sub_envs
 from ..values import as_numbers, vdot
+from .schedule import Schedule
 
 _DO_NO_ARITHMETIC = {"DummyVecEnv", "SyncVectorEnv", "Monitor", "VecMonitor", "VecCheckNan"}
 _DO_NO_ARITHMETIC |= {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"}
@@ -22,7 +23,6 @@ _DO_NO_ARITHMETIC |= {"VecTransposeImage", "ActionMasker", "ClampObservation", "
 _DO_NO_ARITHMETIC |= {"ClampAction", "NormalizeAction"}
 # Where a layer keeps the latest values that it got from beneath: VecNormalize, then DummyVecEnv.
 _KEPT = {"observation": ("old_obs", "buf_obs"), "reward": ("old_reward", "buf_rews")}
-_WATCH_SECONDS = 10.0
 
 
 def first_non_finite(value: object, root: str, rows: int = 0) -> str | None:
@@ -38,18 +38,22 @@ def first_non_finite(value: object, root: str, rows: int = 0) -> str | None:
     return None
 
 
-class WrappersAbove:
+class OuterWrappers:
     """Those of one env or batch. It names one only if the others are ruled out."""
 
     def __init__(self, env: object) -> None:
         self._layers = list(_above_guard(env))  # outermost first
         self.suspects = [one for one in self._layers if _may_make(one, "")]
         self.caught: Any = None
+        self._schedule = Schedule()
         self._see: object = None  # our profile function
 
-    def watch(self, tell: Callable[[], object] = bool) -> None:
+    def watch(self, tell: Callable[[], object] = lambda: None) -> None:
         """For a while, look at what each returns. The first to return a bad value has made it."""
-        suspects, deadline = set(map(id, self.suspects)), time.monotonic() + _WATCH_SECONDS
+        if not (self.suspects and self._schedule) or self.caught is not None or sys.getprofile():
+            return
+        suspects = set(map(id, self.suspects))
+        deadline = time.monotonic() + self._schedule.next_try().seconds
 
         def see(frame: FrameType, event: str, result: Any) -> None:
             call = frame.f_code.co_name
@@ -65,9 +69,8 @@ class WrappersAbove:
                 self.stop_watching()
 
         # A profile function leaves the wrappers as they are, and trainers pickle some of those.
-        if suspects and self.caught is None and sys.getprofile() is None:
-            self._see = see
-            sys.setprofile(see)
+        self._see = see
+        sys.setprofile(see)
 
     def stop_watching(self) -> None:
         """It also stops by itself."""

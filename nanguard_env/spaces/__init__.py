@@ -3,8 +3,7 @@
 from .actions import ActionMap, Rescale, action_map, unchanged, unit_action_space
 from .bounds import healthy_range, is_huge, is_unbounded, real_bounds, unchosen_huge_fields
 from .fields import (
-    Path,
-    arrays_in,
+    Keys,
     boxes,
     children,
     get,
@@ -13,7 +12,5 @@ from .fields import (
     require_known_fields,
     unpack_as,
     walk,
-    with_array,
     with_own_keys,
 )
-from .rows import batch_of, from_paths, row_count, row_of, stack_rows, with_rewards, with_rows

@@ -13,7 +13,7 @@ from numpy import add, maximum, minimum, multiply, ndarray
 
 from ..errors import NanGuardError
 from ..values import FLOAT_ERRORS, Packed, quietly, vdot
-from .fields import Path, get, map_boxes, replace, walk
+from .fields import Keys, get, map_boxes, replace, walk
 from .units import UnitsWatch
 
 ActionMap = Callable[[Any], Any]
@@ -44,7 +44,7 @@ def action_map(space: Space, normalize: bool, lead: tuple[int, ...] = ()) -> Act
 
     It returns new arrays, so an env that writes to its action cannot change the caller's.
     """
-    plan: list[tuple[Path, ActionMap]] = []
+    plan: list[tuple[Keys, ActionMap]] = []
     for name, path, leaf in walk(space, "action"):
         if isinstance(leaf, spaces.Box):
             shape = (*lead, *leaf.shape)
@@ -67,7 +67,7 @@ def _copy(action: object) -> object:
     return action.copy() if isinstance(action, (np.ndarray, list)) else action
 
 
-def _map_fields(plan: list[tuple[Path, ActionMap]], action: object) -> object:
+def _map_fields(plan: list[tuple[Keys, ActionMap]], action: object) -> object:
     for path, convert in plan:
         action = replace(action, path, convert(get(action, path)))
     return action

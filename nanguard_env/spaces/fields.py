@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 from gymnasium import Space, spaces
 
 from ..options import Options
-from ..values import Packed, is_array, parts_of, plain_key, rebuilt, unpack
+from ..values import Packed, plain_key, unpack
 
-Path = tuple[Any, ...]
+Keys = tuple[Any, ...]  # those that lead from a whole value to one of its parts
 
 
 class Field(NamedTuple):
     """A part of a space, with its dotted name and the keys that lead to it."""
 
     name: str
-    path: Path
+    path: Keys
     space: Space
 
 
@@ -28,14 +28,14 @@ def children(space: Space) -> list[tuple[Any, Space]] | None:
     return None
 
 
-def walk(space: Space, name: str, path: Path = ()) -> Iterator[Field]:
+def walk(space: Space, name: str, path: Keys = ()) -> Iterator[Field]:
     """Every field of a space, containers included."""
     yield Field(name, path, space)
     for key, child in children(space) or ():
         yield from walk(child, f"{name}.{key}", (*path, key))
 
 
-def boxes(space: Space, name: str) -> list[tuple[str, Path, spaces.Box]]:
+def boxes(space: Space, name: str) -> list[tuple[str, Keys, spaces.Box]]:
     """The name, path and space of each Box in a space."""
     return [(n, path, leaf) for n, path, leaf in walk(space, name) if isinstance(leaf, spaces.Box)]
 
@@ -53,14 +53,14 @@ def map_boxes(space: Space, name: str, change: Callable[[str, spaces.Box], Space
     return spaces.Tuple([child for _, child in new])
 
 
-def get(value: Any, path: Path) -> Any:
+def get(value: Any, path: Keys) -> Any:
     """The part of a value that `path` leads to."""
     for key in path:
         value = value[key]
     return value
 
 
-def replace(value: Any, path: Path, leaf: object) -> Any:
+def replace(value: Any, path: Keys, leaf: object) -> Any:
     """A copy of `value` with `leaf` at `path`. Only the containers on the way are copied."""
     if not path:
         return leaf
@@ -68,11 +68,6 @@ def replace(value: Any, path: Path, leaf: object) -> Any:
     if isinstance(value, Mapping):
         return {**value, key: child}
     return (*value[:key], child, *value[key + 1 :])
-
-
-def with_array(value: Any, path: Path, leaf: object) -> Any:
-    """The same, but each container keeps its type."""
-    return rebuilt(value, {path[0]: with_array(value[path[0]], path[1:], leaf)}) if path else leaf
 
 
 def unpack_as(space: Space, packed: Packed) -> Any:
@@ -99,19 +94,6 @@ def leaves(value: object, name: str) -> Iterator[tuple[str, Any]]:
             yield from leaves(child, f"{name}.{key}")
     else:
         yield name, value
-
-
-def arrays_in(value: Any, path: Path = ()) -> dict[Path, Any]:
-    """The arrays in a value, of any library, by their paths."""
-    if type(value) is not dict and is_array(value):
-        return {path: value}
-    found = {}
-    for key, part in value.items() if type(value) is dict else parts_of(value):
-        if is_array(part):
-            found[(*path, key)] = part
-        else:
-            found.update(arrays_in(part, (*path, key)))
-    return found
 
 
 def require_known_fields(

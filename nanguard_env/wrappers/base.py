@@ -6,6 +6,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from ..core.single import EnvGuard
+from ..libraries.gymnasium import saved_arguments
 from ..spaces import ActionMap, unchanged
 from ..stack import as_keywords, layers
 from ..transparent import Transparent
@@ -94,4 +95,4 @@ class ActionLayer(GuardLayer, gym.ActionWrapper):
 
 def our_wrappers(env: object) -> dict[type, dict[str, Any]]:
     """Those in a stack, with their arguments, which Gymnasium keeps for the spec."""
-    return {type(w): vars(w)["_saved_kwargs"] for w in layers(env) if isinstance(w, GuardLayer)}
+    return {type(w): saved_arguments(w) for w in layers(env) if isinstance(w, GuardLayer)}

@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 import nanguard_env as ng
 from nanguard_env.integrations.sb3 import NanGuardCallback
 from nanguard_env.integrations.torch import guard_optimizer
-from nanguard_env.origin.torch import hunt as _hunt
+from nanguard_env.origin import schedule
 
 from ..helpers import files, incidents, nanguard, python
 from .failures import FAILURES, LearnedReward, Ours, Target, Whitening, learn, loop
@@ -101,13 +101,13 @@ def one_bad_update(model=None):
 
 
 def test_the_trace_ends_after_its_updates(monkeypatch):
-    monkeypatch.setattr(_hunt, "TRIES", [(100.0, 5)])
+    monkeypatch.setattr(schedule, "TRIES", [(100.0, 5)])
     update, watch = one_bad_update()
     assert (update(5), update(), watch.stats()["skipped"]) == (True, False, 1)
 
 
 def test_the_trace_ends_after_its_time_even_if_no_update_comes(monkeypatch):
-    monkeypatch.setattr(_hunt, "TRIES", [(0.05, 1000)])
+    monkeypatch.setattr(schedule, "TRIES", [(0.05, 1000)])
     _held = one_bad_update()
     for _ in range(20_000):
         torch.ones(3, requires_grad=True).sum().backward()

@@ -18,8 +18,9 @@ from ...errors import NanGuardError, NanGuardWarning, warn
 from ...faults import Fault
 from ...learner.evidence import Trainer
 from ...learner.guard import LearnerGuard, share_at_bounds, stats_or_none
+from ...libraries.sb3 import last_observations
 from ...options import Directory
-from ...origin.outer_wrappers import WrappersAbove, first_non_finite
+from ...origin.outer_wrappers import OuterWrappers, first_non_finite
 from ...recovery import summary
 from ...stack import is_a, layers
 from .crash import is_of_the_policy, listen, stop_listening, trace_policy
@@ -71,7 +72,7 @@ class NanGuardCallback(BaseCallback):
         _review_normalizer(self.training_env)
         head = getattr(getattr(model, "actor", None), "log_std", None)
         self._has_log_std_head = isinstance(head, torch.nn.Module)  # SAC and its relatives
-        self._wrappers = WrappersAbove(self.training_env)
+        self._wrappers = OuterWrappers(self.training_env)
         bonus = getattr(model, "ent_coef", 0)
         trainer = Trainer(
             type(model).__name__,
@@ -137,7 +138,7 @@ class NanGuardCallback(BaseCallback):
         with _as_an_aside():
             if not is_of_the_policy(error):
                 return
-            if what := first_non_finite(self.model._last_obs, "observation", rows=1):  # noqa: SLF001
+            if what := first_non_finite(last_observations(self.model), "observation", rows=1):
                 self._blame_wrappers("observation", what, "input")
             else:
                 self._guard.diagnosis.crash(trace_policy(self.model), self._guard.updates)

@@ -32,7 +32,7 @@ class BestModel:
     def judging(self) -> Iterator[None]:
         callback = self._callback
         with contextlib.ExitStack() as stack:
-            stack.enter_context(replaced(callback, "_on_step", self._around(callback._on_step)))  # noqa: SLF001
+            stack.enter_context(replaced(callback, "on_step", self._around(callback.on_step)))
             for name in ("callback_on_new_best", "callback"):
                 if (child := getattr(callback, name, None)) is not None:
                     stack.enter_context(replaced(child, "on_step", self._settling(child.on_step)))

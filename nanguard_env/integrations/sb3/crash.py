@@ -7,8 +7,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from ...libraries.sb3 import last_observations
 from ...origin.outer_wrappers import first_non_finite
+from ...origin.schedule import Allowance
 from ...origin.torch.tracer import Source, Tracer
+from ...patches import wrap_for
 from .data import data_of, thinned
 
 _OF_THE_POLICY = re.compile(
@@ -19,6 +22,7 @@ _MAX_ROWS = 100_000
 
 # Not on the model, since SB3 pickles all that a model holds.
 _listeners: weakref.WeakKeyDictionary[Any, weakref.WeakMethod] = weakref.WeakKeyDictionary()
+_patches: weakref.WeakKeyDictionary[Any, list[weakref.finalize]] = weakref.WeakKeyDictionary()
 
 
 def listen(model: Any, method: Callable[[BaseException], None]) -> None:
@@ -26,12 +30,14 @@ def listen(model: Any, method: Callable[[BaseException], None]) -> None:
     _listeners[model] = weakref.WeakMethod(method)
     for name in ("collect_rollouts", "train"):
         if owner := next((kind for kind in type(model).__mro__ if name in vars(kind)), None):
-            _wrap(owner, name)
+            _patches.setdefault(model, []).append(wrap_for(model, owner, name, _telling))
 
 
 def stop_listening(model: Any) -> None:
-    """The methods stay wrapped."""
+    """An error also ends the listening."""
     _listeners.pop(model, None)
+    for let_go in _patches.pop(model, ()):
+        let_go()
 
 
 def is_of_the_policy(error: BaseException) -> bool:
@@ -41,11 +47,11 @@ def is_of_the_policy(error: BaseException) -> bool:
 
 def trace_policy(model: Any) -> Source | None:
     """Run the policy again on what it has seen, and find what makes its output NaN."""
-    seen = [model._last_obs]  # noqa: SLF001
+    seen = [last_observations(model)]
     if data := data_of(model):
         seen.append(thinned(data["observation"], _MAX_ROWS))
     for observations in seen:
-        is_bad, tracer = True, Tracer()
+        is_bad, tracer = True, Tracer(Allowance())
         with contextlib.suppress(ValueError, RuntimeError), tracer:
             actions, _ = model.policy.predict(observations, deterministic=True)
             is_bad = first_non_finite(actions, "action") is not None
@@ -54,19 +60,16 @@ def trace_policy(model: Any) -> Source | None:
     return None
 
 
-def _wrap(owner: type, name: str) -> None:
-    original: Callable[..., Any] = vars(owner)[name]
-    if getattr(original, "tells_nanguard", False):
-        return
-
+def _telling(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def method(model: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             return original(model, *args, **kwargs)
         except BaseException as error:
-            if (held := _listeners.pop(model, None)) and (listener := held()):
+            listener = _listeners[model]() if model in _listeners else None
+            stop_listening(model)
+            if listener is not None:
                 listener(error)
             raise
 
-    vars(method)["tells_nanguard"] = True
-    setattr(owner, name, method)
+    return method

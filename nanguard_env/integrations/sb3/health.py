@@ -121,7 +121,7 @@ class Health:
             return float(np.abs(model.rollout_buffer.values).max())
         inputs = self._tensor(seen)
         if hasattr(policy, "critic"):
-            actions = policy._predict(inputs, deterministic=True)  # noqa: SLF001
+            actions = policy(inputs, deterministic=True)
             values = policy.critic(inputs, actions)
         else:
             values = (policy.q_net if hasattr(policy, "q_net") else policy.quantile_net)(inputs)

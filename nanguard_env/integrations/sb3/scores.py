@@ -13,12 +13,12 @@ from ...core.evaluation import other_actions
 from ...core.guard import Guard
 from ...errors import NanGuardError, warn
 from ...learner.guard import stats_or_none
+from ...libraries.sb3 import EVALUATION_HOOK
 from ...patches import replaced
 from ...recovery import messages
 from .best import BestModel
 
 _CLEAN = "eval/mean_reward_clean"
-_HOOK = "_log_success_callback"  # what an EvalCallback has `evaluate_policy` call at each step
 _OTHER_VIEWS = (
     "The model trains on observations that the guard clips or fills, but the evaluation env is "
     "bare, so its score will be wrong. Guard the evaluation env in the same way."
@@ -52,13 +52,13 @@ class EvaluationWatch:
     """Sits in one EvalCallback, until it is removed."""
 
     def __init__(self, callback: Any) -> None:
-        self._callback, self._own_hook = callback, getattr(callback, _HOOK)
+        self._callback, self._own_hook = callback, getattr(callback, EVALUATION_HOOK)
         self._before: Any = stats_or_none(callback.eval_env)
         self._evaluating_at, self._clean, self._has_warned = -1, CleanReturns(None), False
         self._cuts, self._has_notes = 0, False
         self._hooks, self._best = contextlib.ExitStack(), BestModel(callback)
         if self._before is not None:
-            self._hooks.enter_context(replaced(callback, _HOOK, self._on_step))
+            self._hooks.enter_context(replaced(callback, EVALUATION_HOOK, self._on_step))
             self._hooks.enter_context(self._best.judging())
 
     def remove(self) -> None:
@@ -116,7 +116,7 @@ def review_scoring(callback: Any) -> None:
 
 def evaluation_callbacks(callback: object) -> Iterator[BaseCallback]:
     """Those in a tree of callbacks."""
-    if hasattr(callback, "eval_env") and hasattr(callback, _HOOK):
+    if hasattr(callback, "eval_env") and hasattr(callback, EVALUATION_HOOK):
         yield callback  # type: ignore[misc]
     for child in [*getattr(callback, "callbacks", ()), getattr(callback, "callback", None)]:
         if isinstance(child, BaseCallback):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..schedule import Allowance
 from .tracer import INF, NAN, Source, Tracer, floats_in, level_of
 
 _IS_BAD = {INF: Tensor.isinf, NAN: Tensor.isnan}
@@ -15,8 +16,8 @@ _IS_BAD = {INF: Tensor.isinf, NAN: Tensor.isnan}
 class RowTracer(Tracer):
     """It keeps a source for each row, of every tensor that has a row for each sub-env."""
 
-    def __init__(self, size: int) -> None:
-        super().__init__()
+    def __init__(self, allowance: Allowance, size: int) -> None:
+        super().__init__(allowance)
         self._size = size
         self._by_row: Any = weakref.WeakKeyDictionary()  # by storage, then by level
 

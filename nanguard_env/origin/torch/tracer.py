@@ -15,21 +15,26 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from ...libraries.torch import (
+    DispatchMode,
+    is_symbolic,
+    next_node_number,
+    number_of,
+    running_node,
+    starts_backward,
+    written_arguments,
+)
 from ...user_code import PACKAGE, file_of
 from .. import OriginKind
+from ..schedule import Allowance
 
 MAX_NORM = 1e18  # Adam keeps the square of a gradient in float32, which overflows from 1.8e19
-TRIES = (10.0, 1000), (20.0, 10_000), (40.0, 100_000)  # the seconds and calls that each may take
 HUGE, INF, NAN = 1, 2, 3
 FROM_OUTSIDE = "lift_fresh"  # the operation that takes in an array or a Python number
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _UNINITIALISED = ("empty", "new_empty", "resize", "set_")
 _LAYER_INPUT = {"addmm": 1, "mm": 0}  # which argument that is
-# torch has only private names for these.
-_next_node_number = torch.autograd._get_sequence_nr  # noqa: SLF001
-running_node = torch._C._current_autograd_node  # noqa: SLF001
 
 
 class Place(NamedTuple):
@@ -55,14 +60,16 @@ class Source:
     order: int = dataclasses.field(default_factory=itertools.count().__next__)
 
 
-class Tracer(TorchDispatchMode):
-    """Once it has used up `seconds`, it only passes operations on, and calls `when_over`."""
+class Tracer(DispatchMode):
+    """Once its allowance is spent, it only passes operations on, and calls `when_over`."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, seconds: float = math.inf, when_over: Callable[[], object] = bool) -> None:
+    def __init__(
+        self, allowance: Allowance, when_over: Callable[[], object] = lambda: None
+    ) -> None:
         super().__init__()
-        self.seconds_left, self._when_over = seconds, when_over
+        self.allowance, self._when_over = allowance, when_over
         self.latest: Source | None = None  # that of the latest result with a NaN
         self.largest_input = 0.0, 0  # to a linear layer from outside the graph, and its element
         self._sources: Any = weakref.WeakKeyDictionary()  # by storage, then by level
@@ -87,7 +94,7 @@ class Tracer(TorchDispatchMode):
 
     def forget_nodes(self) -> None:
         """Call this between updates."""
-        self._places = {_next_node_number() - 1: None}
+        self._places = {next_node_number() - 1: None}
 
     def source_of(self, tensors: Iterable[Tensor]) -> Source | None:
         """The earliest source of the worst values in these."""
@@ -97,16 +104,16 @@ class Tracer(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, began = kwargs or {}, time.perf_counter()
-        if self.seconds_left <= 0:
+        if self.allowance.is_spent:
             self._when_over()
             return func(*args, **kwargs)
-        if _is_symbolic():
+        if is_symbolic():  # a look would enter the graph
             return func(*args, **kwargs)
         written = self._safely(self._before, func, args, kwargs)
         result = func(*args, **kwargs)
         if written is not None:
             self._safely(self._after, func, [*args, *kwargs.values()], written, result)
-        self.seconds_left -= time.perf_counter() - began
+        self.allowance.seconds -= time.perf_counter() - began
         return result
 
     def _safely(self, look: Callable[..., Any], *arguments: object) -> Any:
@@ -118,7 +125,7 @@ class Tracer(TorchDispatchMode):
     def _before(self, func: Any, args: Any, kwargs: Any) -> list[tuple[Tensor, Tensor]] | None:
         """The tensors that it will write to, each with a copy. None if it needs no look."""
         # Autograd has just made this operation's node, if it needs one.
-        if (number := _next_node_number() - 1) not in self._places:
+        if (number := next_node_number() - 1) not in self._places:
             self._places[number] = _here()
         name, writes = _signature(func)
         if name in _LAYER_INPUT and torch.is_grad_enabled():
@@ -154,7 +161,9 @@ class Tracer(TorchDispatchMode):
     ) -> Source:
         """The source of the output's elements under the mask, which are all of one level."""
         name, node, value = _signature(func)[0], running_node(), output[mask][0].item()
-        place, level = _here() or self._place_of(node), level_of(value)
+        place, level = _here(), level_of(value)
+        if place is None and node is not None:
+            place = self._places.get(number_of(node))
         made = Source("operation", name, place, value, [], "" if node is None else node.name())
         if name == FROM_OUTSIDE:
             return dataclasses.replace(made, kind="constant" if output.numel() == 1 else "data")
@@ -181,21 +190,10 @@ class Tracer(TorchDispatchMode):
     def _known(self, tensor: Tensor) -> dict[int, Source]:
         return self._sources.get(tensor.untyped_storage(), {})
 
-    def _place_of(self, node: Any) -> Place | None:
-        if node is None:
-            return None
-        is_made_after = node.name().endswith("CopySlices")  # its operation's own node
-        return self._places.get(node._sequence_nr() - is_made_after)  # noqa: SLF001
-
     def _note_input(self, batch: Tensor) -> None:
         if not batch.requires_grad:
             size, element = batch.abs().amax(dim=0).max(dim=0)
             self.largest_input = max(self.largest_input, (size.item(), int(element)))
-
-
-def _is_symbolic() -> bool:
-    """Whether tensors have no values, as in `torch.export`. A look would enter its graph."""
-    return torch._guards.active_fake_mode() is not None  # noqa: SLF001
 
 
 def level_of(value: float) -> int:
@@ -221,11 +219,10 @@ def floats_in(value: object) -> list[Tensor]:
 @functools.cache
 def _signature(func: Any) -> tuple[str, list[tuple[int, str]] | None]:
     """Its name, and the arguments that it writes to. None if it makes no new values."""
-    name, parameters = func.overloadpacket.__name__, func._schema.arguments  # noqa: SLF001
+    name = func.overloadpacket.__name__
     if name.startswith(_UNINITIALISED) or (func.is_view and name != FROM_OUTSIDE):
         return name, None
-    aliased = ((at, one) for at, one in enumerate(parameters) if one.alias_info)
-    return name, [(at, one.name) for at, one in aliased if one.alias_info.is_write]
+    return name, written_arguments(func)
 
 
 def _here() -> Place | None:
@@ -233,7 +230,7 @@ def _here() -> Place | None:
     line, module, is_clipping = None, "", False
     while frame is not None and not (line and module):
         file = file_of(frame)
-        if frame.f_code.co_name == "_engine_run_backward":  # its caller only says `backward()`
+        if starts_backward(frame):  # its caller only says `backward()`
             break
         if line is None and not file.startswith((_TORCH, PACKAGE, "<frozen")):
             line = file, frame.f_lineno

@@ -20,7 +20,7 @@ from ...capture.places import source_file
 from ...compose import as_gymnasium
 from ...core.guard import find_guard
 from ...errors import NanGuardError
-from ...origin.outer_wrappers import WrappersAbove
+from ...origin.outer_wrappers import OuterWrappers
 from ...stack import innermost, is_batch, is_env, layers
 from ...user_code import file_of
 from ..shield import take_over
@@ -114,7 +114,7 @@ class EnvSource:
             return env
         self.guard_options = (guard.composed_with or guard.options).pick()
         self.is_used |= guard.stats()["steps"] > 0
-        self._has_suspects = bool(WrappersAbove(env).suspects)
+        self._has_suspects = bool(OuterWrappers(env).suspects)
         return guard.env
 
 

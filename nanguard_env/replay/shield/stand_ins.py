@@ -108,6 +108,5 @@ STAND_INS: dict[str, dict[str, Wrap]] = {
     "threading": {"Thread.start": _start_thread},
     "nanguard_env.core.agents": {"AgentsGuard.step": _step},
     "nanguard_env.batch.guard": {"BatchGuard.admit": _step},
-    "nanguard_env.batch.device": {"DeviceGuard.admit": _step},
     "nanguard_env.core.single": {"EnvGuard.step": _step},
 }

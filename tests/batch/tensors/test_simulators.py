@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 import nanguard_env as ng
-from nanguard_env.origin.torch import tracer
+from nanguard_env.origin import schedule
 
 from ...helpers import NAN, files, incidents, nanguard, said
 from .simulators import FREE, Direct, Managed, Rsl, Vector
@@ -444,7 +444,7 @@ def test_a_fault_that_comes_again_is_traced_to_its_line():
 
 
 def test_one_fault_is_never_traced_and_a_try_is_bounded(monkeypatch):
-    monkeypatch.setattr(tracer, "TRIES", [(100.0, 4)])
+    monkeypatch.setattr(schedule, "TRIES", [(100.0, 4)])
     env, traced = ng.guard(bare := Leaning({3: 0, 9: 1, 16: 2, 18: 3})), []
     env.reset()
     for _ in range(20):

@@ -6,16 +6,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from .packed import Packed
-from .tensors import is_torch
+from ...values.packed import Packed
+from ..arrays import is_torch
 
 
-class Held:
+class DeviceCopy:
     """The arrays of one value, by path. It stands in for the bytes of a packed value."""
 
     def __init__(self, model: dict[Any, Any]) -> None:
         self.arrays = {path: _room_for(array) for path, array in model.items()}
-        self.packed: Packed = ("held",), cast(bytes, self)  # only `spaces.batch_of` reads it
+        self.packed: Packed = ("device",), cast(bytes, self)  # only `batch_of` reads it
         self._size = sum(array.nbytes for array in model.values())
 
     def __len__(self) -> int:
@@ -32,14 +32,14 @@ class Ring:
     """Room for values like the model. It is used over again, as new memory is slow to fill."""
 
     def __init__(self, model: dict[Any, Any]) -> None:
-        self.free = Held(model)
-        self._used: deque[Held] = deque()
+        self.free = DeviceCopy(model)
+        self._used: deque[DeviceCopy] = deque()
 
     def keep(self, count: int) -> None:
         """Keep what has been put into `free`, among the latest `count` values."""
         used = self._used
         used.append(self.free)
-        self.free = used.popleft() if len(used) > count else Held(self.free.arrays)
+        self.free = used.popleft() if len(used) > count else DeviceCopy(self.free.arrays)
 
 
 def _room_for(array: Any) -> Any:

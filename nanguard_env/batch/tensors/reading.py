@@ -9,7 +9,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from .tensors import is_torch, on_host
+from ..arrays import is_torch, on_host
 
 Reading = tuple[Sequence[float], list[np.ndarray]]
 layout_of = attrgetter("shape", "dtype")

@@ -9,7 +9,8 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from .arrays import quietly
+from ..spaces import Keys
+from ..values import quietly
 
 _TENSOR_TYPES: set[type] = set()  # those met so far
 
@@ -70,6 +71,24 @@ def rebuilt(container: Any, parts: dict[Any, Any]) -> Any:
     return copy
 
 
+def with_array(value: Any, path: Keys, leaf: object) -> Any:
+    """A copy of `value` with `leaf` at `path`, in which each container keeps its type."""
+    return rebuilt(value, {path[0]: with_array(value[path[0]], path[1:], leaf)}) if path else leaf
+
+
+def arrays_in(value: Any, path: Keys = ()) -> dict[Keys, Any]:
+    """The arrays in a value, of any library, by their paths."""
+    if type(value) is not dict and is_array(value):
+        return {path: value}
+    found = {}
+    for key, part in value.items() if type(value) is dict else parts_of(value):
+        if is_array(part):
+            found[(*path, key)] = part
+        else:
+            found.update(arrays_in(part, (*path, key)))
+    return found
+
+
 def on_host(value: Any) -> Any:
     """The value with a NumPy copy of each tensor, and a dict for each mapping."""
     if is_tensor(value):
@@ -91,7 +110,7 @@ def beside(model: Any, array: np.ndarray, dtype: object = None) -> Any:
 
 @quietly
 def like(model: Any, array: np.ndarray) -> Any:
-    """The same, in the model's dtype too. It is float32 if that dtype cannot hold the values."""
+    """A copy beside the model, in its dtype; or in float32, if that cannot hold the values."""
     xp, array = array_api_compat.array_namespace(model), np.asarray(array)
     if xp.isdtype(model.dtype, "real floating"):
         fits = np.abs(array).max(initial=0, where=np.isfinite(array)) <= _most(xp, model.dtype)

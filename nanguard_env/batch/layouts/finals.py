@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from ..faults import ABSENT
-from ..spaces import Path, arrays_in, children, get, replace, row_of, walk, with_array, with_rows
-from ..values import rebuilt
+from ...faults import ABSENT
+from ...spaces import Keys, children, get, replace, walk
+from ..arrays import arrays_in, rebuilt, with_array
+from ..rows import row_of, with_rows
 
 FINAL_KEYS = "final_obs", "final_observation"
 
@@ -49,7 +50,7 @@ def write_finals(space: Space, given: Any, finals: Mapping[int, Any], size: int)
     return given
 
 
-def map_finals(space: Space, given: Any, change: Callable[[Path, Any], object]) -> Any:
+def map_finals(space: Space, given: Any, change: Callable[[Keys, Any], object]) -> Any:
     """A copy of what was given, with each array changed according to its field."""
     if is_by_row(given):
         return rebuilt(given, {at: map_finals(space, one, change) for at, one in enumerate(given)})
@@ -58,7 +59,7 @@ def map_finals(space: Space, given: Any, change: Callable[[Path, Any], object]) 
     return given
 
 
-def _places(space: Space, given: object) -> list[tuple[Path, Path]]:
+def _places(space: Space, given: object) -> list[tuple[Keys, Keys]]:
     """Each field's path in the space, and in what is given. That may be one array for a Dict."""
     arrays = arrays_in(given)
     fields = [field for field in walk(space, "") if children(field.space) is None]

@@ -7,9 +7,9 @@ import array_api_compat
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..options import Options, for_field
-from ..values import beside, library_of
-from .fields import Path, boxes, with_array
+from ...options import Options, for_field
+from ...spaces.fields import Keys, boxes
+from ..arrays import beside, library_of, with_array
 
 _ZEROS = {"nan": 0.0, "posinf": 0.0, "neginf": 0.0}
 
@@ -47,7 +47,7 @@ class TensorActions:
         found = boxes(space, "action")
         self._boxes = {path: _BoxMap(name, box, options) for name, path, box in found}
 
-    def map(self, actions: Any, arrays: dict[Path, Any]) -> Any:
+    def map(self, actions: Any, arrays: dict[Keys, Any]) -> Any:
         """The actions for the env, in new arrays."""
         for path, array in arrays.items():
             box = self._boxes.get(path)

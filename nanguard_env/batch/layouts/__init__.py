@@ -1,0 +1,1 @@
+"""One layout for each way in which a library arranges what a batch returns."""

@@ -1,0 +1,1 @@
+"""The screen for tensors, which stay on their device until a step is in doubt."""

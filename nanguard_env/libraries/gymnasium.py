@@ -1,0 +1,58 @@
+"""The insides of Gymnasium that we rely on."""
+
+from typing import Any
+
+import gymnasium as gym
+
+
+def saved_arguments(wrapper: object) -> dict[str, Any]:
+    """The arguments that a RecordConstructorArgs keeps for the spec."""
+    return vars(wrapper)["_saved_kwargs"]
+
+
+def add_info(infos: dict[str, Any], info: dict[str, Any], row: int, size: int) -> None:
+    """Put one sub-env's info into those of a batch, as a VectorEnv does."""
+    batch: gym.vector.VectorEnv = gym.vector.VectorEnv()
+    batch.num_envs = size
+    batch._add_info(infos, info, row)
+
+
+def is_waiting(batch: object) -> bool:
+    """Whether it is an AsyncVectorEnv that has yet to read its workers' answers."""
+    return isinstance(batch, gym.vector.AsyncVectorEnv) and batch._state.value != "default"
+
+
+def mark_as_ended(batch: Any, rows: list[int]) -> None:
+    """Have a SyncVectorEnv reset these rows at its next step."""
+    batch._autoreset_envs[rows] = True
+
+
+def divert_next_step(batch: Any, rows: list[int]) -> None:
+    """Have an AsyncVectorEnv reset these rows at its next step."""
+    for row in rows:
+        batch.parent_pipes[row] = _ResetForStep(batch.parent_pipes, row)
+
+
+class _ResetForStep:
+    """Stands in for a worker's pipe until its next step, which it turns into a reset.
+
+    A worker keeps to itself whether its episode has ended, and a broken env must not be stepped.
+    """
+
+    def __init__(self, pipes: list[Any], row: int) -> None:
+        self._pipes, self._row, self._pipe, self._is_diverted = pipes, row, pipes[row], False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pipe, name)
+
+    def send(self, message: tuple[str, object]) -> None:
+        self._is_diverted = message[0] == "step"
+        if message[0] == "reset":
+            self._pipes[self._row] = self._pipe
+        self._pipe.send(("reset", {}) if self._is_diverted else message)
+
+    def recv(self) -> tuple[object, bool]:
+        answer, has_worked = self._pipe.recv()
+        if self._is_diverted and has_worked:
+            self._pipes[self._row], answer = self._pipe, (answer[0], 0, False, False, answer[1])
+        return answer, has_worked
