@@ -7,7 +7,6 @@ import gymnasium as gym
 
 from . import options as opt
 from .adapters.refusals import refusal
-from .adapters.simulator import guard_simulator
 from .batch.sub_envs import stats_of_sub_envs
 from .core.guard import Guard, find_guard, guard_of
 from .errors import warn
@@ -88,7 +87,7 @@ def as_gymnasium(env: object) -> Any:
     """An env of the old package gym behind a shim; any other as it is."""
     if not is_old_gym(env):
         return env
-    return importlib.import_module(f"{__package__}.adapters.old_gym").from_old_gym(env)
+    return _adapter("old_gym", "from_old_gym")(env)
 
 
 def compose(env: object, options: Options) -> Any:
@@ -100,10 +99,9 @@ def compose(env: object, options: Options) -> Any:
         # Gymnasium's wrappers accept a MultiAgentEnv, and hide what it is.
         subject = getattr(env, "unwrapped", None) if base == "MultiAgentEnv" else env
         if is_a(subject, library, base):
-            adapters = importlib.import_module(f"{__package__}.adapters.{module}")
-            return getattr(adapters, adapter)(env, options)
+            return _adapter(module, adapter)(env, options)
     if is_simulator(env):
-        return guard_simulator(env, options)
+        return _adapter("simulator", "guard_simulator")(env, options)
     if not isinstance(env, gym.Env):
         what = "class or function, so call it first" if callable(env) else type(env).__name__
         raise TypeError(
@@ -114,6 +112,11 @@ def compose(env: object, options: Options) -> Any:
     for wrapper, arguments in _wrappers_for(env, options).items():
         env = wrapper(env, **arguments)
     return env
+
+
+def _adapter(module: str, name: str) -> Any:
+    """Each is imported only when it is needed, since most import their library."""
+    return getattr(importlib.import_module(f"{__package__}.adapters.{module}"), name)
 
 
 def _wrappers_for(env: gym.Env, options: Options) -> dict[type, dict[str, Any]]:

@@ -5,6 +5,8 @@ import sys
 import warnings
 from typing import Any
 
+ENV_FORMS = "an id, module:id, module:callable or script.py:name"  # for errors, and the help
+
 
 class NanGuardError(ValueError):
     """A fault that stops the run, or an incident file that cannot be read."""

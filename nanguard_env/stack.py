@@ -162,7 +162,8 @@ def is_simulator(env: Any) -> bool:
 def is_rsl(env: object) -> bool:
     """Whether it has the interface of an rsl_rl VecEnv."""
     names = ["get_observations", "num_actions", "num_envs", "step"]
-    names += ["episode_length_buf"] * isinstance(env, gym.Env)  # or it may well be one env
+    if isinstance(env, gym.Env):
+        names.append("episode_length_buf")  # or it may well be one env
     return all(hasattr(env, name) for name in names)
 
 

@@ -1,3 +1,5 @@
+"""Letting an env's own attributes show through our wrappers and adapters."""
+
 from collections.abc import Collection
 from typing import Any
 

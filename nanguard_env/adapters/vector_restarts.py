@@ -9,12 +9,9 @@ import numpy as np
 
 from ..batch.parts import Mode
 from ..batch.restarts import Restarts
+from ..known_wrappers import is_stateless
 from ..libraries.gymnasium import divert_next_step, mark_as_ended
 from ..stack import innermost, is_a, is_pool, layers
-
-# These keep nothing about a row, so they can be reset with the batch.
-_MODULES = ("vectorize_", "array_conversion", "numpy_to_torch", "jax_to_")
-_STATELESS = tuple(f"gymnasium.wrappers.vector.{name}" for name in _MODULES)
 
 
 def declared_mode(env: Any) -> Mode | None:
@@ -34,7 +31,7 @@ def is_mani_skill(env: object) -> bool:
 def known_restarts(env: Any) -> Restarts:
     """The ways that are known to work on it."""
     *wrappers, base = layers(env)
-    if not all(type(one).__module__.startswith(_STATELESS) for one in wrappers):
+    if not all(map(is_stateless, wrappers)):
         return Restarts()
     if is_mani_skill(env):
         return Restarts(functools.partial(_reset_by_index, env))

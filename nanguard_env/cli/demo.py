@@ -1,3 +1,5 @@
+"""`nanguard demo`."""
+
 import json
 import subprocess
 import sys

@@ -9,7 +9,7 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich import box
@@ -20,7 +20,9 @@ from rich.text import Text
 
 from ..errors import NanGuardError, printable
 from ..origin import Origin
-from ..replay.player import Progress
+
+if TYPE_CHECKING:
+    from ..replay.player import Progress
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -58,7 +60,7 @@ class Output:
             self.line(f"{indent}  {name} = {value}")
 
     @contextlib.contextmanager
-    def progress(self) -> Iterator[Progress]:
+    def progress(self) -> Iterator["Progress"]:
         """A bar in a terminal. A log gets a line now and then."""
         console = Console(stderr=True)
         if not console.is_terminal:
@@ -71,7 +73,7 @@ class Output:
             )
 
 
-def _occasional_lines() -> Progress:
+def _occasional_lines() -> "Progress":
     latest = time.monotonic()
 
     def show(stage: str, done: int, total: int) -> None:

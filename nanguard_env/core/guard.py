@@ -10,6 +10,7 @@ import gymnasium as gym
 from ..capture import Journal, Recipe, Recorder
 from ..errors import NanGuardError, warn
 from ..faults import ABSENT, Inspection, StandaloneCheck, StepCheck, Transition
+from ..known_wrappers import KEEP_STATISTICS
 from ..options import Options
 from ..recovery import AgentState, FaultEvent, Listener, Response, messages, rules, summary
 from ..recovery.counts import Budget, Stats, count, total
@@ -24,9 +25,6 @@ from ..stack import (
 )
 from ..values import NONE, Packed, pack, unpack
 from .listeners import OweSummary, WarnOnce, raise_if_decided
-
-_BELONG_ABOVE = {"NormalizeObservation", "NormalizeReward", "RecordEpisodeStatistics"}
-_BELONG_ABOVE |= {"VecMonitor", "VecNormalize"}
 
 
 class Limits(NamedTuple):
@@ -63,7 +61,7 @@ class Guard:
         self._frames = stacked_frames(env)
         self._endless_at = -1 if has_time_limit(env) else rules.ENDLESS_STEPS
         for name in (type(layer).__name__ for layer in layers(env)):
-            if name in _BELONG_ABOVE:
+            if name in KEEP_STATISTICS:
                 warn(messages.BELONGS_ABOVE.format(wrapper=name))
         if limits.alarm:
             warn(limits.alarm)
@@ -90,7 +88,7 @@ class Guard:
         return summary.forget(self._counts)
 
     def stay_out_of_summary(self) -> None:
-        """The same, for good."""
+        """Leave all its faults, from now on too, to another's summary."""
         self.leave_summary()
         self._listeners = [one for one in self._listeners if not isinstance(one, OweSummary)]
 
@@ -290,8 +288,8 @@ class Guard:
 
 def find_guard(env: object) -> Guard | None:
     """The guard of the outermost layer that has one. Such a layer keeps it as `_guard`."""
-    held = (getattr(layer, "__dict__", {}).get("_guard") for layer in layers(env))
-    return next((guard for guard in held if isinstance(guard, Guard)), None)
+    guards = (getattr(layer, "__dict__", {}).get("_guard") for layer in layers(env))
+    return next((guard for guard in guards if isinstance(guard, Guard)), None)
 
 
 def guard_of(env: object) -> Guard:

@@ -1,3 +1,5 @@
+"""The guard for one env."""
+
 import functools
 import inspect
 from collections.abc import Callable

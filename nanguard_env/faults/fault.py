@@ -1,3 +1,5 @@
+"""A fault: its kind, its place, and the sentence that tells it."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-JUMP, FLOOR = 1000, 1e4
+JUMP, FLOOR = 1000, 1e4  # an outlier is over JUMP times the largest so far, and over FLOOR
 COARSE_FLOOR = 2.0**17  # the first limit above 2 that a float64's top byte can screen for
 WARM_UP = 200
 MAX_DECLARED = 1e9  # a bound from here on only stands for infinity
@@ -60,6 +60,7 @@ class Scale:
             return -1.0
         if self._is_reward and not self._largest:
             return 0.0
+        # The screen bounds a norm, so a value this much larger may pass, and not be learnt.
         room_for_norm = min(2 * math.sqrt(size), JUMP)
         return max(self._coarse_floor, max(FLOOR / JUMP, self._largest) * room_for_norm)
 

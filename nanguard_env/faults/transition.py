@@ -1,3 +1,5 @@
+"""What a check looks at."""
+
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 

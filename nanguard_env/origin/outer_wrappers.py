@@ -11,16 +11,12 @@ import gymnasium as gym
 import numpy as np
 
 from ..faults import element_name
+from ..known_wrappers import NO_ARITHMETIC
 from ..spaces import leaves
 from ..stack import has_workers, innermost, layers, local_sub_envs
 from ..values import as_numbers, vdot
 from .schedule import Schedule
 
-_DO_NO_ARITHMETIC = {"DummyVecEnv", "SyncVectorEnv", "Monitor", "VecMonitor", "VecCheckNan"}
-_DO_NO_ARITHMETIC |= {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"}
-_DO_NO_ARITHMETIC |= {"VecFrameStack", "FrameStackObservation", "FlattenObservation", "RecordVideo"}
-_DO_NO_ARITHMETIC |= {"VecTransposeImage", "ActionMasker", "ClampObservation", "RecordIncidents"}
-_DO_NO_ARITHMETIC |= {"ClampAction", "NormalizeAction"}
 # Where a layer keeps the latest values that it got from beneath: VecNormalize, then DummyVecEnv.
 _KEPT = {"observation": ("old_obs", "buf_obs"), "reward": ("old_reward", "buf_rews")}
 
@@ -111,7 +107,7 @@ def _may_make(layer: Any, field: str) -> bool:
     other: Any = {"reward": gym.ObservationWrapper, "observation": gym.RewardWrapper}.get(field)
     step = getattr(type(layer), "step", type)
     only_changes_others = step in (gym.ActionWrapper.step, other and other.step)
-    return type(layer).__name__ not in _DO_NO_ARITHMETIC and not only_changes_others
+    return type(layer).__name__ not in NO_ARITHMETIC and not only_changes_others
 
 
 def _has_negative_variance(layer: Any) -> bool:

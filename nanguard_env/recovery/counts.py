@@ -6,6 +6,7 @@ from typing import Any
 
 from .event import FaultEvent
 
+# A shorter window stops runs that it should not, and a longer one is slow to stop the others.
 EPISODE_WINDOW, MIN_EPISODES = 100, 20
 STEP_WINDOW, MIN_STEPS = 1000, 500
 _RESPONSES = ("bridged", "cut", "retried", "raised")

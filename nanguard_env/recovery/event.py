@@ -1,3 +1,5 @@
+"""What a guard tells its listeners."""
+
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 

@@ -11,7 +11,7 @@ from ..values import quietly
 from . import messages
 from .state import AgentState
 
-MAX_BRIDGED = 2
+MAX_BRIDGED = 2  # with none a glitch cuts an episode for nothing; more feed it stale steps
 RESET_ATTEMPTS = 8
 ENDLESS_STEPS = 50_000
 
@@ -65,7 +65,10 @@ def decide(
 
 @quietly
 def repair(found: Inspection, state: AgentState, chosen: FaultReward, worst: float) -> Transition:
-    """A transition that is safe to hand on. It pays a penalty, or its own reward if lower."""
+    """A transition that is safe to hand on. It pays a penalty, or its own reward if lower.
+
+    It never repeats the last good reward: agents learn to cause a fault to collect a prize twice.
+    """
     check, repaired = found.check, found.filled
     if repaired.observation is not ABSENT:
         observation = check.observation.repair(repaired.observation, fallback(check, state))

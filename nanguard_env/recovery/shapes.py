@@ -1,3 +1,5 @@
+"""Telling an env's malformed value from our own misreading of that env."""
+
 from collections.abc import Hashable
 
 import numpy as np

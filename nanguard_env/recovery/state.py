@@ -75,7 +75,7 @@ class BatchReturns:
         np.minimum(self._worst_returns, returns, out=self._worst_returns)
 
     def accept_objectives(self, rewards: np.ndarray) -> None:
-        """The same, where each row's reward is a vector."""
+        """Note a step in which each row's reward is a vector."""
         self._worst_objectives = np.minimum(rewards.min(axis=0), _or_zero(self._worst_objectives))
         self.accept(rewards.reshape(len(rewards), -1).sum(axis=1))
 

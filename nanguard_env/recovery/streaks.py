@@ -1,3 +1,5 @@
+"""Telling a spike from a field's new scale."""
+
 from collections.abc import Hashable
 
 from ..faults import Inspection, size_and_limit

@@ -42,9 +42,10 @@ def _describe(parts: list[Stats]) -> str:
     if not done:  # a run that its first fault has stopped has had that error
         return ""
     kinds: Counter[str] = sum((Counter(one.get("by_kind")) for one in parts), Counter())
-    faults = f"env faults: {summed('faults'):,} ({', '.join(kinds)})"
+    if kinds:
+        done.insert(0, f"env faults: {summed('faults'):,} ({', '.join(kinds)})")
     where = " of a worker" if multiprocessing.parent_process() else ""
-    text = f"nanguard_env summary{where}: {'; '.join([faults] * bool(kinds) + done)}."
+    text = f"nanguard_env summary{where}: {'; '.join(done)}."
     if summed("cut"):
         text += " Returns and scores that hold cut episodes do not compare with others."
     if summed("incidents"):

@@ -1,7 +1,7 @@
 """Immutable copies of values: a form that says what the value was, and its raw bytes.
 
 An env that reuses its buffers cannot reach a packed value, and one goes to disk with no pickle.
-docs/incidents.md lists the forms, which are part of the file format.
+docs/format.md lists the forms, which are part of the file format.
 """
 
 import contextlib

@@ -1,3 +1,5 @@
+"""Many packed values, in the form in which a file holds them."""
+
 import array
 from collections.abc import Iterable, Iterator
 

@@ -7,7 +7,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from ..core.single import EnvGuard
 from ..libraries.gymnasium import saved_arguments
-from ..spaces import ActionMap, unchanged
+from ..spaces import ActionMap
 from ..stack import as_keywords, layers
 from ..transparent import Transparent
 
@@ -60,6 +60,11 @@ class GuardLayer(Transparent, gym.Wrapper, gym.utils.RecordConstructorArgs):
         """Close the env."""
         self.env.close(*args, **keywords)
 
+    @property
+    def action(self) -> ActionMap:
+        """The map from a policy's action to the env's. Without one, the env's own attribute."""
+        return vars(self).get("_to_env") or self.__getattr__("action")
+
     def get_wrapper_attr(self, name: str) -> Any:
         """As Gymnasium's, but an env's own `action` or `observation` comes before our method."""
         if name in _OUR_METHODS and hasattr(self.unwrapped, name):
@@ -77,20 +82,6 @@ class GuardLayer(Transparent, gym.Wrapper, gym.utils.RecordConstructorArgs):
         if spec is not None:
             spec.vector_entry_point = None  # `make_vec` would pick it, and it takes no wrappers
         return spec
-
-
-class ActionLayer(GuardLayer, gym.ActionWrapper):
-    """A wrapper that maps actions. A CheckFinite above it does the same in its place."""
-
-    _to_env: ActionMap = staticmethod(unchanged)
-
-    def step(self, action: Any, *args: object, **keywords: Any) -> Any:
-        """Step the env with the mapped action."""
-        return self.env.step(self.action(action), *args, **keywords)
-
-    def action(self, action: object) -> Any:
-        """The action that the env receives for this one."""
-        return self._to_env(action)
 
 
 def our_wrappers(env: object) -> dict[type, dict[str, Any]]:

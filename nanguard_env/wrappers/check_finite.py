@@ -1,3 +1,5 @@
+"""The wrapper that holds the guard of one env."""
+
 from typing import Any
 
 import gymnasium as gym

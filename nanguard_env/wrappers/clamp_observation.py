@@ -1,3 +1,5 @@
+"""The wrapper that makes the bounds of observations finite."""
+
 from typing import Any
 
 import gymnasium as gym

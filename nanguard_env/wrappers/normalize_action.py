@@ -1,14 +1,26 @@
+"""The wrapper that rescales actions."""
+
+from typing import Any
+
 import gymnasium as gym
 
 from ..errors import warn
 from ..recovery import messages
-from ..spaces import action_map, boxes, is_unbounded, unchosen_huge_fields, unit_action_space
+from ..spaces import (
+    ActionMap,
+    action_map,
+    boxes,
+    is_unbounded,
+    unchanged,
+    unchosen_huge_fields,
+    unit_action_space,
+)
 from ..stack import true_action_space
-from .base import ActionLayer, our_wrappers
+from .base import GuardLayer, our_wrappers
 from .clamp_action import ClampAction
 
 
-class NormalizeAction(ActionLayer):
+class NormalizeAction(GuardLayer, gym.ActionWrapper):
     """Presents every Box action as float32 in [-1, 1]. Anything outside that is clipped.
 
     >>> import gymnasium as gym
@@ -18,6 +30,8 @@ class NormalizeAction(ActionLayer):
     >>> env.action([-1.0])
     array([-2.], dtype=float32)
     """
+
+    _to_env: ActionMap = staticmethod(unchanged)  # so that it stays on this layer
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env, {})
@@ -33,3 +47,7 @@ class NormalizeAction(ActionLayer):
             warn(messages.HUGE_BOUNDS.format(fields=huge))
         self.action_space = unit_action_space(declared)
         self._to_env = action_map(declared, normalize=True)
+
+    def step(self, action: Any, *args: object, **keywords: Any) -> Any:
+        """Step the env with the mapped action. A CheckFinite above it does that in its place."""
+        return self.env.step(self.action(action), *args, **keywords)

@@ -1,3 +1,5 @@
+"""The wrapper that turns recording on."""
+
 import dataclasses
 
 import gymnasium as gym

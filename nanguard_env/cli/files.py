@@ -1,60 +1,18 @@
-"""The commands. Each prints for people, and returns its exit code and what `--json` prints."""
+"""The commands that only read incident files."""
 
-import os
-import sys
 import textwrap
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..check.run import Budget, Target, run_check
-from ..errors import NanGuardError, printable
+from ..errors import NanGuardError
 from ..incidents import Incident, Step, format, load, read_folder
-from ..origin import Origin
 from ..origin.python.numbers import show as show_value
 from ..spaces import leaves
 from .output import Output, require_report_extra, shortest
 
-Command = Callable[[Namespace, Output], tuple[int, Any]]
 _SHOWN_STEPS = 8
-
-
-def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
-    """`nanguard check`."""
-
-    def give_up(origin: Origin) -> None:
-        print(printable(f"nanguard: the env hangs. {origin}"), file=sys.stderr, flush=True)
-        os._exit(1)
-
-    with output.progress() as progress:
-        budget = Budget(arguments.max_steps, arguments.max_seconds, progress, give_up)
-        options = {"record_dir": arguments.record_dir}
-        target = Target(arguments.env, dict(arguments.arg), arguments.allow_outside)
-        result = run_check(target, arguments.seed, budget, options)
-    count = len(result.findings)
-    found = {0: "no fault", 1: "found a fault"}.get(count, f"found {count} different faults")
-    effort = f"{result.steps:,} steps and {result.episodes:,} episodes"
-    output.prose(f"{arguments.env}: {found} in {effort}.", "bold red" if count else "bold green")
-    for number, finding in enumerate(result.findings, 1):
-        output.line()
-        output.prose(f"With {finding.strategy}, {finding.fault}.", "bold", f"{number}. ")
-        if finding.origin:
-            output.origin(finding.origin, "   ")
-        if finding.incident:
-            output.line(f"   {load(shortest(finding.incident)).command()}")
-    output.line()
-    rows = [(k, f"{r.low:.4g}", f"{r.high:.4g}", r.outside) for k, r in result.ranges.items()]
-    if rows:
-        output.table(["field", "lowest", "highest", "steps outside its space"], rows)
-        output.line()
-    for note in result.notes:
-        output.prose(note, "yellow", "- ")
-    if result.deterministic:
-        output.prose("It is deterministic enough to replay.", indent="- ")
-    output.line(f"\nRecommended: {result.recommendation}", "bold")
-    return int(not result.ok), {"ok": result.ok, **vars(result)}
 
 
 def list_incidents(arguments: Namespace, output: Output) -> tuple[int, Any]:
