@@ -3,22 +3,20 @@
 import ast
 import contextlib
 import linecache
-import os
 import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 
 from ..origin import Origin
 from ..origin.python.numbers import is_number, show
 from ..replay.interrupts import interrupt
-from ..user_code import PACKAGE, is_library
+from ..replay.shield import callers
+from ..user_code import is_library
 
 _TICK, _SAMPLES, _TRIES = 0.1, 20, 30
-_SHIELD = os.path.join(PACKAGE, "debug", "shield")
 
 
 class Watchdog:
@@ -76,15 +74,8 @@ class Watchdog:
     def _sample(self) -> dict[FrameType, int]:
         """The env's frames, innermost first, with the line that each is on."""
         time.sleep(_TICK / _SAMPLES)
-        frames = {}
         top = sys._current_frames().get(self._thread.ident or 0)  # noqa: SLF001
-        for frame, line in traceback.walk_stack(top) if top else ():
-            if frame.f_code.co_filename.startswith(_SHIELD):
-                continue
-            if frame.f_code.co_filename.startswith(f"{PACKAGE}debug"):
-                break
-            frames[frame] = line
-        return frames
+        return {frame: frame.f_lineno for frame in callers(top)} if top else {}
 
 
 def _stuck_at(samples: list[dict[FrameType, int]], seconds: float) -> Origin:

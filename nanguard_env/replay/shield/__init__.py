@@ -2,4 +2,4 @@
 
 from .open_files import take_over
 from .scope import outside, shield_process, shielded
-from .state import current, stop_if_denied
+from .state import callers, stop_if_denied

@@ -85,7 +85,7 @@ def _review_change(shield: Shield, event: str, arguments: tuple[Any, ...]) -> No
             is_allowed = shield.mirror.allows(os.path.dirname(os.path.abspath(path)))
         else:
             is_allowed = shield.mirror.allows(path) or _changes_nothing(event, path)
-        if not (is_allowed or _writes_bytecode()):
+        if not is_allowed:
             shield.stop(f"change or delete {os.path.abspath(os.fsdecode(path))}")
 
 
@@ -101,10 +101,6 @@ def _changes_nothing(event: str, path: Any) -> bool:
 def _is_in_scratch(shield: Shield, descriptor: int) -> bool:
     folders = (folder for folder, _, _ in os.walk(shield.mirror.scratch))
     return any(os.path.samestat(os.fstat(descriptor), os.stat(one)) for one in folders)
-
-
-def _writes_bytecode() -> bool:
-    return any("importlib._bootstrap" in f.f_code.co_filename for f in [*callers()][:1])
 
 
 def _libraries_at_work() -> list[Any]:

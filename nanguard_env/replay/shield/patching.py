@@ -22,6 +22,8 @@ class _Patches:
     def __init__(self) -> None:
         self._undo, self._old_modules = contextlib.ExitStack(), set(sys.modules)
         self._stand_ins: dict[int, Any] = {}  # by the id of the original
+        # Python writes __pycache__ through functions that cannot be redirected.
+        self._undo.enter_context(replaced(sys, "dont_write_bytecode", True))
         for name in _TABLE:
             self._patch(name, sys.modules.get(name))
         _swap_aliases(self._stand_ins, set())

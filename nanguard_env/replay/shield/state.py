@@ -19,7 +19,8 @@ EVERY_THREAD = threading.Thread()
 """As a key of `shields`, it stands for the whole process."""
 shields: weakref.WeakKeyDictionary[threading.Thread, "Shield"] = weakref.WeakKeyDictionary()
 _exempt = threading.local()
-_SHIELD, _DEBUG = (os.path.join(PACKAGE, *parts, "") for parts in (["debug", "shield"], ["debug"]))
+_SHIELD = os.path.dirname(__file__) + os.sep
+_CALLING_THE_ENV = tuple(os.path.join(PACKAGE, folder, "") for folder in ("replay", "check"))
 _SECONDS_TO_UNWIND = 2
 
 
@@ -100,13 +101,13 @@ def stop_if_denied(error: BaseException | None) -> None:
         error = error.__cause__ or error.__context__
 
 
-def callers() -> Iterator[FrameType]:
-    """Innermost first, up to the code of ours that has called the env."""
-    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
+def callers(innermost: FrameType | None = None) -> Iterator[FrameType]:
+    """The frames from that one, or from here, up to the code of ours that has called the env."""
+    frame: FrameType | None = innermost or sys._getframe(1)  # noqa: SLF001
     while frame:
         file = frame.f_code.co_filename
         if not file.startswith(_SHIELD):
-            if file.startswith(_DEBUG):
+            if file.startswith(_CALLING_THE_ENV):
                 return
             yield frame
         frame = frame.f_back

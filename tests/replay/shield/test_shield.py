@@ -32,7 +32,7 @@ ENV = "tests.replay.shield.acting_envs:Acting"
 WITHOUT_LANDLOCK = """
 import sys
 from nanguard_env.cli.main import main
-from nanguard_env.debug.shield import landlock
+from nanguard_env.replay.shield import landlock
 landlock.version = lambda: 0
 sys.exit(main())
 """
@@ -217,6 +217,17 @@ open(f"checkpoint-{os.getpid()}", "w").close()
     done = command("replay", files()[0])
     assert "project.py:7 would step a guarded env" in done.stderr, done
     assert len(files()) == len(list(Path().glob("checkpoint-*"))) == 1
+
+
+def test_a_first_import_is_not_stopped_and_leaves_no_bytecode(monkeypatch):
+    Path("run").mkdir()
+    Path("run/never_imported.py").write_text("from tests.helpers import Scripted")
+    monkeypatch.syspath_prepend("run")
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.setattr(sys, "pycache_prefix", None)
+    before = world()
+    assert ng.check(lambda: __import__("never_imported").Scripted(), max_steps=50).ok
+    assert world() == before and not sys.dont_write_bytecode
 
 
 def test_a_library_may_start_a_process_as_it_is_imported(command, monkeypatch):
