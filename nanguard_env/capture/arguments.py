@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from ..incidents.tags import MEMBER, OBJECT, TABLE
 from ..stack import is_a
 from ..user_code import is_library
 from ..values import Unstored, is_whole, pack, unpack
 from .places import is_importable, place_of
 
-OBJECT, MEMBER, TABLE = "<object>", "<enum>", "<table>"
 SECRET = re.compile(r"passw|secret|token|credential|(api|access|private).?key", re.IGNORECASE)
 _MAX_BYTES, _MAX_DEPTH, _MAX_OBJECTS = 1_000_000, 16, 20_000
 

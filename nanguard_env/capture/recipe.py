@@ -116,13 +116,6 @@ class Recipe:
         }
 
 
-def from_version_1(recipe: dict[str, Any]) -> dict[str, Any]:
-    """The recipe of such a file, as later ones have it."""
-    target = str(recipe.get("env_flag")).removeprefix("--env ")
-    factory = {"target": target, "kwargs": {}}
-    return {**recipe, "factory": factory, "needs_factory": bool(recipe.get("needs_env_flag"))}
-
-
 def _saved_arguments(layer: object) -> dict[str, Any] | None:
     """The arguments that the layer was built with, or None if nobody kept them."""
     if isinstance(layer, gym.wrappers.TimeLimit) or is_a(layer, "gym.wrappers", "TimeLimit"):

@@ -13,23 +13,22 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..capture.recipe import from_version_1
 from ..errors import NanGuardError, printable
 from ..faults import Fault
 from ..origin import Origin
 from ..spaces import leaves
 from ..values import Series, as_numbers, pack, unpack
-from . import private
+from . import private, version_1, version_2
 from .archive import MAX_BYTES, Archive, Refused, require, tuples
-from .incident import Incident, Step, is_local, replay_data
+from .incident import TRANSITION, Incident, Step, is_local, replay_data
 from .recording import DIGEST, Recording
 from .redaction import redacted
 
 FORMAT, VERSION = "nanguard_env incident", 3
+_UPGRADES = {1: version_1.as_version_2, 2: version_2.as_version_3}
 _PLAIN = {"response": str, "env_name": str, "time": str, "versions": dict, "episode": int}
 _PLAIN |= {"terminated": bool, "truncated": bool, "options": dict}
 _PACKED = {"recent": list, "history": dict}
-_TRANSITION = ("action", "env_action", "observation", "reward")
 
 
 def write(incident: Incident, file: IO[bytes]) -> None:
@@ -74,7 +73,7 @@ def _is_equal(one: np.ndarray, other: np.ndarray | None) -> bool:
 
 def _members(incident: Incident, **more: str) -> dict[str, Any]:
     recipe, recording = replay_data(incident)
-    values = {name: getattr(incident, name) for name in (*_TRANSITION, "recent", "history")}
+    values = {name: getattr(incident, name) for name in (*TRANSITION, "recent", "history")}
     series = {"values": Series.of([pack(values)]), "recipe": Series.of([pack(recipe)])}
     arrays: dict[str, Any] = {}
     header = {
@@ -95,7 +94,7 @@ def _members(incident: Incident, **more: str) -> dict[str, Any]:
     header["forms"] = {name: one.forms for name, one in series.items()}
     for name, one in series.items():
         arrays[f"{name}_index"], arrays[f"{name}_data"] = one.index, one.data
-    for root in _TRANSITION:  # once more, as ordinary arrays, for readers with only NumPy
+    for root in TRANSITION:  # once more, as ordinary arrays, for readers with only NumPy
         for name, leaf in leaves(values[root], root):
             if (array := as_numbers(leaf)) is not None and name.isprintable():
                 arrays[name.replace("/", "_").replace("\\", "_")] = array
@@ -141,15 +140,14 @@ def _incident(archive: Archive, path: Path) -> Incident:
         )
     series = {name: archive.series(name, forms) for name, forms in header["forms"].items()}
     values = unpack(series["values"][0])
-    recipe = unpack(series["recipe"][0]) if "recipe" in series else values["recipe"]
+    for version in range(header["version"], VERSION):
+        _UPGRADES[version](values, series)
+    recipe = unpack(series["recipe"][0])
     recording: Recording | str = str(header["replay"].get("impossible"))
     if "impossible" not in header["replay"]:
         actions, marks, digests = series["actions"], series["marks"], archive.array("digests")
         guard = {"options": header["options"], "action_layers": recipe["layers"]}
-        if header["version"] > 1:
-            guard["states"], guard["conditions"] = (
-                unpack(series["surroundings"][at]) for at in (0, 1)
-            )
+        guard["states"], guard["conditions"] = (unpack(series["surroundings"][at]) for at in (0, 1))
         recording = Recording(actions, marks, digests, **header["replay"], **guard)
         require(digests.dtype == DIGEST and 0 < len(digests) <= len(recording), "digests")
 
@@ -163,14 +161,14 @@ def _incident(archive: Archive, path: Path) -> Incident:
     return Incident(
         faults=[_fault(fault) for fault in header["faults"]],
         **{name: header[name] for name in _PLAIN},
-        **{name: values[name] for name in _TRANSITION},
+        **{name: values[name] for name in TRANSITION},
         recent=[Step(*step) for step in values["recent"]],
         history=values["history"],
         path=path,
         total_steps=header.get("total_steps"),
         origin=None if header.get("origin") is None else _origin(header["origin"]),
         withheld=list(map(str, header.get("withheld", ()))),
-        _recipe=recipe if header["version"] > 1 else from_version_1(recipe),
+        _recipe=recipe,
         _recording=recording,
     )
 

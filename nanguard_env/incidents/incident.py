@@ -13,6 +13,7 @@ from .command import quoted, replay_command
 from .recording import Recording
 
 LearnerResponse = Literal["skipped", "warned", "raised"]
+TRANSITION = ("action", "env_action", "observation", "reward")
 
 
 class Step(NamedTuple):

@@ -5,18 +5,17 @@ import zlib
 from pathlib import PurePath
 from typing import Any
 
-from ..capture.arguments import MEMBER, OBJECT, TABLE
 from ..faults import Fault
 from ..options import Options
 from ..values import Form, Packed, Series, Unstored, pack, unpack
-from .incident import Incident, Step, replay_data
+from .incident import TRANSITION, Incident, Step, replay_data
 from .recording import Recording
+from .tags import MEMBER, OBJECT, TABLE
 
 WITHHELD = Unstored("private text")
 PRIVATE = "private"
 """The kind of a snapshot's row that held text. Its checksum is 1 if that was not as at birth."""
 _SNAPSHOTS = ("birth", "checkpoint", "last_reset", "end")
-_TRANSITION = ("action", "env_action", "observation", "reward")
 _RENDER_MODES = ("human", "rgb_array", "ansi")
 _HOLDERS = ("dict", "list", "tuple", "graph")
 _HOLDS_NAMES = ("object", "dict", "list", "enum", "alias")
@@ -38,7 +37,7 @@ def redacted(incident: Incident) -> Incident:
         faults=list(map(redactor.fault, incident.faults)),
         _recipe=redactor.recipe(recipe),
         _recording=recording if isinstance(recording, str) else redactor.recording(recording),
-        **{name: redactor.field(getattr(incident, name)) for name in _TRANSITION},
+        **{name: redactor.field(getattr(incident, name)) for name in TRANSITION},
         recent=[Step(step.step, *map(redactor.field, step[1:])) for step in incident.recent],
         options=options,
         withheld=list(dict.fromkeys([*incident.withheld, *redactor.withheld])),
@@ -201,7 +200,7 @@ def _fields_of(incident: Incident) -> set[object]:
     """The keys in its own step, which are those of the spaces unless it is malformed."""
     if any(fault.kind == "malformed" for fault in incident.faults):
         return set()
-    return _keys(pack([getattr(incident, name) for name in _TRANSITION])[0])
+    return _keys(pack([getattr(incident, name) for name in TRANSITION])[0])
 
 
 def _keys(form: Form) -> set[object]:

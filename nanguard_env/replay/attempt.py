@@ -32,7 +32,8 @@ class Attempt:
     is_of_recorded_class: bool = False
     missed: list[Path] = dataclasses.field(default_factory=list)
     changed: set[str] = dataclasses.field(default_factory=set)  # the names that replay has set
-    snapshots: list[Snapshot] = dataclasses.field(default_factory=list)  # after reset, at the end
+    after_reset: Snapshot | None = None
+    at_end: Snapshot = dataclasses.field(default_factory=dict)
 
     @property
     def reproduced(self) -> bool:
@@ -56,7 +57,7 @@ def attempt(player: Player, incident: Incident, recording: Recording, doubt: str
         if step is None:
             continue
         if step == 0 and recording.states:
-            made.snapshots.append(player.restorer.snapshot())
+            made.after_reset = player.restorer.snapshot()
         made.other = made.other or next(iter(played.faults), None)
         checked |= step in recent and number < len(recording) - 1
         if not played.matches:
@@ -73,7 +74,7 @@ def attempt(player: Player, incident: Incident, recording: Recording, doubt: str
     if made.strayed is None and not checked:
         made.strayed = unchecked
     if recording.states:
-        made.snapshots.append(player.restorer.snapshot())
+        made.at_end = player.restorer.snapshot()
         made.missed, made.changed = player.restorer.missed, player.restorer.changed
     return made
 

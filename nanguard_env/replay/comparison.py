@@ -21,7 +21,7 @@ from .rebuild.recipes import class_name, has_exact_arguments, rebuild_bare, wrap
 from .rebuild.scripts import unsteady_names
 from .rebuild.sources import EnvSource
 from .restore import Values, differ, is_held, last_name
-from .states import States, differing, is_shared, spelled
+from .states import States, differing, is_shared, listed, spelled
 from .version_2 import BytecodeEdits
 
 _SAMPLES, _SAMPLING_SECONDS = 20, 2
@@ -75,6 +75,15 @@ class Comparison:
         is_unsure = not of_code and self._unsure >= set(recorded)
         self.to_try: Values = recorded if is_unsure and all(map(is_held, recorded.values())) else {}
         """If there are any, the changes count only if these values bring the fault back."""
+
+    @property
+    def may_be_changed(self) -> bool:
+        return bool(self.changes)
+
+    @property
+    def account(self) -> str:
+        """What to say of a fix."""
+        return f"What has changed is {listed(self.changes)}."
 
     def _changes_of_code(self, wrappers: list[str]) -> list[str]:
         changes = []

@@ -11,7 +11,7 @@ from .player import Plan
 from .restore import Values, differ, is_held
 from .states import States, differing, is_finite, spelled
 
-_LOST_EPISODES = "the episodes before it were too old to be kept"
+LOST_EPISODES = "the episodes before it were too old to be kept"
 _MAX_TRIES, _MAX_TRIED_CALLS = 100, 50_000
 
 
@@ -22,14 +22,6 @@ class Start:
     plan: Plan
     doubt: str = ""
     has_bad_values: bool = False
-
-
-def starts_without_states(recording: Recording, is_used: bool) -> list[Start]:
-    """For a file that holds no attributes, the quickest first."""
-    doubt = "" if recording.from_birth else _LOST_EPISODES
-    doubt = "this env has been played before" if is_used else doubt
-    first = Start(Plan(0), doubt)
-    return [Start(Plan(recording.last_reset), _LOST_EPISODES), first][not recording.last_reset :]
 
 
 def starts(recording: Recording, states: States, comparison: Comparison) -> Iterator[Start]:
@@ -47,16 +39,18 @@ def starts(recording: Recording, states: States, comparison: Comparison) -> Iter
         at_last_reset = (values if call == last else {}) | on_the_way
         return Start(Plan(call, {call: values, last: at_last_reset}), doubt)
 
-    found = [Start(Plan(last, {last: checkpoint | glanced}), _LOST_EPISODES)]
+    found = [Start(Plan(last, {last: checkpoint | glanced}), LOST_EPISODES)]
     if states.checkpoint_call is not None:
         changed = [*states.changing, *states.changing_text, *comparison.unsettled]
         doubt = _doubt(states.checkpoint, changed)
         found.append(start(states.checkpoint_call, checkpoint, doubt))
     if recording.from_birth:
         doubt = _doubt(states.birth, comparison.unsettled) if comparison.unsettled else ""
-        found = [*found[not last :], start(0, adopted, doubt)]
+        if not last:  # the last reset is the birth
+            del found[0]
+        found.append(start(0, adopted, doubt))
     elif len(found) == 1 and last:
-        found.append(start(0, adopted, _LOST_EPISODES))
+        found.append(start(0, adopted, LOST_EPISODES))
     found = found[::-1] if comparison.changes else found
     healthy = [dataclasses.replace(one, plan=_healthy(one.plan)) for one in found]
     yield from healthy
@@ -72,9 +66,9 @@ def with_outside_changes(
 
     That is what the episode left alone in the replay, and yet had another value at the fault.
     """
-    if len(made.snapshots) < 2 or not states.end:
+    if made.after_reset is None or not states.end:
         return
-    after_reset, at_end = made.snapshots
+    after_reset, at_end = made.after_reset, made.at_end
     values = {
         path: entry
         for path in differing(at_end, states.end)

@@ -9,18 +9,18 @@ from typing import Any
 from ..errors import NanGuardError
 from ..incidents import Incident, Recording, env_target, is_local, load, quoted, replay_data
 from ..origin import Origin
-from ..stack import innermost
+from . import version_1
 from .attempt import Attempt, attempt
 from .comparison import Comparison
 from .isolation import isolated
 from .locate import Locator
-from .plans import Start, starts, starts_without_states, with_outside_changes
+from .plans import Start, starts, with_outside_changes
 from .player import Plan, Player, Progress, options_of, with_outlier_limit
 from .rebuild import recipes as rebuild
 from .rebuild.recipes import CannotRebuild
 from .rebuild.sources import EnvSource, source_for
-from .states import States
-from .verdict import ReplayResult, deciding, impossible, listed, verdict
+from .states import States, listed
+from .verdict import ReplayResult, deciding, impossible, verdict
 
 
 def replay(
@@ -56,7 +56,7 @@ class Replay:
         self._recipe: dict[str, Any] = recipe | {"is_trusted": allow_outside or is_local(incident)}
         self._source: EnvSource
         self._states: States | None = None
-        self._comparison: Comparison | None = None
+        self._comparison: Comparison | version_1.NoComparison = version_1.NoComparison()
         self._lacks: list[str] = []
         self.recording: Recording
         self.plan = Plan(0)  # that of the attempt that decided the outcome
@@ -148,18 +148,14 @@ class Replay:
                     if tries[-1].reproduced:
                         break
             one = deciding([*tries, first] if first.again or not tries else tries)
-            is_proven |= one.is_clean and not one.doubt and bool(self._changes)
+            is_proven |= one.is_clean and not one.doubt and bool(self._comparison.changes)
             yield one
 
     def _starts(self) -> Iterator[Start]:
-        if self._states:
-            self._comparison = Comparison(self._incident, self._states, self._source)
-            return starts(self.recording, self._states, self._comparison)
-        with self._source.looked_at() as env:
-            has_drawn = vars(innermost(env)).get("_np_random") is not None
-        is_used = self._source.is_used or (self._source.is_one_object and has_drawn)
-        found = starts_without_states(self.recording, is_used)
-        return iter(found if self._source.is_fresh_each_time else found[::-1])
+        if not self._states:
+            return version_1.starts(self.recording, self._source)
+        self._comparison = Comparison(self._incident, self._states, self._source)
+        return starts(self.recording, self._states, self._comparison)
 
     def _attempt(self, plan: Plan, doubt: str) -> Attempt:
         source, recipe = self._source, self._recipe
@@ -168,13 +164,8 @@ class Replay:
             if not source.uses_recorded_arguments:
                 self._lacks += rebuild.lacking_arguments(player.env, recipe, source.uses_defaults)
             made = attempt(player, self._incident, self.recording, doubt)
-        if self._comparison:
-            made.missed = made.missed + self._comparison.not_restored(made.snapshots[-1])
+        made.missed = made.missed + self._comparison.not_restored(made.at_end)
         return made
-
-    @property
-    def _changes(self) -> list[str]:
-        return self._comparison.changes if self._comparison else []
 
     @property
     def _lacking(self) -> str:
@@ -183,7 +174,7 @@ class Replay:
     def _try_recorded_values(self, best: Attempt) -> None:
         """Other values are no fix, if the fault stays away with the recorded ones too."""
         comparison, (start, values) = self._comparison, (best.plan.start, best.plan.values)
-        if comparison and comparison.to_try and best.is_clean:
+        if comparison.to_try and best.is_clean:
             plan = Plan(start, values | {start: comparison.to_try | values.get(start, {})})
             if not self._attempt(plan, best.doubt).again:
                 comparison.changes = []
@@ -192,7 +183,7 @@ class Replay:
         """That the fault stayed away proves nothing, if we had to guess at the env."""
         source, comparison = self._source, self._comparison
         is_guess = source.uses_recorded_arguments and not rebuild.has_exact_arguments(self._recipe)
-        is_off = not comparison or comparison.has_other_arguments or best.missed
+        is_off = comparison.has_other_arguments or best.missed
         lacks_text = source.uses_recorded_arguments and rebuild.lacks_text(
             self._recipe, source.given
         )

@@ -76,6 +76,11 @@ def spelled(path: Path) -> str:
     return path[0].removeprefix("closure.").removeprefix("global.") + "".join(steps)
 
 
+def listed(names: list[str]) -> str:
+    """The first few, for a sentence."""
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
+
+
 def is_finite(entry: Entry | None) -> bool:
     """Whether it holds no NaN or infinity."""
     return not entry or all(np.isfinite(as_floats(n)).all() for _, n in numbers_in(entry.value))

@@ -10,7 +10,8 @@ from ..incidents import Incident
 from ..origin import Origin
 from .attempt import ABSOLUTE, RELATIVE, Attempt
 from .comparison import Comparison
-from .states import spelled
+from .states import listed, spelled
+from .version_1 import NoComparison
 
 Outcome = Literal["reproduced", "fixed", "differed", "impossible"]
 _NOT_RECORDED = "something that is not recorded, such as the clock or a file"
@@ -51,48 +52,41 @@ def deciding(attempts: list[Attempt]) -> Attempt:
 
 
 def verdict(
-    incident: Incident, attempts: list[Attempt], comparison: Comparison | None
+    incident: Incident, attempts: list[Attempt], comparison: Comparison | NoComparison
 ) -> ReplayResult:
-    """Without a comparison, the file does not say what the recorded env was like."""
+    """The outcome of all the attempts together."""
     best = deciding(attempts)
     if best.is_clean:
         return _without_fault(incident, best, comparison)
     if not best.reproduced:
         return _differed(incident, best)
     is_avoided = any(one.is_clean and not one.doubt for one in attempts)
-    if comparison and comparison.changes and is_avoided and best.doubt:
+    if comparison.changes and is_avoided and best.doubt:
         message = (
             "The changed env has no fault when it is played from the start, but only because it "
             f"does not reach the recorded state. When it is put in that state, {best.again}."
         )
         return ReplayResult("differed", message, best.again, incident.step)
     message = f"Reproduced: {best.again}."
-    if comparison and comparison.overruled:
+    if comparison.overruled:
         message += f" Replay gave {listed(comparison.overruled)} the recorded value first."
     return ReplayResult("reproduced", message, best.again)
 
 
 def _without_fault(
-    incident: Incident, best: Attempt, comparison: Comparison | None
+    incident: Incident, best: Attempt, comparison: Comparison | NoComparison
 ) -> ReplayResult:
     if reason := _against_a_fix(incident, best, comparison):
         return ReplayResult("impossible", f"No fault came, but that proves nothing: {reason}.")
-    within = f" to within {RELATIVE:g} of each value plus {ABSOLUTE:g}" * (
-        best.mismatch is not None
-    )
+    within = ""
+    if best.mismatch is not None:
+        within = f" to within {RELATIVE:g} of each value plus {ABSOLUTE:g}"
     reached = f"step {incident.step}" if incident.step else "the faulty reset"
     message = f"Fixed: the env matched the recording{within} up to {reached}, and no fault came."
-    if comparison:
-        message += f" What has changed is {listed(comparison.changes)}."
-    else:
-        message += (
-            " This file does not hold the env's attributes, so that is so only if the run "
-            "set none from outside."
-        )
-    return ReplayResult("fixed", message)
+    return ReplayResult("fixed", f"{message} {comparison.account}")
 
 
-def _against_a_fix(incident: Incident, best: Attempt, comparison: Comparison | None) -> str:
+def _against_a_fix(incident: Incident, best: Attempt, comparison: Comparison | NoComparison) -> str:
     if best.drew_untracked:
         return (
             "the env draws from a global generator too rarely for the guard to have followed it. "
@@ -102,7 +96,7 @@ def _against_a_fix(incident: Incident, best: Attempt, comparison: Comparison | N
         return f"the state that failed may not have been reached, since {best.doubt}"
     if best.missed:
         return f"{spelled(best.missed[0])} could not be given its recorded value"
-    if comparison and not comparison.changes:
+    if not comparison.may_be_changed:
         return f"replay sees no change to the env itself. The fault may depend on {_NOT_RECORDED}"
     if not incident.step and not best.is_of_recorded_class:
         return "this env is of another class, and there is no healthy step to compare it on"
@@ -127,8 +121,3 @@ def _differed(incident: Incident, best: Attempt) -> ReplayResult:
     if changed := [f"{k} {v}" for k, v in then.items() if now.get(k, v) != v]:
         message += f" It was recorded with other versions: {', '.join(changed)}."
     return ReplayResult("differed", message, fault, mismatch)
-
-
-def listed(names: list[str]) -> str:
-    """The first few, for a sentence."""
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")

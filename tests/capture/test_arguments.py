@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanguard_env.capture.arguments import OBJECT, is_stored, stored
+from nanguard_env.capture.arguments import is_stored, stored
+from nanguard_env.incidents.tags import OBJECT
 from nanguard_env.replay.rebuild.arguments import revived
 
 CELLS = [st.floats(), st.integers(-9, 9), st.booleans(), st.text(max_size=3)]

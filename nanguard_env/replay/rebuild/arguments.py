@@ -8,8 +8,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ...capture.arguments import MEMBER, OBJECT, TABLE, is_config_class, is_stored
+from ...capture.arguments import is_config_class, is_stored
 from ...errors import NanGuardError
+from ...incidents.tags import MEMBER, OBJECT, TABLE
 
 _CONFIGS = ("config", "env_config")
 

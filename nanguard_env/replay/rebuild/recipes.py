@@ -16,10 +16,11 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ...capture import Recipe, entry_point_of, is_importable, raised_at, significant_wrappers
-from ...capture.arguments import MEMBER, OBJECT, TABLE, is_stored
+from ...capture.arguments import is_stored
 from ...compose import as_gymnasium
 from ...errors import NanGuardError
 from ...incidents import is_withheld
+from ...incidents.tags import MEMBER, OBJECT, TABLE
 from ...origin.python.numbers import show
 from ...stack import env_types
 from ...values import is_whole, pack
