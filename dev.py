@@ -1,27 +1,50 @@
-"""python dev.py demo | test [pytest arguments]: installs into .venv, and runs there."""
+"""python dev.py demo | test [pytest arguments] | install FOLDER REQUIREMENT...
+
+`demo` and `test` install into .venv, and run there. `test` leaves out the slow tests, unless you
+pass `-m slow` for those alone or `-m ""` for all. Nothing is installed a second time.
+"""
 
 import os
 import subprocess
 import sys
 import venv
+import zlib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-TASKS = {
-    "demo": (".", ["nanguard_env", "demo"]),
-    "test": (".[dev]", ["pytest", "-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"]),
-}
+QUICK_TESTS = ["pytest", "-n", "2", "--dist", "loadfile", "-m", "not slow"]
+
+
+def install(folder, *requirements):
+    """Makes the venv meet the requirements, and returns its Python."""
+    folder = ROOT / folder
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if not python.exists():
+        venv.create(folder, with_pip=True)
+    # A record of each install that has worked, which holds until the dependencies change.
+    record = folder / f"installed-{zlib.crc32(repr(requirements).encode()):08x}.toml"
+    project = (ROOT / "pyproject.toml").read_bytes()
+    if not (record.exists() and record.read_bytes() == project):
+        print(f"Installing {' '.join(requirements)} into {folder.name} ...", flush=True)
+        run(python, "pip", "install", "--quiet", "--no-compile", *requirements)
+        record.write_bytes(project)
+    return python
+
+
+def run(python, *command):
+    if status := subprocess.call([python, "-m", *command], cwd=ROOT):
+        sys.exit(status)
+
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
-        sys.exit(__doc__)
-    requirement, command = TASKS[sys.argv[1]]
-    if not PYTHON.exists():
-        venv.create(ROOT / ".venv", with_pip=True)
-    print(f"Installing {requirement} into .venv ...", flush=True)
     # Compiling only what gets imported saves minutes, if Python may keep the result.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    install = [PYTHON, "-m", "pip", "install", "-q", "--no-compile", "--editable", requirement]
-    run = [PYTHON, "-m", *command, *sys.argv[2:]]
-    sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(run, cwd=ROOT))
+    match sys.argv[1:]:
+        case ["demo", *arguments]:
+            run(install(".venv", "--editable", "."), "nanguard_env", "demo", *arguments)
+        case ["test", *arguments]:
+            run(install(".venv", "--editable", ".[dev]"), *QUICK_TESTS, *arguments)
+        case ["install", folder, *requirements]:
+            install(folder, *requirements)
+        case _:
+            sys.exit(__doc__)
