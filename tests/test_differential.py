@@ -46,12 +46,14 @@ def compare_batches(setup, kind, mode, whole):
     assert_no_difference(play, setup.guard)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(setups(), st.sampled_from(MODES), st.booleans())
 def test_a_sync_vector_env(setup, mode, whole):
     compare_batches(setup, gym.vector.SyncVectorEnv, mode, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole", [False, True], ids=["each sub-env", "the whole batch"])
 @settings(max_examples=6)
 @given(setup=setups(), mode=st.sampled_from(MODES))

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMoni
 from nanguard_env import NanGuardError
 from nanguard_env.libraries import sb3 as insides
 
-from ..helpers import ZERO, Scripted, episode
+from ..helpers import ZERO, Scripted, episode, python
 
 ACTIONS = ZERO[None]
 
@@ -96,3 +96,43 @@ def test_a_vec_monitor_counts_a_step_that_it_is_given():
     monitor = VecMonitor(DummyVecEnv([Scripted]))
     step = monitor.reset(), np.array([7.0]), np.array([True]), [{}]
     assert insides.counted_by(monitor, step)[-1][0]["episode"]["r"] == 7
+
+
+@pytest.mark.slow
+def test_no_patch_outlasts_its_run_or_its_guard():
+    script = """
+import gc, torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import ConvertCallback
+from nanguard_env.integrations.sb3 import NanGuardCallback
+from nanguard_env.integrations.torch import guard_optimizer
+from tests.helpers import Scripted
+
+def methods():
+    return PPO.train, PPO.collect_rollouts, torch.amp.GradScaler.step
+
+def patched(*_):
+    print(sum(now is not own for now, own in zip(methods(), originals)), end=" ")
+    return True
+
+def learn(callback):
+    model = PPO("MlpPolicy", Scripted(), n_steps=2, batch_size=2, n_epochs=1)
+    model.learn(2, [NanGuardCallback(), ConvertCallback(callback)])
+
+originals = methods()
+learn(patched)
+patched()
+try:
+    learn(lambda *_: 1 / 0)
+except ZeroDivisionError:
+    pass
+gc.collect()
+patched()
+optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
+watch = guard_optimizer(optimizer)
+patched()
+watch.remove()
+patched()
+"""
+    result = python("-c", script)
+    assert result.stdout.split() == ["3", "3", "0", "0", "1", "0"], result.stderr

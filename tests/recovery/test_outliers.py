@@ -117,6 +117,7 @@ def test_a_value_within_real_bounds_is_no_outlier_but_one_within_stand_ins_is():
         assert play({250: bad(1e6)}, settings=settings)[1]["outliers"] == outliers
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from([np.float32, np.float64, list]),
     st.sampled_from([1, 3, 400]),
