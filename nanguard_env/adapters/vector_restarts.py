@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..batch.parts import Mode
 from ..batch.restarts import Restarts
+from ..batch.result import Mode
 from ..known_wrappers import is_stateless
 from ..libraries.gymnasium import divert_next_step, mark_as_ended
 from ..stack import innermost, is_a, is_pool, layers

@@ -7,9 +7,8 @@ from gymnasium import Space
 from ..faults import Inspection
 from ..spaces import unpack_as
 from ..values import pack
-from .parts import Mode
 from .restarts import Restarts
-from .result import BatchResult, Changes
+from .result import BatchResult, Changes, Mode
 from .rows import row_of, with_rewards
 
 _TIME_OUT_STEPS = 2  # envs compare their step count with its limit by ==, >= or >

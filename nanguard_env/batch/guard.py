@@ -25,13 +25,13 @@ from ..recovery import AgentState, BatchReturns, Listener, Response, Stats, mess
 from ..stack import outermost, reward_space, sub_env_method
 from ..values import NONE, Packed, number_or_nan, pack
 from .arrays import on_host
-from .clock import Clock
 from .endings import Ending, Endings
 from .journal import BatchJournal
-from .parts import Layout, Screen
+from .layouts import Layout
 from .restarts import Restarts, by_indices, first_steps
 from .result import BatchResult, Changes
 from .rows import batch_of, row_of, with_rewards, with_rows
+from .screen import NumpyScreen
 from .sub_envs import SubEnvs
 from .terms import Terms, with_terms
 
@@ -44,7 +44,7 @@ class BatchGuard(Guard):
         env: Any,
         options: Options,
         spaces: tuple[gym.Space, gym.Space],
-        screen: Screen,
+        screen: NumpyScreen,
         layout: Layout,
         restarts: Restarts,
         limits: Limits,
@@ -59,7 +59,8 @@ class BatchGuard(Guard):
         self.screen, self.layout, self.endings = screen, layout, Endings(restarts)
         self.trace = LiveTrace(size, self._add_origin)
         self.listen(self.trace.hear)
-        self._terms, self._clock, self._returns = terms, Clock(size), BatchReturns(size)
+        self._terms, self._returns = terms, BatchReturns(size)
+        self._calls, self._began = 0, np.zeros(size, int)  # the call that began each row's episode
         self._sent = NONE  # the latest actions
         self._starting = 0  # episodes that have had no step yet
         self._is_restarting, self._is_idle = False, True
@@ -72,7 +73,7 @@ class BatchGuard(Guard):
 
     def admit(self, actions: object) -> Any:
         """The actions for the env. A bad one raises."""
-        self._clock.calls += 1
+        self._calls += 1
         actions, self._sent = self.screen.admit(actions, self)
         self._is_idle = False
         return actions
@@ -88,7 +89,7 @@ class BatchGuard(Guard):
         except multiprocessing.TimeoutError:  # the caller's own limit on a wait for workers
             raise
         except Exception as error:
-            self._conclude([self._crashed(self.check, Transition(self._clock.calls), error)], None)
+            self._conclude([self._crashed(self.check, Transition(self._calls), error)], None)
             raise
         self._is_idle = True
         return returned
@@ -138,7 +139,7 @@ class BatchGuard(Guard):
             if self._journal is not None:
                 self._journal.add(sent, NONE, NONE)
             action = row_of(self.check.action_space, actions, row)
-            *_, refused = self.check.inspect_action(action, self._clock.step_of(row), None, row)
+            *_, refused = self.check.inspect_action(action, self._step_of(row), None, row)
             self._conclude(refused, None)
         return actions, sent
 
@@ -203,15 +204,15 @@ class BatchGuard(Guard):
         self._episodes, self._starting = self._episodes + self._starting, 0
 
     def _move_on(self, fresh: list[int], observed: Packed) -> None:
-        self.last_good, clock = observed, self._clock
+        self.last_good = observed
         if fresh:
             self._starting += len(fresh)
             rows: Any = fresh[0] if len(fresh) == 1 else np.array(fresh)  # the first is quicker
-            clock.begin_episode(rows)
+            self._began[rows] = self._calls
             self._returns.begin_episode(rows)
             for row in fresh if self._states else ():
                 self._states.pop(row, None)
-        if clock.calls % 1000 == 1 and 0 < self._endless_at <= clock.longest_episode():
+        if self._calls % 1000 == 1 and 0 < self._endless_at <= self._calls - self._began.min():
             self._warn_of_endless_episode()
 
     # The way of a call that the screen is in doubt of.
@@ -259,7 +260,7 @@ class BatchGuard(Guard):
             one = one._replace(mask=mask_row(asked, row), alarm=alarms.get(row, ""))
             if row in result.finals or row not in fresh:
                 yield one._replace(
-                    step=self._clock.step_of(row),
+                    step=self._step_of(row),
                     observation=result.finals.get(row, observation),
                     terminated=np.ravel(result.terminated)[row],
                     truncated=np.ravel(result.truncated)[row],
@@ -364,7 +365,7 @@ class BatchGuard(Guard):
         for row in stale:
             if not (state := self._states[row]).bad_steps:  # so no step has shown this fault
                 shown = row_of(space, result.observations, row)
-                found = self.check.inspect(Transition(self._clock.step_of(row), shown, sub_env=row))
+                found = self.check.inspect(Transition(self._step_of(row), shown, sub_env=row))
                 if found.faults:
                     state.last_good = pack(stale[row])
                     self._conclude([self._with_terms(found)], None)
@@ -375,8 +376,11 @@ class BatchGuard(Guard):
             return np.flatnonzero(bad).tolist()
         # No row can be told from another, so none can be bridged.
         self._states[None].bad_steps = rules.MAX_BRIDGED + self._frames
-        self._conclude([self.check.blame(Transition(self._clock.calls), check.faults(batch))], None)
+        self._conclude([self.check.blame(Transition(self._calls), check.faults(batch))], None)
         return []
+
+    def _step_of(self, row: int) -> int:
+        return self._calls - int(self._began[row])
 
     def _is_vector(self, rewards: Any) -> bool:
         vectors = self.whole.objectives

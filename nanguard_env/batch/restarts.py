@@ -12,8 +12,8 @@ from ..recovery import messages
 from ..values import describe
 from .arrays import on_host
 from .infos import info_of
-from .parts import Screen
 from .rows import row_count, row_of
+from .screen import NumpyScreen
 
 Way = Callable[[list[int]], Any]
 
@@ -30,12 +30,14 @@ class Restarts(NamedTuple):
         return bool(self.now or self.time_out)
 
 
-def by_indices(restart: Callable[[Any], Any], screen: Screen) -> Way:
+def by_indices(restart: Callable[[Any], Any], screen: NumpyScreen) -> Way:
     """The way of a function that takes the rows as an array, on the batch's device."""
     return functools.partial(_call_with_indices, restart, screen)
 
 
-def _call_with_indices(restart: Callable[[Any], Any], screen: Screen, rows: list[int]) -> object:
+def _call_with_indices(
+    restart: Callable[[Any], Any], screen: NumpyScreen, rows: list[int]
+) -> object:
     return restart(screen.to_device(np.array(rows, np.int64)))
 
 

@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..faults import ABSENT
+
+Mode = Literal["NextStep", "SameStep", "Disabled"]  # when the batch resets a row that has ended
 
 
 @dataclasses.dataclass(slots=True)

@@ -1,37 +1,42 @@
-"""The screen for a batch of NumPy arrays."""
+"""A batch's screen is the cheap test that lets a healthy call pass with no row visited."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..faults import ABSENT
 from ..values import NONE, Packed
-from .guard import BatchGuard
 from .result import BatchResult
+
+if TYPE_CHECKING:
+    from .guard import BatchGuard
 
 
 class NumpyScreen:
-    """A `Screen` that looks at a call once the layout has read it."""
+    """It takes each call straight to the layout, and looks at what that has read."""
 
-    def fit(self, guard: BatchGuard) -> None:
+    def fit(self, guard: "BatchGuard") -> None:
+        """Prepare for the guard's spaces, at the start and whenever they change."""
         self._row, self._whole = guard.check, guard.whole
 
     def to_device(self, array: np.ndarray) -> Any:
         return array
 
-    def admit(self, actions: object, guard: BatchGuard) -> tuple[Any, Packed]:
+    def admit(self, actions: object, guard: "BatchGuard") -> tuple[Any, Packed]:
+        """The actions for the env, and a copy of the policy's."""
         sent = self._whole.action.screen(actions)
         if sent is None:
             actions, sent = guard.inspect_actions(actions)
         return self._whole.to_env(actions), sent
 
-    def reset(self, returned: Any, rows: list[int], guard: BatchGuard) -> Any:
+    def reset(self, returned: Any, rows: list[int], guard: "BatchGuard") -> Any:
         return guard.layout.reset(returned, rows, guard)
 
-    def step(self, returned: Any, guard: BatchGuard) -> Any:
+    def step(self, returned: Any, guard: "BatchGuard") -> Any:
         return guard.layout.step(returned, guard)
 
     def look(self, result: BatchResult, asked: object) -> tuple[Packed | None, Packed | None, Any]:
+        """Copies of the observations and rewards, each None if in doubt, and other suspect rows."""
         row, whole = self._row, self._whole
         paid = NONE if result.rewards is None else whole.reward.screen(result.rewards)
         suspects = list(result.unsure)

@@ -1,5 +1,6 @@
 """The wrappers above a guard, which can make a NaN that it never sees."""
 
+import atexit
 import math
 import sys
 import time
@@ -67,9 +68,11 @@ class OuterWrappers:
         # A profile function leaves the wrappers as they are, and trainers pickle some of those.
         self._see = see
         sys.setprofile(see)
+        atexit.register(self.stop_watching)  # or it would run as the modules are torn down
 
     def stop_watching(self) -> None:
         """It also stops by itself."""
+        atexit.unregister(self.stop_watching)
         if self._see is not None and sys.getprofile() is self._see:
             sys.setprofile(None)
 

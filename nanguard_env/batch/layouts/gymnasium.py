@@ -10,8 +10,7 @@ from ...spaces import Keys, get
 from ..arrays import arrays_in, mapped, zero_if_bad
 from ..guard import BatchGuard
 from ..infos import InfoEditor, Infos, masks_in
-from ..parts import Mode
-from ..result import BatchResult, Changes, ended_rows, nan_rows
+from ..result import BatchResult, Changes, Mode, ended_rows, nan_rows
 from ..rows import batch_of, row_count, row_of, with_rows
 from .finals import FINAL_KEYS, is_by_row, map_finals, read_finals, write_finals
 

@@ -9,8 +9,7 @@ import numpy as np
 from ...faults import ABSENT, KEY, info_mask
 from ...libraries.sb3 import MonitorsBeneath
 from ..guard import BatchGuard
-from ..parts import Mode
-from ..result import BatchResult, Changes, nan_rows
+from ..result import BatchResult, Changes, Mode, nan_rows
 
 _FINAL, _TIMED_OUT = "terminal_observation", "TimeLimit.truncated"
 
