@@ -1,5 +1,6 @@
 """Which source files are the user's."""
 
+import functools
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ _STANDARD = os.path.dirname(traceback.__file__) + os.sep
 _LIBRARIES = (PACKAGE, _STANDARD, "<frozen")
 
 
+@functools.lru_cache(16_384)  # the shield asks about every loaded module
 def is_library(file: str) -> bool:
     """Whether it is Python's, ours, or an installed package's."""
     return file.startswith(_LIBRARIES) or bool(re.search("(site|dist)-packages", file))

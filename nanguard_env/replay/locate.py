@@ -11,7 +11,6 @@ import dataclasses
 import itertools
 import linecache
 import math
-import pdb
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -78,6 +77,8 @@ class Locator:
             self._user_code = UserCode(player.env)
         self._tracer = Tracer(self._user_code, limit if fault.kind in _TOO_LARGE else None)
         try:
+            with self._tracer.instrumenter.listening(), self._player() as player:
+                player.play_all(self._recording[self._calls.start :])
             source = self._follow()
         except Exception as error:  # the verdict of the replay stands all the same
             return _unknown(f"Tracing failed with {error!r}.", None)
@@ -87,12 +88,19 @@ class Locator:
 
     def debug(self) -> bool:
         """Open pdb in the frame that made the value. Returns whether there is one."""
+        import pdb
+
+        def interact(frame: FrameType) -> None:
+            debugger = pdb.Pdb()
+            debugger.reset()
+            debugger.interaction(frame, None)
+
         if self._error is not None:
             pdb.post_mortem(self._error.__traceback__)
             return True
         moment = self._source and (self._source.made or self._source.read)
         if moment:
-            self._tracer.breakpoint = moment, _interact
+            self._tracer.breakpoint = moment, interact
             self._trace()
         return bool(moment)
 
@@ -151,7 +159,9 @@ class Locator:
         learns = self._fault.kind in _TOO_LARGE and not tracer.routine
 
         def mode(call: Call) -> str:
-            return "trace" if call.number in self._traced else "learn" * (learns and call.step == 1)
+            if call.number in self._traced:
+                return "trace"
+            return "learn" if learns and call.step == 1 else ""
 
         with contextlib.ExitStack() as stack:
             if CONSTRUCTION in self._traced:
@@ -197,7 +207,8 @@ class Locator:
     def _label_state(self, env: object, call: int, carried: dict[Holder, Any]) -> None:
         labels, labelled = self._tracer.labels, set()
         labels.clear()
-        found = list(holders(env, self._user_code))
+        code = self._tracer.instrumenter
+        found = holders(env, self._user_code, code.files, code.names())
         for holder, value in sorted(found, key=lambda pair: pair[0] not in self._watched):
             pattern, earlier = carried.get(holder, (None, {}))
             still_holds = pattern is not None and pattern == self._pattern(value)
@@ -307,9 +318,3 @@ def _flat_index(fault: Fault, inside: list[Any], badness: np.ndarray) -> int | N
 
 def _unknown(why: str, step: int | None) -> Origin:
     return Origin("unknown", f"Cannot tell which line made it. {why}", step=step)
-
-
-def _interact(frame: FrameType) -> None:
-    debugger = pdb.Pdb()
-    debugger.reset()
-    debugger.interaction(frame, None)

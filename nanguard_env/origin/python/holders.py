@@ -48,24 +48,37 @@ class Holder:
         return Holder(name, self.root, (*self.steps, (is_attribute, key)))
 
 
-def holders(env: object, user_code: UserCode) -> Iterator[tuple[Holder, Any]]:
-    """Each holder of a number, an array or a list of them, nearest to the env first."""
+def holders(
+    env: object, user_code: UserCode, files: set[str], names: set[str]
+) -> Iterator[tuple[Holder, Any]]:
+    """Each holder of a number, an array or a list of them, nearest to the env first.
+
+    Of the user's modules, it looks into those `files`, and into those with one of the `names`.
+    """
     stack = list(layers(env))[::-1]
     queue = [(Holder(type(w).__name__ if at else "self", at), w) for at, w in enumerate(stack)]
     queue += [
         (Holder("", name), module)
         for name, module in list(sys.modules.items())
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-        and file in user_code
+        if (file := _file_of(module)) in files or (file and name in names and file in user_code)
     ]
-    seen = {id(value) for _, value in queue}
+    queued = {id(value) for _, value in queue}
     for holder, owner in queue:
         for child, value in _parts(holder, owner):
             if is_number(value) or (isinstance(value, CONTAINERS) and type(value) is not dict):
                 yield child, value
-            if id(value) not in seen and len(queue) < _MAX_OBJECTS and _opens(value, holder):
-                seen.add(id(value))
-                queue.append((child, value))
+            if id(value) in queued or len(queue) >= _MAX_OBJECTS:
+                continue
+            if (file := _file_of(value)) and file in user_code and child.steps[-1][1] in names:
+                child = Holder("", value.__name__)
+            elif not _opens(value, holder):
+                continue
+            queued.add(id(value))
+            queue.append((child, value))
+
+
+def _file_of(module: object) -> str:
+    return str(vars(module).get("__file__") or "") if type(module) is types.ModuleType else ""
 
 
 def _parts(holder: Holder, owner: Any) -> Iterator[tuple[Holder, Any]]:

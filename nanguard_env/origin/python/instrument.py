@@ -12,14 +12,15 @@ import dataclasses
 import functools
 import gc
 import linecache
-from collections.abc import Iterator
-from types import CodeType, FunctionType
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Literal
 
 from ...user_code import UserCode
 
 SiteKind = Literal["arithmetic", "matmul", "call", "index", "attribute", "constant", "store"]
-_HOOKS = "<the tracer>"  # a constant that is swapped for the tracer after compiling
+_HOOKS = "<the tracer>"
 _IN_PLACE = {ast.Add: "iadd", ast.Sub: "isub", ast.Mult: "imul", ast.Div: "itruediv"}
 _IN_PLACE |= {ast.FloorDiv: "ifloordiv", ast.Mod: "imod", ast.Pow: "ipow", ast.MatMult: "imatmul"}
 
@@ -38,59 +39,89 @@ class Site:
         return linecache.getline(self.file, self.line).strip()
 
 
-SITES: list[Site] = []  # of all that was compiled: reporting code names a site by its index
-
-
 class Instrumenter:
-    """Compiles a reporting twin of each of the user's functions, and swaps it in."""
+    """Swaps in a reporting twin of each function in `files`, which are those heard to run."""
 
     def __init__(self, hooks: object, user_code: UserCode, limit: float) -> None:
         """Literals beyond `limit` are reported, too."""
-        self._hooks, self._limit = hooks, limit
-        self._compiled = functools.cache(self._compile)
-        self._is_users = functools.cache(user_code.__contains__)
+        self.files: set[str] = set()
+        self._globals: dict[int, dict[str, Any]] = {}  # of those files, which lead to the functions
+        self._hooks, self._user_code, self._limit = hooks, user_code, limit
+        self._twins = functools.cache(self._compile)
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        """Add each file of the user's that runs within this. Under a profiler, add them all."""
+        ran: dict[tuple[str, int], dict[str, Any]] = {}
+
+        def hear(frame: FrameType, event: str, _: object) -> None:
+            if event == "call":
+                ran[frame.f_code.co_filename, id(frame.f_globals)] = frame.f_globals
+
+        if profiler := sys.getprofile():  # which could not be put back
+            functions = (one for one in gc.get_objects() if type(one) is FunctionType)
+            ran = {(f.__code__.co_filename, id(f.__globals__)): f.__globals__ for f in functions}
+        else:
+            sys.setprofile(hear)
+        try:
+            yield
+        finally:
+            if not profiler:
+                sys.setprofile(None)
+            for (file, key), space in ran.items():
+                if file in self._user_code:
+                    self.files.add(file)
+                    self._globals[key] = space
 
     @contextlib.contextmanager
     def swapped(self) -> Iterator[None]:
-        """While this lasts, the user's functions run their reporting form."""
-        functions = [thing for thing in gc.get_objects() if type(thing) is FunctionType]
-        originals = [(f, f.__code__) for f in functions if self._is_users(f.__code__.co_filename)]
+        """While this lasts, those functions run their reporting form."""
+        functions = (
+            f for f in gc.get_referrers(*self._globals.values()) if type(f) is FunctionType
+        )
+        originals = [(f, f.__code__) for f in functions if f.__code__.co_filename in self.files]
         try:
             for function, code in originals:
-                function.__code__ = self._twin(code) or code
+                twins = self._twins(code.co_filename).get(_identity(code), [])
+                function.__code__ = twins[0] if len(twins) == 1 else code
             yield
         finally:
             for function, code in originals:
                 function.__code__ = code
 
-    def _twin(self, code: CodeType) -> CodeType | None:
-        twins = self._compiled(code.co_filename).get(_identity(code), [])
-        return twins[0] if len(twins) == 1 else None
+    def names(self) -> set[str]:
+        """The globals, attributes and modules that the functions in `files` name."""
+        codes = (
+            code for file in self.files for some in self._twins(file).values() for code in some
+        )
+        return {name for code in codes if code.co_name != "<module>" for name in code.co_names}
 
     def _compile(self, file: str) -> dict[object, list[CodeType]]:
         twins: dict[object, list[CodeType]] = {}
         linecache.checkcache(file)
-        try:
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
             code = _reporting_code(file, "".join(linecache.getlines(file)), self._limit)
-        except (SyntaxError, ValueError, RecursionError):
-            return twins
-        for twin in _nested(self._bind(code)):
-            twins.setdefault(_identity(twin), []).append(twin)
+            for twin in _nested(_with_constants(code, {_HOOKS: self._hooks})):
+                twins.setdefault(_identity(twin), []).append(twin)
         return twins
 
-    def _bind(self, code: CodeType) -> CodeType:
-        def bound(constant: object) -> object:
-            if isinstance(constant, CodeType):
-                return self._bind(constant)
-            return self._hooks if isinstance(constant, str) and constant == _HOOKS else constant
 
-        return code.replace(co_consts=tuple(map(bound, code.co_consts)))
-
-
-@functools.cache
+@functools.lru_cache(64)  # a folder of incidents is traced through the same few files
 def _reporting_code(file: str, source: str, limit: float) -> CodeType:
-    tree = _Rewriter(file, limit).visit(ast.parse(source))
-    return compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
+    rewriter = _Rewriter(file, limit)
+    tree = ast.fix_missing_locations(rewriter.visit(ast.parse(source)))
+    return _with_constants(compile(tree, file, "exec", dont_inherit=True), rewriter.sites)
+
+
+def _with_constants(code: CodeType, objects: Mapping[str, object]) -> CodeType:
+    """A syntax tree can hold no objects, so it has a text in place of each."""
+
+    def replaced(constant: object) -> object:
+        if isinstance(constant, CodeType):
+            return _with_constants(constant, objects)
+        return objects.get(constant, constant) if isinstance(constant, str) else constant
+
+    return code.replace(co_consts=tuple(map(replaced, code.co_consts)))
 
 
 def _identity(code: CodeType) -> object:
@@ -116,6 +147,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, file: str, limit: float) -> None:
         self._file, self._limit = file, limit
         self._aliases: dict[str, str] = {}
+        self.sites: dict[str, Site] = {}  # by the text that stands for each
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         kind: SiteKind = "matmul" if isinstance(node.op, ast.MatMult) else "arithmetic"
@@ -214,7 +246,7 @@ class _Rewriter(ast.NodeTransformer):
         operands = self._operand(site, old), self._operand(site, node.value)
         new = ast.copy_location(_hook("in_place", _IN_PLACE[type(node.op)], *operands), node)
         keep = ast.Assign([ast.Name("_nanguard_new", ast.Store())], self._reported(site, new))
-        self._aliases["_nanguard_new"] = SITES[site].text
+        self._aliases["_nanguard_new"] = self.sites[site].text
         store = ast.Assign([target], ast.Name("_nanguard_new", ast.Load()))
         for statement in (*statements, keep, store):
             ast.copy_location(statement, node)
@@ -255,13 +287,14 @@ class _Rewriter(ast.NodeTransformer):
             setattr(node, name, self._operand(site, getattr(node, name)))
         return self._reported(site, node)
 
-    def _site(self, kind: SiteKind, node: ast.expr | ast.stmt) -> int:
-        SITES.append(Site(kind, self._file, node.lineno, self._text(node)))
-        return len(SITES) - 1
+    def _site(self, kind: SiteKind, node: ast.expr | ast.stmt) -> str:
+        name = f"<the tracer's site {len(self.sites)}>"
+        self.sites[name] = Site(kind, self._file, node.lineno, self._text(node))
+        return name
 
-    def _operand(self, site: int, node: ast.expr, role: str = "") -> ast.expr:
+    def _operand(self, site: str, node: ast.expr, role: str = "") -> ast.expr:
         text = self._text(node)
         return ast.copy_location(_hook("operand", site, text, self.visit(node), role), node)
 
-    def _reported(self, site: int, node: ast.expr) -> ast.expr:
+    def _reported(self, site: str, node: ast.expr) -> ast.expr:
         return ast.copy_location(_hook("finish", _hook("begin", site), node), node)

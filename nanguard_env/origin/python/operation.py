@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import callees
+from .instrument import Site
 from .labels import Source, Traced, filled_with
 from .numbers import is_number, show
 
@@ -27,7 +28,7 @@ class Operand(NamedTuple):
 class Operation:
     """An operation that has begun."""
 
-    site: int
+    site: Site
     operands: list[Operand] = dataclasses.field(default_factory=list)
     callee: Any = None
 

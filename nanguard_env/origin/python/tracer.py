@@ -1,3 +1,5 @@
+"""Follows each bad element through the operations that instrumented code reports."""
+
 import contextlib
 import operator
 import sys
@@ -11,7 +13,7 @@ import numpy as np
 from ...user_code import UserCode
 from .. import OriginKind
 from . import callees, moves, provenance
-from .instrument import SITES, Instrumenter, Site
+from .instrument import Instrumenter, Site
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
 from .numbers import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
 from .operation import Operand, Operation
@@ -48,27 +50,26 @@ class Tracer:
     def unfinished(self, file: str, line: int) -> tuple[str | None, dict[str, str]]:
         """The innermost operation on that line that an exception cut short, and its inputs."""
         for operation in reversed(self._stack):
-            site = SITES[operation.site]
-            if (site.file, site.line) == (file, line):
-                return site.text, operation.shown()
+            if (operation.site.file, operation.site.line) == (file, line):
+                return operation.site.text, operation.shown()
         return None, {}
 
     # The instrumented code calls the methods from here to `in_place`.
 
-    def begin(self, site: int) -> Operation | None:
+    def begin(self, site: Site) -> Operation | None:
         if self._thread != threading.get_ident():
             return None
         self._stack.append(Operation(site))
         return self._stack[-1]
 
-    def operand(self, site: int, text: str, value: Any, role: str) -> Any:
+    def operand(self, site: Site, text: str, value: Any, role: str) -> Any:
         if operation := self._open(site):
-            kind = SITES[site].kind
-            indexes = kind in ("index", "attribute") or (kind == "store" and role == "out")
+            is_target = site.kind == "store" and role == "out"
+            indexes = is_target or site.kind in ("index", "attribute")
             self._take(operation, text, value, role, unpack=not indexes)
         return value
 
-    def callee(self, site: int, function: Any) -> Any:
+    def callee(self, site: Site, function: Any) -> Any:
         if operation := self._open(site):
             operation.callee = function
         return function
@@ -98,7 +99,7 @@ class Tracer:
         self._maybe_break()
         return result
 
-    def stored(self, site: int) -> None:
+    def stored(self, site: Site) -> None:
         operation = self._open(site)
         if operation is None or not self._close(operation):
             return
@@ -125,7 +126,7 @@ class Tracer:
             self._thread = thread
 
     def _finished(self, operation: Operation, result: Any) -> Any:
-        site = SITES[operation.site]
+        site = operation.site
         holder = operation.operands[0].value if operation.operands else None
         if site.kind == "constant" or (site.kind == "attribute" and callees.is_math(holder)):
             if type(result) is float:
@@ -139,10 +140,10 @@ class Tracer:
                 self._label_writes(operation)
         return result
 
-    def _open(self, site: int) -> Operation | None:
+    def _open(self, site: Site) -> Operation | None:
         if self._thread != threading.get_ident():
             return None
-        return next((one for one in reversed(self._stack) if one.site == site), None)
+        return next((one for one in reversed(self._stack) if one.site is site), None)
 
     def _close(self, operation: Operation) -> bool:
         if operation not in self._stack:
@@ -212,7 +213,7 @@ class Tracer:
             self.labels.put(number, filled_with(BENIGN if routine else source, traced.values.shape))
 
     def _label(self, operation: Operation, number: Any) -> None:
-        result, site = self.labels.of(number), SITES[operation.site]
+        result, site = self.labels.of(number), operation.site
         is_operand = any(number is one.value for one in operation.operands)
         overwritten = _is_mutable(number) and is_operand and not self._is_users(operation.callee)
         if result.sources is None:
@@ -240,7 +241,7 @@ class Tracer:
 
     def _flow(self, operation: Operation, result: Traced) -> tuple[list[Traced], str]:
         """What the result may be made from, and how, in the terms of `provenance.inherited`."""
-        site, moved = SITES[operation.site], None
+        site, moved = operation.site, None
         how = callees.how(site, operation.callee, [one.value for one in operation.inputs])
         if site.kind == "attribute":
             name = site.text.rpartition(".")[2]
@@ -277,7 +278,7 @@ class Tracer:
     def _new_source(
         self, operation: Operation, value: float, element: np.ndarray | None = None
     ) -> Source:
-        site = SITES[operation.site]
+        site = operation.site
         if callees.is_loader(operation.callee):
             return Source("data", self._moment(site), value=value)
         inputs, shown = [one.value for one in operation.inputs], operation.shown(element)

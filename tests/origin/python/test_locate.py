@@ -1,4 +1,5 @@
 import functools
+import importlib
 import runpy
 import sys
 from pathlib import Path
@@ -9,6 +10,9 @@ import pandas as pd
 import pytest
 
 import nanguard_env as ng
+from nanguard_env.origin.python import instrument
+from nanguard_env.origin.python.holders import holders
+from nanguard_env.user_code import UserCode
 
 from ... import buggy_envs
 from ...buggy_envs import BUGGY, Small, floats, origin_line
@@ -245,6 +249,77 @@ def test_a_file_that_was_edited_is_traced_as_it_is_now(tmp_path):
     for reward in ("np.log(-1.0)", "np.sqrt(-1.0)"):
         file.write_text(EDITED.format(reward=reward))
         assert origin_in(runpy.run_path(str(file))["Edited"]).operation == reward
+
+
+PROJECT = {
+    "project_env": """
+import project_table as data, project_unused
+from project_parts import Gauge
+from tests.origin.python.test_locate import ReadsGlobalTable
+
+class Measuring(ReadsGlobalTable):
+    def act(self, action):
+        return Gauge(3 - self.t).level
+
+class Reading(ReadsGlobalTable):
+    def act(self, action):
+        return data.PRICES[self.t % 3]
+""",
+    "project_parts": """
+import numpy as np
+class Gauge:
+    def __init__(self, volume):
+        self.volume = volume
+    @property
+    def level(self):
+        return np.sqrt(self.volume)
+""",
+    "project_table": "PRICES = [1.0, 1.0, float('nan')]",
+    "project_unused": "BAD = float('nan')\ndef unused(x): return x + 1",
+}
+
+
+@pytest.fixture
+def project(monkeypatch):
+    for name, source in PROJECT.items():
+        Path(f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(Path.cwd())
+    yield importlib.import_module("project_env")
+    for name in PROJECT:
+        del sys.modules[name]
+
+
+def test_only_the_files_that_run_are_compiled(project, monkeypatch):
+    compiled, compile_ = set(), instrument._reporting_code
+
+    def counted(file, *rest):
+        compiled.add(Path(file).stem)
+        return compile_(file, *rest)
+
+    monkeypatch.setattr(instrument, "_reporting_code", counted)
+    assert origin_in(project.Measuring).operation == "np.sqrt(self.volume)"
+    assert compiled & {*PROJECT, "conftest"} == {"project_env", "project_parts"}
+
+
+def test_data_is_found_in_a_module_that_is_named_and_no_other_is_searched(project):
+    origin = origin_in(project.Reading)
+    assert (origin.kind, origin.attribute, origin.index) == ("data", "PRICES", (2,))
+    env = project.Reading()
+    found = holders(env, UserCode(env), {project.__file__}, {"data"})
+    assert {"PRICES", "BAD"} & {holder.name for holder, _ in found} == {"PRICES"}
+
+
+def test_a_profiler_goes_on_and_the_line_is_still_named(project):
+    def profiler(*_):
+        pass
+
+    episode(ng.guard(project.Measuring()))
+    sys.setprofile(profiler)
+    try:
+        origin, in_place = ng.replay(files()[0]).origin, sys.getprofile()
+    finally:
+        sys.setprofile(None)
+    assert (origin.operation, in_place) == ("np.sqrt(self.volume)", profiler)
 
 
 def test_it_reaches_into_an_installed_env():

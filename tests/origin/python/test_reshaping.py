@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from nanguard_env.origin.python.tracer import Tracer
 from nanguard_env.user_code import UserCode
 
-from ..buggy_envs import Small
+from ...buggy_envs import Small
 
 MAKERS = {2: "np.log(minus)", 3: "np.sqrt(minus)"}
 
@@ -80,6 +80,8 @@ CELLS = st.tuples(st.integers(2, 3), st.integers(2, 3)).flatmap(
 
 def test_reshaping_never_moves_the_blame():
     tracer = Tracer(UserCode(Small()), None)
+    with tracer.instrumenter.listening():
+        table(np.ones(1))
 
     @given(CELLS)
     @settings(max_examples=25)
