@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ..helpers import files, nanguard, python
+from .. import helpers
+from ..helpers import files
+from . import in_process
 
 SCRIPT = """
 import glob, os, sys, time
@@ -59,24 +61,27 @@ def edit(file, old, new):
 
 
 @pytest.fixture(autouse=True)
-def no_stale_bytecode(monkeypatch):
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+def job(monkeypatch):
+    """`train` and `replayed` change it."""
+    monkeypatch.setenv("JOB", "none")
 
 
-def train(reward, make="Mine()", price="1", cell="1", source='"prices.txt"'):
+def train(reward, make="Mine()", price="1", cell="1", source='"prices.txt"', runner=in_process):
     script = SCRIPT.replace("REWARD", f"({reward})").replace("MAKE", make).replace("SOURCE", source)
     Path("train.py").write_text(script)
     Path("prices.txt").write_text("2\n" * 3 + f"{price}\n" + "2\n" * 20)
     Path("table.csv").write_text("day,price\n" + "1,2\n" * 3 + f"7,{cell}\n" + "1,2\n" * 20)
     Path("jobs").mkdir()
     Path("feed_is_down").touch()
-    done = python("train.py", env=os.environ | {"JOB": "first"})
+    os.environ["JOB"] = "first"
+    done = runner.python("train.py")
     assert files(), done.stderr
     Path("feed_is_down").unlink()
 
 
-def replayed(*arguments):
-    done = nanguard("replay", files()[0], "--json", *arguments, env=os.environ | {"JOB": "second"})
+def replayed(*arguments, runner=in_process):
+    os.environ["JOB"] = "second"
+    done = runner.nanguard("replay", files()[0], "--json", *arguments)
     return json.loads(done.stdout)
 
 
@@ -98,6 +103,13 @@ def test_a_value_that_comes_out_otherwise_today_is_no_fix(change, arguments):
     NO_FIXES[change]()
     result = replayed(*arguments)
     assert result["outcome"] == "impossible", result["message"]
+
+
+@pytest.mark.slow
+def test_nor_is_another_process():
+    train(OUTSIDE, "make_env()", runner=helpers)
+    assert replayed(runner=helpers)["outcome"] == "impossible"
+    assert replayed("--env", "train.py:make_env", runner=helpers)["outcome"] == "impossible"
 
 
 @pytest.mark.parametrize(

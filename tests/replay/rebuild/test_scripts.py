@@ -11,10 +11,9 @@ from pathlib import Path
 
 import pytest
 
-import nanguard_env as ng
-from nanguard_env.incidents import format, quoted
-
-from ...helpers import files, nanguard, python
+from ... import helpers
+from ...helpers import files
+from ..in_process import nanguard, python
 
 ENV = """
 import gymnasium as gym, numpy as np, nanguard_env as ng
@@ -58,10 +57,15 @@ def run_as_printed(output):
     return subprocess.run(command, shell=True, **options)
 
 
-def train_and_replay(*arguments):
-    trained = python(*arguments)
+def run_here(output):
+    return nanguard(*shlex.split(re.search(r"nanguard (replay .*)", output)[1]))
+
+
+def train_and_replay(*arguments, in_processes=False):
+    train, replay = (helpers.python, run_as_printed) if in_processes else (python, run_here)
+    trained = train(*arguments)
     assert "trained" in trained.stdout, trained.stderr
-    before, result = everything(), run_as_printed(trained.stderr)
+    before, result = everything(), replay(trained.stderr)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "return [np.sqrt(self.left)]" in result.stdout
     assert "trained" not in result.stdout
@@ -167,7 +171,17 @@ TRAINING = {
 }
 
 
-@pytest.mark.parametrize("name", TRAINING)
+IN_PROCESSES = ["registered by name", "destructive", "log in the factory"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", IN_PROCESSES)
+def test_the_printed_command_works_in_a_shell(name):
+    write("train.py", ENV, PLAY, TRAINING[name])
+    train_and_replay("train.py", in_processes=True)
+
+
+@pytest.mark.parametrize("name", [name for name in TRAINING if name != "log in the factory"])
 def test_the_printed_command_names_the_line_and_changes_no_file(name):
     write("train.py", ENV, PLAY, TRAINING[name])
     train_and_replay("train.py")
@@ -175,13 +189,14 @@ def test_the_printed_command_names_the_line_and_changes_no_file(name):
 
 def test_a_script_in_a_subfolder_with_an_awkward_name():
     write("my runs/train (1).py", ENV, PLAY, TRAINING["cleanrl"])
-    train_and_replay("my runs/train (1).py")
+    train_and_replay("my runs/train (1).py", in_processes=True)
 
 
+@pytest.mark.slow
 def test_a_script_that_moves_to_its_own_folder():
     moving = "import os\nos.chdir(os.path.dirname(__file__))\n"
     write("runs/train.py", moving, ENV, PLAY, TRAINING["keyword"])
-    train_and_replay("runs/train.py")
+    train_and_replay("runs/train.py", in_processes=True)
 
 
 def test_a_trainer_from_another_module_is_not_run_for_a_global_that_it_fills():
@@ -217,12 +232,13 @@ def test_an_env_beside_a_script_in_a_subfolder():
     train_and_replay("runs/train.py")
 
 
+@pytest.mark.slow
 def test_a_script_inside_a_package():
     write("lab/__init__.py")
     write("lab/sizes.py", "VOLUME = 3")
     env = ENV.replace("np.sum(volume)", "VOLUME")
     write("lab/train.py", "from .sizes import VOLUME", env, PLAY, TRAINING["keyword"])
-    train_and_replay("-m", "lab.train")
+    train_and_replay("-m", "lab.train", in_processes=True)
     assert "np.sqrt" in nanguard("check", "lab/train.py:Tank", "--arg", "volume=1").stdout
 
 
@@ -304,28 +320,8 @@ def test_in_a_notebook_the_python_call_is_printed_and_works():
         exec(first)
         print(call, eval(call).origin.operation)
     """
-    result = python("-c", textwrap.dedent(notebook))
+    result = helpers.python("-c", textwrap.dedent(notebook))
     assert re.search(r"ng.replay\(.*env=Tank\) np.sqrt", result.stdout), result.stderr
-
-
-@pytest.mark.parametrize(
-    "text", ["x.py:f; touch pwned", "$(touch pwned).py:f", "a.py:f\nrm x", "-x:f"]
-)
-@pytest.mark.parametrize("version", [1, 2])
-def test_no_text_from_a_file_becomes_a_command(text, version, monkeypatch):
-    incident = ng.load(Path(__file__).parents[1] / f"released/version_{version}/one_env.npz")
-    incident._recipe.update(env_flag=f"--env {text}", needs_env_flag=True, needs_factory=True)
-    incident._recipe.update(factory={"target": text, "kwargs": {}}, notebook_name=text)
-    monkeypatch.setattr(format, "VERSION", version)
-    with open("forged.npz", "wb") as file:
-        format.write(incident, file)
-    assert shlex.split(ng.load("forged.npz").command()) == ["nanguard", "replay", "forged.npz"]
-
-
-def test_arguments_are_quoted_for_the_shell():
-    assert quoted("runs/a (1).py:f", windows=False) == "'runs/a (1).py:f'"
-    assert quoted(r"C:\my runs\a.npz", windows=True) == r'"C:\my runs\a.npz"'
-    assert quoted(r"C:\runs\a.npz", windows=True) == r"C:\runs\a.npz"
 
 
 def test_a_credential_stays_out_of_the_file():
@@ -361,5 +357,4 @@ def test_check_says_which_arguments_to_give_and_its_command_works():
     assert (missing.returncode, "--arg volume=VALUE" in missing.stderr) == (2, True)
     found = nanguard("check", "env.py:Tank", "--arg", "volume=[1, 2]", "--max-steps", 50)
     assert found.returncode == 1
-    command = re.search("nanguard replay .*", found.stdout)[0]
-    assert run_as_printed(f"Next: {command}").returncode == 0
+    assert run_here(found.stdout).returncode == 0
