@@ -1,12 +1,15 @@
-"""Which source files are the user's."""
+"""Which source files are the user's, and what is on their lines."""
 
+import ast
 import functools
+import linecache
 import os
 import re
 import sys
 import traceback
 from pathlib import Path
 from types import FrameType, FunctionType
+from typing import Any
 
 from .stack import layers
 
@@ -29,6 +32,28 @@ def file_of(running: FrameType | FunctionType) -> str:
     else:
         file, space = running.__code__.co_filename, running.__globals__
     return str(space.get("__file__", file)) if file == "<dynamic-code>" else file
+
+
+def last_own_line(error: BaseException | None) -> tuple[FrameType, int] | None:
+    """The user's frame and line that are nearest to where it was raised."""
+    frames = traceback.walk_tb(error.__traceback__ if error else None)
+    return next((one for one in reversed([*frames]) if not is_library(file_of(one[0]))), None)
+
+
+@functools.lru_cache(4)
+def parsed(source: str) -> ast.Module:
+    """Its syntax tree, which is empty for a notebook's magic or a file that is half edited."""
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
+
+
+def block_around(kind: Any, file: str, first: int, last: int) -> Any:
+    """The innermost statement of this kind that spans those lines, or None."""
+    nodes: Any = ast.walk(parsed("".join(linecache.getlines(file))))
+    around = [n for n in nodes if isinstance(n, kind) and n.lineno <= first <= last <= n.end_lineno]
+    return around[-1] if around else None
 
 
 class UserCode:

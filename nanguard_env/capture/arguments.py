@@ -1,13 +1,11 @@
 """Copies of an env's arguments as plain data. A config object or a table becomes a tagged dict."""
 
-import argparse
 import contextlib
 import dataclasses
 import enum
 import numbers
 import re
 import sys
-import types
 from collections import OrderedDict
 from typing import Any
 
@@ -17,8 +15,9 @@ from ..incidents.tags import MEMBER, OBJECT, TABLE
 from ..stack import is_a
 from ..user_code import is_library
 from ..values import Unstored, is_whole, pack, unpack
-from .places import is_importable, place_of
+from .places import entry_point_of, is_importable, place_of
 
+NAMESPACES = ("argparse:Namespace", "types:SimpleNamespace")
 SECRET = re.compile(r"passw|secret|token|credential|(api|access|private).?key", re.IGNORECASE)
 _MAX_BYTES, _MAX_DEPTH, _MAX_OBJECTS = 1_000_000, 16, 20_000
 
@@ -42,7 +41,7 @@ def is_table(value: object) -> bool:
 
 def is_config_class(kind: type) -> bool:
     """Whether its objects are no more than their attributes."""
-    if kind in (argparse.Namespace, types.SimpleNamespace):
+    if entry_point_of(kind) in NAMESPACES:
         return True
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     is_own = not is_importable(f"{kind.__module__}:") or bool(file and not is_library(file))
@@ -77,7 +76,8 @@ class _Room:
             self._bytes -= value.nbytes if isinstance(value, np.ndarray) else len(value)
         elif isinstance(value, dict | list | tuple):
             self._bytes -= 8 * len(value)
-        self._objects -= not isinstance(value, str | numbers.Number)
+        if not isinstance(value, str | numbers.Number):
+            self._objects -= 1
         if self._bytes < 0 or self._objects < 0:
             raise OverflowError
 

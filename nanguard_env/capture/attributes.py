@@ -1,6 +1,5 @@
 """A snapshot of the plain values that an env and its wrappers hold, however deep."""
 
-import argparse
 import enum
 import inspect
 import itertools
@@ -18,22 +17,24 @@ import numpy as np
 from ..stack import innermost, is_a, layers
 from ..user_code import UserCode
 from ..values import pack, unpack
-from .arguments import is_secret, is_table
+from .arguments import NAMESPACES, is_secret, is_table
 from .code import Code
 from .generators import is_generator
+from .places import entry_point_of
 from .recipe import significant_wrappers
 
-Path = tuple[Any, ...]
+Address = tuple[Any, ...]
 """A layer's name or a label of `Code.shared`, and then attribute names, keys and positions."""
 
 SCALARS = frozenset({bool, int, float, str, type(None)} | {np.dtype(c).type for c in "?bhilqefd"})
-CUT_SHORT: Path = ("more attributes than fit",)
+CUT_SHORT: Address = ("more attributes than fit",)
 PASSED_OVER = re.compile(
     r"(_cached_)?spec|_?metadata|render_mode|_np_random(_seed)?|_saved_kwargs|_ezpickle_.*|__.*__"
 )
 _DICTS = (dict, OrderedDict, defaultdict, Counter)
 # What these hold is set afresh by reset, or has no bearing on a step.
 _INERT = {"Box2D", "_io", "_thread", "logging", "matplotlib", "mujoco", "pygame", "pymunk", "re"}
+_RENDERER = "gymnasium.envs.mujoco.mujoco_rendering"
 _ENTRY_BYTES, _ITEM_BYTES, _MAX_ENTRIES, _MAX_KEYS, _MAX_DEPTH = 80, 24, 2000, 32, 6
 _COUNTED_NUMBERS = 1_000_000
 _CHECKED_BYTES = 64_000_000  # of large data in one snapshot; past that, only sizes are compared
@@ -51,7 +52,7 @@ class Entry(NamedTuple):
     in_place: bool = False  # it is the very object that was there when the guard was made
 
 
-Snapshot = dict[Path, Entry]
+Snapshot = dict[Address, Entry]
 
 
 def roots_of(env: object) -> dict[str, Any]:
@@ -78,13 +79,14 @@ class Attributes:
     def __init__(self, env: object, room: float) -> None:
         self.roots, self._env, self._room = roots_of(env), env, room
         self.code = Code(self.roots, UserCode(env))
-        self._born: dict[Path, object] | None = None
+        self._born: dict[Address, object] | None = None
         self._unchecked = 0
 
     def snapshot(self) -> Snapshot:
         """Nearest first, so that what does not fit is what lies deepest."""
         entries: Snapshot = {}
-        seen = {id(layer): () for layer in layers(self._env)} | self._root_paths()
+        found_at: dict[int, Address] = {id(layer): () for layer in layers(self._env)}
+        found_at |= {id(layer): (name,) for name, layer in self.roots.items()}
         queue, labels = deque(self._tops()), set[str]()
         room, born, self._unchecked = self._room, {}, _CHECKED_BYTES
         while len(entries) < min(self._room / 2 / _ENTRY_BYTES, _MAX_ENTRIES):
@@ -96,13 +98,13 @@ class Attributes:
             path, value = queue.popleft()
             if self._is_inert(path, value):
                 continue
-            if id(value) in seen:
-                if seen[id(value)]:
-                    entries[path] = _entry("alias", seen[id(value)])
+            if id(value) in found_at:
+                if found_at[id(value)]:
+                    entries[path] = _entry("alias", found_at[id(value)])
                 continue
             entry, cost, parts = self._describe(value)
             if entry.kind in ("object", "dict", "list"):
-                seen[id(value)] = path
+                found_at[id(value)] = path
                 queue += (((*path, key), part) for key, part in parts)
             elif room - cost < self._room / 2:
                 entry = Entry("large", entry.checksum)
@@ -119,29 +121,20 @@ class Attributes:
         self._born = {(): None, **born} if self._born is None else self._born
         return entries
 
-    def _root_paths(self) -> dict[int, Any]:
-        return {id(layer): (name,) for name, layer in self.roots.items()}
-
-    def _tops(self) -> Iterator[tuple[Path, Any]]:
+    def _tops(self) -> Iterator[tuple[Address, Any]]:
         stack = set(map(id, layers(self._env)))
         for name, layer in self.roots.items():
             own = _own(layer).items()
             yield from (((name, key), value) for key, value in own if id(value) not in stack)
 
-    def _is_inert(self, path: Path, value: object) -> bool:
+    def _is_inert(self, path: Address, value: object) -> bool:
         if PASSED_OVER.fullmatch(str(path[-1])) or is_secret(str(path[-1]), value):
             return True
         module = str(type(value).__module__)
-        if module.partition(".")[0] in _INERT or module.startswith(
-            "gymnasium.envs.mujoco.mujoco_r"
-        ):
-            return True
         is_ours = module.startswith("nanguard_env") and not isinstance(value, gym.Env)
-        if (
-            is_ours
-            or is_generator(value)
-            or isinstance(value, gym.Space | np.dtype | range | slice)
-        ):
+        if is_ours or module.partition(".")[0] in _INERT or module.startswith(_RENDERER):
+            return True
+        if is_generator(value) or isinstance(value, gym.Space | np.dtype | range | slice):
             return True
         if isinstance(value, type | types.ModuleType):
             self.code.include([value])
@@ -170,7 +163,7 @@ class Attributes:
             return Entry("large", self._checksum(whole)), 0, ()
         self.code.include([kind, value])
         is_known = str(kind.__module__).startswith(("gymnasium.", "pettingzoo."))
-        is_known |= kind in (types.SimpleNamespace, argparse.Namespace)
+        is_known |= entry_point_of(kind) in NAMESPACES
         # A subclass of a library's class may keep its state where we cannot see it.
         if is_known or all(map(self._is_open, kind.__mro__)):
             return _entry("object", kind.__name__), 0, list(_own(value).items())

@@ -5,7 +5,6 @@ It reads the callers' source and variables, and calls nothing of theirs.
 
 import ast
 import collections
-import contextlib
 import functools
 import inspect
 import linecache
@@ -20,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..stack import layers
-from ..user_code import file_of, is_library
+from ..user_code import file_of, is_library, parsed
 from ..values import Unstored
 
 TRAINING_CALLS = {"learn", "train", "Tuner", "build_algo"}
@@ -87,28 +86,21 @@ class Callers:
 
     def factory(self) -> Factory | None:
         """The function that the guard was called in, or else what gave it the env."""
-        for frame in self._frames[:1]:
-            return _enclosing(frame) or _feeding(frame) or _holding(frame)
-        return None
-
-
-@functools.lru_cache(4)
-def _parse(source: str) -> ast.Module:
-    with contextlib.suppress(SyntaxError, ValueError):
-        return ast.parse(source)
-    return ast.Module([], [])
+        if not self._frames:
+            return None
+        nearest = self._frames[0]
+        return _enclosing(nearest) or _feeding(nearest) or _holding(nearest)
 
 
 def _scopes(frame: types.FrameType) -> list[Any]:
     """The module, and each definition around the frame's code."""
     code = frame.f_code
-    tree = _parse("".join(linecache.getlines(file_of(frame))))
+    tree = parsed("".join(linecache.getlines(file_of(frame))))
 
     def search(node: ast.AST) -> list[Any] | None:
         for child in ast.iter_child_nodes(node):
-            lines = [
-                getattr(n, "lineno", 0) for n in (child, *getattr(child, "decorator_list", ()))
-            ]
+            headers = child, *getattr(child, "decorator_list", ())
+            lines = [getattr(one, "lineno", 0) for one in headers]
             if lines[0] and not min(lines) <= frame.f_lineno <= getattr(child, "end_lineno", 0):
                 continue
             is_scope = isinstance(child, (*_FUNCTIONS, ast.ClassDef))
@@ -162,20 +154,18 @@ def _evaluate(node: Any, frame: types.FrameType) -> Any:
         case ast.Call() if any(inner(node.func) is pure for pure in _CONVERSIONS):
             args = list(map(inner, node.args))
             if {*map(type, args)} <= {int, float, str, list, tuple, dict}:
-                return inner(node.func)(
-                    *args, **{k.arg or "": inner(k.value) for k in node.keywords}
-                )
+                keywords = {one.arg or "": inner(one.value) for one in node.keywords}
+                return inner(node.func)(*args, **keywords)
         case ast.Subscript() if type(holder := inner(node.value)) in (dict, list, tuple):
             return holder[inner(node.slice)]
         case ast.List() | ast.Tuple():
             return (list if isinstance(node, ast.List) else tuple)(map(inner, node.elts))
         case ast.Dict():
             return dict(zip(map(inner, node.keys), map(inner, node.values), strict=True))
-        case ast.BinOp() if {type(a := inner(node.left)), type(b := inner(node.right))} <= {
-            int,
-            float,
-        }:
-            return _ARITHMETIC[type(node.op)](a, b)
+        case ast.BinOp() if type(node.op) in _ARITHMETIC:
+            left, right = inner(node.left), inner(node.right)
+            if {type(left), type(right)} <= {int, float}:
+                return _ARITHMETIC[type(node.op)](left, right)
     return ast.literal_eval(node)
 
 
@@ -191,7 +181,9 @@ def _bound(call: ast.Call, callee: Any, frame: types.FrameType) -> Arguments | N
     try:
         keywords: dict[str, Any] = {}
         for keyword in call.keywords:
-            keywords |= {keyword.arg: keyword.value} if keyword.arg else _spread(keyword, frame)
+            keywords |= (
+                {keyword.arg: keyword.value} if keyword.arg else _keywords_in(keyword, frame)
+            )
         signature = inspect.signature(callee)
         given = dict(signature.bind(*call.args, **keywords).arguments)
     except Exception:
@@ -213,7 +205,7 @@ def _bound(call: ast.Call, callee: Any, frame: types.FrameType) -> Arguments | N
     return Arguments(values, links)
 
 
-def _spread(keyword: ast.keyword, frame: types.FrameType) -> dict[str, ast.Constant]:
+def _keywords_in(keyword: ast.keyword, frame: types.FrameType) -> dict[str, ast.Constant]:
     return {name: ast.Constant(v) for name, v in dict.items(_evaluate(keyword.value, frame))}
 
 

@@ -3,10 +3,9 @@
 import dis
 import functools
 import os
-import sys
 import types
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,6 @@ from ..user_code import UserCode, file_of
 from .definitions import Definitions
 
 _MAX_FUNCTIONS = 1000
-# These depend on what else was compiled along with a function.
-_INCIDENTAL = {"PUSH_NULL", "EXTENDED_ARG", "NOP", "CACHE"}
 _STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}
 _NO_STATE = {"metadata", "spec", "render_mode", "_abc_impl", "_is_protocol"}
 
@@ -32,9 +29,7 @@ class Code:
         """The holder and key of each global, class attribute and closure variable, by a label."""
         self.uses_torch = False
         self.kind = type(roots["self"])
-        self._called: set[types.CodeType] = (
-            set()
-        )  # its functions, and those of libraries that they name
+        self._called: set[types.CodeType] = set()  # with the libraries' functions that it names
         self.functions: dict[types.FunctionType, str] = {}  # with the name that calls each
         self._queue: list[types.FunctionType] = []
         for name, layer in roots.items():
@@ -54,28 +49,24 @@ class Code:
         words = set().union(*map(_words, self._called), *map(vars, self.classes.values()))
         return {
             "definitions": self.definitions().as_array(),
-            "written": sorted({name for one in running for name in _read(one.__code__)[2]}),
+            "written": sorted({name for one in running for name in _names(one.__code__)[1]}),
             "class": self.kind.__name__,
             "bases": len(self.kind.__mro__),
             "words": np.array(sorted(zlib.crc32(word.encode()) for word in words), np.uint32),
         }
 
     def definitions(self) -> Definitions:
-        """Those of its classes and functions. With no source, as in a REPL, their bytecode."""
+        """Those of its classes and functions."""
         definitions = Definitions(self.user_code)
-        for kind in self.classes.values():
-            definitions.add(kind)
-        for function in self.functions:
-            if not definitions.add(function):
-                name = f"{sys.implementation.cache_tag}.{function.__qualname__}"
-                definitions.add_checksum(name, bytecode_checksum(function.__code__))
+        for thing in (*self.classes.values(), *self.functions):
+            definitions.add(thing)
         return definitions
 
     def reached_from(self, *first: str) -> list[types.FunctionType]:
         names, reached = set(first), list[types.FunctionType]()
         while new := [f for f, n in self.functions.items() if n in names and f not in reached]:
             reached += new
-            names.update(name for function in new for name in _read(function.__code__)[1])
+            names.update(name for function in new for name in _names(function.__code__)[0])
         return reached
 
     def _add(self, thing: Any, name: str) -> bool:
@@ -98,9 +89,10 @@ class Code:
     def _add_class(self, kind: type, label: str) -> None:
         if self.classes.get(kind.__name__) is kind and not label.startswith("type("):
             return
-        for base in filter(self.user_code.has_class, kind.__mro__):
+        bases = list(filter(self.user_code.has_class, kind.__mro__))
+        for base in bases:
             self.classes.setdefault(base.__name__, base)
-        for base in filter(self.user_code.has_class, kind.__mro__):
+        for base in bases:
             for name, value in list(vars(base).items()):
                 if name == "__init_subclass__":  # it has run already, and may lead to every env
                     continue
@@ -110,16 +102,16 @@ class Code:
 
     def _follow(self, function: types.FunctionType) -> None:
         code = function.__code__
-        names = _read(code)[1]
+        names = _names(code)[0]
         self.uses_torch |= "torch" in names
-        spaces = [(Path(file_of(function)).stem, function.__globals__)]
-        spaces = spaces if os.path.isfile(file_of(function)) else [("global", function.__globals__)]
+        file = file_of(function)
+        spaces = [(Path(file).stem if os.path.isfile(file) else "global", function.__globals__)]
         for label, space in spaces:
             for name in (name for name in names if name in space and not name.startswith("__")):
                 value = space[name]
                 self.uses_torch |= _is_torch(value)
                 if isinstance(value, types.ModuleType):
-                    file, own = vars(value).get("__file__"), vars(value)
+                    file, own = vars(value).get("__file__", ""), vars(value)
                     if file and file in self.user_code and all(own is not s for _, s in spaces):
                         spaces.append((Path(file).stem, own))
                     named = (own[name] for name in names if name in own)
@@ -149,11 +141,6 @@ def _wrapped(thing: Any) -> list[Any]:
     return [own["__wrapped__"]] if "__wrapped__" in own else []
 
 
-def bytecode_checksum(code: types.CodeType) -> int:
-    """It changes with the version of Python."""
-    return _read(code)[0]
-
-
 @functools.lru_cache(4 * _MAX_FUNCTIONS)
 def _words(code: object) -> frozenset[str]:
     """The names in it, and its constants that could be names."""
@@ -165,24 +152,13 @@ def _words(code: object) -> frozenset[str]:
 
 
 @functools.lru_cache(4 * _MAX_FUNCTIONS)
-def _read(code: types.CodeType) -> tuple[int, list[str], set[str]]:
-    """A checksum that comments and line numbers leave alone, the names used, and those assigned."""
-    parts, names, stored = list[object](), [*code.co_names, *code.co_freevars], set()
-    for step in _steps(code):
-        value = step.argval
-        if isinstance(value, types.CodeType):
-            value, inner_names, inner_stored = _read(value)
-            names += inner_names
-            stored |= inner_stored
-        elif isinstance(value, frozenset):
-            value = sorted(map(ascii, value))
-        elif step.opcode in dis.hasjrel or "<locals>" in str(value):
-            value = None
+def _names(code: types.CodeType) -> tuple[list[str], set[str]]:
+    """Those that it uses, and those that it assigns to."""
+    used, stored = [*code.co_names, *code.co_freevars], set()
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, types.CodeType):
+            used += _names(step.argval)[0]
+            stored |= _names(step.argval)[1]
         elif step.opname in _STORES:
-            stored.add(value)
-        parts.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), value))
-    return zlib.crc32(ascii(parts).encode()), list(dict.fromkeys(names)), stored
-
-
-def _steps(code: types.CodeType) -> Iterator[dis.Instruction]:
-    return (step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL)
+            stored.add(step.argval)
+    return list(dict.fromkeys(used)), stored

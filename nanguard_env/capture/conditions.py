@@ -1,13 +1,12 @@
 """What decides whether a float error raises, and where an exception was raised."""
 
 import linecache
-import traceback
 from typing import Any
 
 import numpy as np
 
 from ..errors import filters_in_force
-from ..user_code import file_of, is_library
+from ..user_code import file_of, last_own_line
 
 
 def conditions(error: Exception | None) -> dict[str, Any]:
@@ -24,11 +23,9 @@ def conditions(error: Exception | None) -> dict[str, Any]:
 
 def raised_at(error: Exception | None) -> tuple[str, str, str] | None:
     """The file, function and text of the user's line that is nearest to where it was raised."""
-    frames = list(traceback.walk_tb(error.__traceback__ if error else None))
-    own = [(frame, line) for frame, line in frames if not is_library(file_of(frame))]
-    if not own:
+    if not (found := last_own_line(error)):
         return None
-    frame, line = own[-1]
+    frame, line = found
     return file_of(frame), frame.f_code.co_name, linecache.getline(file_of(frame), line).strip()
 
 

@@ -29,11 +29,11 @@ class Definitions:
         self._checksums: dict[str, set[int]] = {}  # by a name such as `LEAK` or `Tank.step`
         self._uses: dict[str, set[str]] = {}  # by the last part of such a name
         self._files: dict[str, Scope] = {}
-        self._seen: dict[int, Definition] = {}
+        self._taken: dict[int, Definition] = {}
         self._queue: list[tuple[str, Definition, _Place]] = []
 
-    def add(self, thing: Any) -> bool:
-        """Take in a class or a function. Returns whether there is a source for it."""
+    def add(self, thing: Any) -> None:
+        """Take in a class or a function."""
         is_function = isinstance(thing, types.FunctionType)
         module = getattr(sys.modules.get(thing.__module__), "__dict__", {})
         file = file_of(thing) if is_function else module.get("__file__") or ""
@@ -47,15 +47,11 @@ class Definitions:
                 self._take(name, found, _Place(file, scopes))
                 break
             scope, scopes = found.inner, [found.inner, *scopes]
-        return bool(self._files[file])
 
     def add_name(self, file: str, name: str) -> None:
         """Take in whatever a file calls by this name."""
         if found := self._top_level(file).get(name):
             self._take(name, found, _Place(file, [self._top_level(file)]))
-
-    def add_checksum(self, name: str, checksum: int) -> None:
-        self._checksums.setdefault(name, set()).add(checksum)
 
     def as_array(self) -> np.ndarray:
         """Rows of two checksums, that of a name and that of its definition."""
@@ -85,14 +81,14 @@ class Definitions:
 
     def _take(self, name: str, definition: Definition, place: _Place) -> None:
         self._queue.append((name, definition, place))
-        while self._queue and len(self._seen) < _MAX_DEFINITIONS:
+        while self._queue and len(self._taken) < _MAX_DEFINITIONS:
             name, definition, place = self._queue.pop()
-            if id(definition) not in self._seen:
-                self._seen[id(definition)] = definition
+            if id(definition) not in self._taken:
+                self._taken[id(definition)] = definition
                 self._follow(name, definition, place)
 
     def _follow(self, name: str, definition: Definition, place: _Place) -> None:
-        self.add_checksum(name, definition.checksum)
+        self._checksums.setdefault(name, set()).add(definition.checksum)
         uses = self._uses.setdefault(name.rpartition(".")[2], set())
         uses |= definition.reads | definition.attributes
         if definition.is_class:
@@ -111,7 +107,8 @@ class Definitions:
             if (found := scope.get(name)) and not found.imports:
                 self._queue.append((name, found, _Place(place.file, place.scopes[at:])))
                 return
-            for source in one.imports if (one := found or scope.get("*")) else ():
+            importing = found or scope.get("*")
+            for source in importing.imports if importing else ():
                 for file, names in _imported(source, name, attributes, place.file):
                     for imported in names if file in self._own_files else ():
                         there = _Place(file, [self._top_level(file)])

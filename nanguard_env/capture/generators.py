@@ -6,12 +6,12 @@ import random
 import sys
 import types
 import zlib
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from ..patches import replaced
 from ..stack import innermost, is_a, layers
 from .global_generators import GLOBALS
 from .recipe import significant_wrappers
@@ -29,22 +29,26 @@ class OwnGenerators:
 
     def __init__(self, env: object) -> None:
         self._roots = _roots(env)
-        self._held: dict[str, object] = {}
+        self._by_path: dict[str, object] = {}
         self._remakes = False
         self._episodes = 0
 
     def before_reset(self) -> dict[str, Any]:
         """The states of those that it holds now."""
         self._episodes += 1
-        if self._episodes > _SEARCHED_EPISODES and len(self._held) == 1 and _USUAL in self._held:
+        if (
+            self._episodes > _SEARCHED_EPISODES
+            and len(self._by_path) == 1
+            and _USUAL in self._by_path
+        ):
             generator = getattr(self._roots["env"], "_np_random", None)
             if type(generator) is np.random.Generator:  # as most envs have it, and in half the time
-                self._held[_USUAL] = generator
+                self._by_path[_USUAL] = generator
                 return {_USUAL: generator.bit_generator.state}
-        paths = _search(self._roots) if self._episodes <= _SEARCHED_EPISODES else self._held
-        self._held, states = {}, {}
+        paths = _search(self._roots) if self._episodes <= _SEARCHED_EPISODES else self._by_path
+        self._by_path, states = {}, {}
         for path in paths:
-            self._held[path] = generator = _follow(self._roots, path)
+            self._by_path[path] = generator = _follow(self._roots, path)
             if is_generator(generator):
                 states[path] = _state(generator)
         return states
@@ -60,18 +64,20 @@ class OwnGenerators:
         if not (is_early or self._remakes):
             return {}
         states: dict[str, Any] = {}
-        paths = _search(self._roots) if is_early else self._held
+        paths = _search(self._roots) if is_early else self._by_path
         # `np_random` goes last: once its state is restored, it may ask for no seed.
         for path in sorted(paths, key=lambda path: path.endswith("._np_random")):
             generator = _follow(self._roots, path)
             bits: Any = getattr(generator, "bit_generator", None)
             seeds = getattr(bits, "seed_seq", None)
-            if generator is self._held.get(path) or not isinstance(seeds, np.random.SeedSequence):
+            if generator is self._by_path.get(path) or not isinstance(
+                seeds, np.random.SeedSequence
+            ):
                 continue
-            if path not in self._held:
+            if path not in self._by_path:
                 states[path] = type(bits)(seeds).state
             if isinstance(seeds.entropy, int) and seeds.entropy >> 64:  # no seed of the user's
-                self._remakes |= path in self._held
+                self._remakes |= path in self._by_path
                 if seeds.entropy not in states.setdefault(ENTROPY, []):
                     states[ENTROPY].append(seeds.entropy)
         return states
@@ -110,16 +116,11 @@ def _set_state(generator: Any, state: Any) -> None:
         generator.set_state(sys.modules["torch"].from_numpy(state))
 
 
-@contextlib.contextmanager
-def seeded_with(entropy: list[int]) -> Iterator[None]:
+def seeded_with(entropy: list[int]) -> contextlib.AbstractContextManager[None]:
     """While this lasts, the NumPy generators that are made with no seed get these in turn."""
     module: Any = np.random.bit_generator
     left, from_system = list(entropy), module.randbits
-    module.randbits = lambda bits: left.pop(0) if left else from_system(bits)
-    try:
-        yield
-    finally:
-        module.randbits = from_system
+    return replaced(module, "randbits", lambda bits: left.pop(0) if left else from_system(bits))
 
 
 def _state(generator: Any) -> object:
@@ -174,15 +175,15 @@ def _parts(holder: object) -> dict[Any, Any]:
 def _search(roots: dict[str, Any]) -> list[str]:
     """The dotted paths of the generators that the env and its wrappers hold, nearest first."""
     found, queue = [], list(roots.items())
-    seen = {id(layer) for root in roots.values() for layer in layers(root)}
+    visited = {id(layer) for root in roots.values() for layer in layers(root)}
     if is_generator(own := _np_random_of(roots["env"])):
         found.append("env.np_random")
-        seen.add(id(own))
+        visited.add(id(own))
     for prefix, holder in queue:
         for name, value in list(itertools.islice(_parts(holder).items(), _SEARCHED_OBJECTS)):
-            if id(value) in seen or not isinstance(name, str) or isinstance(value, _PASSED_OVER):
+            if id(value) in visited or not isinstance(name, str) or isinstance(value, _PASSED_OVER):
                 continue
-            seen.add(id(value))
+            visited.add(id(value))
             is_key = isinstance(holder, dict) or not (name.isidentifier() or name.isdigit())
             name = _alias(name) if is_key else name
             if is_generator(value):

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-Snapshot = tuple[Any, Any, Any]
+RawState = tuple[Any, Any, Any]
 """A Mersenne Twister's key, position and spare normal; or any pickled state, None and None."""
 
 _KEY, _POSITION, _SPARE = struct.Struct("624I"), struct.Struct("i"), struct.Struct("id")
-_PROBATION_CALLS = 100  # in which we learn whether the env draws from them
+_PROBATION_CALLS = 100  # in which we learn whether the env draws from them, so others pay nothing
 _SPARE_CAPTURE_STEPS = 1000  # they are still captured this often, for envs that draw rarely
 _get_bit_generator = vars(np.random)["get_bit_generator"]  # NumPy's type stubs lack it
 
@@ -44,7 +44,7 @@ class _Numpy:
         self._memory = _views(self._bits, twin_bits, _KEY.pack(*key), _POSITION.pack(position))
         self._memory += _views(getattr(self.set_state, "__self__", 0), twin, _SPARE.pack(*spare))
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> RawState:
         if len(self._memory) < 3 or _get_bit_generator() is not self._bits:
             return pickle.dumps(np.random.get_state(legacy=False)), None, None
         key, position, spare = self._memory
@@ -67,7 +67,7 @@ class _Python:
         self._memory = _views(self._generator, twin, _POSITION.pack(position), _KEY.pack(*key))
         self._key = bytearray()
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> RawState:
         if not self._memory:
             return pickle.dumps(random.getstate()), None, None
         position, key = self._memory
@@ -86,7 +86,7 @@ class _Torch:
         if torch := sys.modules.get("torch"):
             torch.set_rng_state(torch.from_numpy(state.copy()))
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> RawState:
         get = getattr(sys.modules.get("torch"), "get_rng_state", None)
         return (get().numpy().tobytes(), b"", None) if get else (pickle.dumps(None), None, None)
 
@@ -114,8 +114,8 @@ class GlobalDraws:
         self._uncaptured_steps = self._contested_calls = 0
         self._drawn_in_step: set[str] = set()
         self._drawn: set[str] = set()
-        self._found_at: dict[str, Snapshot] = {}
-        self._left_at: dict[str, Snapshot] = {}
+        self._found_at: dict[str, RawState] = {}
+        self._left_at: dict[str, RawState] = {}
         self._due, self._in_reset = self.watched, False
 
     def begin_episode(self, last_episode_steps: int) -> bool:
@@ -126,7 +126,7 @@ class GlobalDraws:
             self._due, self._uncaptured_steps = self._names, 0
         return bool(self._due)
 
-    def before_call(self) -> list[tuple[str, Snapshot]]:
+    def before_call(self) -> list[tuple[str, RawState]]:
         """The snapshots of those that are not known to be where the env's last call left them."""
         moved = []
         for name in self._due:

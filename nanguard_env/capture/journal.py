@@ -146,7 +146,7 @@ class Journal:
             self._do_chores()
 
     def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
-        """The same, for a call that has had the careful look."""
+        """Note a call that has had the careful look."""
         (one,) = inspections
         ended = FAULTY if one.faults or one.outliers else one.raw.ended
         self.add(action, one.observation, one.logged_reward, ended)
@@ -279,16 +279,21 @@ class AgentsJournal(Journal):
             parts[one.raw.agent] = ("tuple", (one.observation[0], form)), one.observation[1] + data
         faulty = any(one.faults or one.outliers for one in inspections)
         ended = FAULTY if faulty else any(one.raw.ended for one in inspections)
-        seen = join(parts, list(parts.values()))
-        if (action[0], seen[0]) != self._forms:  # calls share them, while the agents stay the same
-            self._forms = action[0], seen[0]
-            self._capacity = min(self._capacity, self._calls_that_fit([*action, *seen]) * _WIDTH)
+        returned = join(parts, list(parts.values()))
+        if (
+            action[0],
+            returned[0],
+        ) != self._forms:  # calls share them, while the agents stay the same
+            self._forms = action[0], returned[0]
+            self._capacity = min(
+                self._capacity, self._calls_that_fit([*action, *returned]) * _WIDTH
+            )
             self._chores_at = min(self._chores_at, self._capacity)
-        self.add((self._forms[0], action[1]), (self._forms[1], seen[1]), 0.0, ended)
+        self.add((self._forms[0], action[1]), (self._forms[1], returned[1]), 0.0, ended)
 
     def lead_up(self, whose: Transition) -> LeadUp:
         agent, calls = plain_key(whose.agent), super().lead_up(whose)
-        return [((a or {}).get(agent), *seen.get(agent, (None, None))) for a, seen, _ in calls]
+        return [((a or {}).get(agent), *got.get(agent, (None, None))) for a, got, _ in calls]
 
 
 def _rows(flat: list[Any], width: int) -> Iterator[Any]:

@@ -142,9 +142,9 @@ def _recovered(layer: object, call: Arguments | None) -> dict[str, Any]:
         return {"kwargs": kwargs, "links": links}
     own = vars(layer)
     for name in lost if call else parameters:
-        held = [key for key in (name, f"_{name}") if key in own and name not in inner]
-        if held and name in parameters:
-            value = stored_arguments({name: own[held[0]]})[name]
+        attributes = [key for key in (name, f"_{name}") if key in own and name not in inner]
+        if attributes and name in parameters:
+            value = stored_arguments({name: own[attributes[0]]})[name]
             # A default is left out, so that a later change of it takes effect.
             if call or pack(value) != pack(parameters[name].default):
                 kwargs[name] = value

@@ -6,8 +6,10 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ..user_code import parsed
+
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
+DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _WITHOUT_EFFECT = {"annotation", "returns", "type_comment", "kind", "ctx", "simple"}
 
 
@@ -37,10 +39,7 @@ Scope = dict[str, Definition]
 @functools.lru_cache(256)
 def definitions_in(source: str) -> Scope:
     """Those at the top level. The name `*` has the imports of that form."""
-    try:
-        return _scope(ast.parse(source))
-    except (SyntaxError, ValueError, RecursionError):
-        return {}
+    return _scope(parsed(source))
 
 
 def _scope(node: ast.AST) -> Scope:
@@ -54,7 +53,7 @@ def _scope(node: ast.AST) -> Scope:
 def _statements(node: ast.AST) -> Iterator[ast.stmt]:
     for child in ast.iter_child_nodes(node):
         has_block = hasattr(child, "body") or isinstance(child, ast.Match)
-        if isinstance(child, ast.stmt) and (isinstance(child, _DEFINITIONS) or not has_block):
+        if isinstance(child, ast.stmt) and (isinstance(child, DEFINITIONS) or not has_block):
             yield child
         elif not isinstance(child, ast.expr):
             yield from _statements(child)
@@ -62,7 +61,7 @@ def _statements(node: ast.AST) -> Iterator[ast.stmt]:
 
 def _targets(statement: ast.stmt) -> set[str]:
     """The names that it binds or changes."""
-    if isinstance(statement, _DEFINITIONS):
+    if isinstance(statement, DEFINITIONS):
         return {statement.name}
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return set(map(_bound_by, statement.names))
@@ -70,10 +69,11 @@ def _targets(statement: ast.stmt) -> set[str]:
     match statement:
         case ast.Expr(ast.Call(ast.Attribute() as method)):  # such as `CONFIG.update(...)`
             changed.append(method)
-    return set(map(_root, changed)) - {""}
+    return set(map(root_name, changed)) - {""}
 
 
-def _root(node: ast.AST) -> str:
+def root_name(node: ast.AST) -> str:
+    """The variable that `a.b[c]` begins with, if any."""
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
     return getattr(node, "id", "")
@@ -110,7 +110,7 @@ def _definition(name: str, statements: list[Any]) -> Definition:
 
 
 def _has_definitions(function: ast.AST) -> bool:
-    return any(isinstance(one, _DEFINITIONS) for one in _statements(function))
+    return any(isinstance(one, DEFINITIONS) for one in _statements(function))
 
 
 def _reads(part: ast.AST) -> set[str]:

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import functools
-import linecache
 import re
 import sys
 import traceback
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..faults import FLAGS
-from ..user_code import UserCode
+from ..user_code import UserCode, block_around
 
 Lines = tuple[tuple[str, int], ...]  # of the user's calls, from the one that erred outwards
 _HANDLES = re.compile(r"where|select|nan\w+|isnan|isinf|isfinite|fm(in|ax)|masked_invalid")
@@ -35,8 +34,8 @@ class FloatErrors:
         self._is_users = functools.cache(UserCode(env).__contains__)
         self.when = "", 0  # the strategy and the step
         self._episode: dict[Lines, FloatError] = {}
-        self._unseen: dict[Lines, FloatError] = {}
-        self._seen: set[Lines] = set()
+        self._first_by_lines: dict[Lines, FloatError] = {}
+        self._with_faults: set[Lines] = set()
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -46,13 +45,13 @@ class FloatErrors:
 
     def end_episode(self, had_fault: bool) -> None:
         if had_fault:
-            self._seen.update(self._episode)
-        self._unseen, self._episode = self._episode | self._unseen, {}
+            self._with_faults.update(self._episode)
+        self._first_by_lines, self._episode = self._episode | self._first_by_lines, {}
 
     def deciding(self) -> Iterator[tuple[FloatError, str]]:
         """Each whose result flows into a flag, with that flag."""
-        for lines, error in self._unseen.items():
-            if lines not in self._seen and (flag := _decided_flag(lines)):
+        for lines, error in self._first_by_lines.items():
+            if lines not in self._with_faults and (flag := _decided_flag(lines)):
                 yield error, flag
 
     def _hear(self, what: str, _: int) -> None:
@@ -61,9 +60,8 @@ class FloatErrors:
             if self._is_users(frame.f_code.co_filename):
                 lines.append((frame.f_code.co_filename, line))
                 if frame.f_code.co_name == "step":
-                    self._episode.setdefault(
-                        tuple(lines), FloatError(what, tuple(lines), *self.when)
-                    )
+                    error = FloatError(what, tuple(lines), *self.when)
+                    self._episode.setdefault(error.lines, error)
                     return
 
 
@@ -71,7 +69,7 @@ def _decided_flag(lines: Lines) -> str | None:
     """Follows the result through the source: by names, by `if`s, and by returns to the caller."""
     flow, is_returned = _Flow(set(), 0), True
     for file, line in lines:
-        if (function := _function_at(file, line)) is None:
+        if (function := block_around(ast.FunctionDef, file, line, line)) is None:
             return None
         attributes = {name for name in flow.names if "." in name}
         flow = _Flow(attributes, line if is_returned else 0)
@@ -127,10 +125,3 @@ class _Flow:
 
 def _name(node: ast.expr) -> str:
     return _name(node.value) if isinstance(node, ast.Subscript) else ast.unparse(node)
-
-
-def _function_at(file: str, line: int) -> ast.FunctionDef | None:
-    tree = ast.parse("".join(linecache.getlines(file)))
-    functions = (one for one in ast.walk(tree) if isinstance(one, ast.FunctionDef))
-    around = [one for one in functions if one.lineno <= line <= (one.end_lineno or 0)]
-    return max(around, key=lambda one: one.lineno, default=None)

@@ -7,7 +7,8 @@ from ..options import Options
 from ..origin import Origin
 from ..origin.outer_wrappers import WrappersAbove
 from ..replay.rebuild.sources import EnvSource
-from .search import Budget, Finding, Search
+from .search import Allowance as Budget
+from .search import Finding, Search
 
 
 def findings_above(source: EnvSource, options: Options, seed: int, budget: Budget) -> list[Finding]:

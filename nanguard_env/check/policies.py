@@ -1,3 +1,5 @@
+"""The ways in which `check` chooses actions."""
+
 import copy
 from typing import Any
 
@@ -16,7 +18,7 @@ class Policy:
 
     def __init__(self, strategy: str, rng: np.random.Generator) -> None:
         self._strategy, self._rng = strategy, rng
-        self._held: dict[Any, np.ndarray] = {}
+        self._lasting: dict[Any, np.ndarray] = {}
 
     def act(self, space: Space, observation: object, mask: object, key: tuple) -> Any:
         """`key` tells agents and fields apart. A mask in the observation is found there."""
@@ -44,17 +46,17 @@ class Policy:
     def _levels(self, shape: tuple[int, ...], key: tuple) -> np.ndarray:
         """From 0 for the lowest action to 1 for the highest."""
         strategy = self._strategy
-        if key in self._held:
+        if key in self._lasting:
             if strategy == "fast alternation":
-                self._held[key] = 1 - self._held[key]
-            return self._held[key]
+                self._lasting[key] = 1 - self._lasting[key]
+            return self._lasting[key]
         levels = np.asarray(self._rng.random(shape))
         if strategy in ("corners", "one corner held", "fast alternation"):
             levels = np.asarray(levels.round())
         elif strategy in ("zeros", "lowest action held", "highest action held"):
             levels = np.full(shape, float(strategy == "highest action held"))
         if strategy in _HOLDING or strategy == "fast alternation":
-            self._held[key] = levels
+            self._lasting[key] = levels
         return levels
 
     def _in_box(self, box: spaces.Box, key: tuple) -> np.ndarray:

@@ -34,7 +34,7 @@ class Ranges:
         self.by_field: dict[str, Range] = {}
         self.largest: dict[str, str] = {}  # the element, by field
         self.notes: dict[tuple[str, str], str] = {}  # by field and topic
-        self._latest: dict[tuple[object, str], tuple[object, np.ndarray]] = {}  # with a copy
+        self._latest: dict[tuple[object, str], tuple[Any, np.ndarray]] = {}  # with a copy
         self._buffers: dict[object, list[tuple[str, tuple, spaces.Box, list]]] = {}
 
     def add(self, view: Transition, observation_space: Space) -> None:
@@ -80,10 +80,8 @@ class Ranges:
     def _review_reuse(self, key: tuple[object, str], value: object, copy: np.ndarray) -> None:
         earlier, as_it_was = self._latest.get(key, (None, copy))
         self._latest[key] = value, copy
-        if (
-            isinstance(earlier, np.ndarray | list)
-            and (np.ravel(earlier) != as_it_was.ravel()).any()
-        ):
+        is_mutable = isinstance(earlier, np.ndarray | list)
+        if is_mutable and (np.ravel(earlier) != as_it_was.ravel()).any():
             self.notes[key[1], "reuse"] = (
                 f"The env reuses the buffer of {key[1]}: a later call changed one that it had "
                 "returned. A trainer that keeps it, as the last of an episode or in a list, then "
@@ -91,8 +89,8 @@ class Ranges:
             )
 
     def _widen(self, name: str, low: float, high: float) -> None:
-        seen = self.by_field.setdefault(name, Range())
-        seen.low, seen.high = min(seen.low, low), max(seen.high, high)
+        span = self.by_field.setdefault(name, Range())
+        span.low, span.high = min(span.low, low), max(span.high, high)
 
 
 def review_actions(space: Space) -> list[str]:
@@ -127,10 +125,11 @@ def review_api(env: Any, faults: list[Fault]) -> list[str]:
     try:
         takes.bind(seed=0, options=None)
     except TypeError:
-        notes += [
-            f"{name}.reset has the old Gym signature. Make it "
-            "`def reset(self, *, seed=None, options=None)`, and call `super().reset(seed=seed)`."
-        ] * fails_at_reset
+        if fails_at_reset:
+            notes.append(
+                f"{name}.reset has the old Gym signature. Make it `def reset(self, *, "
+                "seed=None, options=None)`, and call `super().reset(seed=seed)`."
+            )
     steps_as_gym = any("expected 5, got 4" in fault.detail for fault in faults)
     if fails_at_reset and not is_a(base, "pettingzoo", "AECEnv"):
         with contextlib.suppress(Exception):
@@ -151,10 +150,10 @@ def review_api(env: Any, faults: list[Fault]) -> list[str]:
 def review_ranges(ranges: dict[str, Range], largest: dict[str, str]) -> list[str]:
     """Notes on values that left their space, or are too large to learn from."""
     notes = []
-    for name, seen in ranges.items():
-        if seen.outside:
-            notes.append(f"{name} was outside its declared space on {seen.outside:,} steps.")
-        size = max(-seen.low, seen.high)
+    for name, span in ranges.items():
+        if span.outside:
+            notes.append(f"{name} was outside its declared space on {span.outside:,} steps.")
+        size = max(-span.low, span.high)
         if size >= LARGE:
             notes.append(
                 f"{largest.get(name, name)} reaches {size:.3g}, a scale that harms learning "

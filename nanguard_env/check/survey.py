@@ -24,7 +24,7 @@ class Survey:
         self.healthy_steps, self.episodes = search.healthy_steps, stats["episodes"]
         self.steps: int = getattr(driver, "steps", 0) or stats["steps"]  # a batch's as a whole
         self.ranges, self._latest_call = search.ranges.finish(), search.latest_call
-        self.notes = notes + ([] if self.is_batch else search.add_unseen())
+        self.notes = notes + ([] if self.is_batch else search.add_deciding_errors())
         self.action_bounds = None
         if not is_simulator(env):  # its actions are left as they are
             self.action_bounds = _bounds_in_use(search)

@@ -14,7 +14,7 @@ from ..origin import Origin
 from ..origin.python.numbers import is_number, show
 from ..replay.interrupts import interrupt
 from ..replay.shield import callers
-from ..user_code import is_library
+from ..user_code import block_around, is_library
 
 _TICK, _SAMPLES, _TRIES = 0.1, 20, 30
 
@@ -88,21 +88,9 @@ def _stuck_at(samples: list[dict[FrameType, int]], seconds: float) -> Origin:
     frame, file = own[0], own[0].f_code.co_filename
     lines = {sample[frame] or 0 for sample in samples}
     line, what, inputs = min(lines), "line", {}
-    if loop := _loop_around(file, lines):
+    if loop := block_around(ast.While, file, min(lines), max(lines)):
         names = [node.id for node in ast.walk(loop.test) if isinstance(node, ast.Name)]
         inputs = {n: show(frame.f_locals[n]) for n in names if is_number(frame.f_locals.get(n))}
         line, what = loop.lineno, "loop"
     source = linecache.getline(file, line).strip()
     return Origin("hang", f"This {what} was {slow}", file, line, source, inputs=inputs)
-
-
-def _loop_around(file: str, lines: set[int]) -> ast.While | None:
-    try:
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
-    except SyntaxError:  # a notebook's cell, or a file that has been edited
-        return None
-    loops = [node for node in nodes if isinstance(node, ast.While)]
-    around = [
-        one for one in loops if one.lineno <= min(lines) <= max(lines) <= (one.end_lineno or 0)
-    ]
-    return around[-1] if around else None

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..check.run import Budget, Target, run_check
+from ..check.run import Allowance as Budget
+from ..check.run import Target, run_check
 from ..errors import NanGuardError, printable
 from ..incidents import Incident, Step, format, load, read_folder
 from ..origin import Origin

@@ -5,13 +5,13 @@ import os
 import secrets
 from pathlib import Path
 
-import platformdirs
-
 MAX_FILES, MAX_BYTES = 10_000, 256_000_000
 
 
 def path_of(key: str) -> Path:
     """Where the private file with this key is, if this machine has it."""
+    import platformdirs  # which a healthy run never needs
+
     return platformdirs.user_cache_path("nanguard_env", appauthor=False) / f"{key}.npz"
 
 

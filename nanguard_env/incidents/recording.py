@@ -14,10 +14,10 @@ FAULTY = 2  # in a digest, in place of whether the step ended the episode
 UNCHECKED = 0  # in a digest, in place of the checksum of a large observation
 
 
-def is_same(seen: np.void, recorded: np.void) -> bool:
+def is_same(digest: np.void, recorded: np.void) -> bool:
     """Whether a digest agrees, bit for bit, with all that the recorded one has."""
     start = DIGEST["checksum"].itemsize if recorded["checksum"] == UNCHECKED else 0
-    return seen.tobytes()[start:] == recorded.tobytes()[start:]
+    return digest.tobytes()[start:] == recorded.tobytes()[start:]
 
 
 class Call(NamedTuple):

@@ -149,7 +149,9 @@ class _Redactor:
             is_key = kinds.get(path[:-1]) == "dict"
             if path[1:] and not (self._is_name(path[-1]) if is_key else _is_attribute(path[-1])):
                 hidden.add(path[:-1] if path[:-1] in kinds else path)
-            elif kind not in _HOLDS_NAMES and is_withheld(self._public(_as_held(kind, value))):
+            elif kind not in _HOLDS_NAMES and is_withheld(
+                self._public(_as_in_the_env(kind, value))
+            ):
                 hidden.add(path)
         hidden |= {row[0] for row in rows if row[1] == "alias" and _top_of(row[3], hidden)}
         public: list[Row] = []
@@ -213,7 +215,7 @@ def _is_render_mode(name: str, value: object) -> bool:
     return name == "render_mode" and isinstance(value, str) and value in _RENDER_MODES
 
 
-def _as_held(kind: str, value: Any) -> Any:
+def _as_in_the_env(kind: str, value: Any) -> Any:
     return dict(value) if kind == "pairs" and all(type(k) is str for k, _ in value) else value
 
 

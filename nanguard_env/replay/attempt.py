@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..capture.attributes import Path, Snapshot
+from ..capture.attributes import Address, Snapshot
 from ..faults import Fault
 from ..incidents import Incident, Recording, replay_data
 from ..origin.python.numbers import as_floats, numbers_in
@@ -15,7 +15,7 @@ from .player import Plan, Played, Player, same_fault
 from .rebuild.recipes import is_recorded_class
 
 RELATIVE, ABSOLUTE = 1e-4, 1e-5
-"""How far a fix may move a healthy value."""
+"""How far a fix may move a healthy value, as `+ 1e-8` in a denominator does."""
 
 
 @dataclasses.dataclass
@@ -30,7 +30,7 @@ class Attempt:
     strayed: int | None = None  # the first that was beyond the tolerance
     drew_untracked: bool = False
     is_of_recorded_class: bool = False
-    missed: list[Path] = dataclasses.field(default_factory=list)
+    missed: list[Address] = dataclasses.field(default_factory=list)
     changed: set[str] = dataclasses.field(default_factory=set)  # the names that replay has set
     after_reset: Snapshot | None = None
     at_end: Snapshot = dataclasses.field(default_factory=dict)
@@ -80,8 +80,8 @@ def attempt(player: Player, incident: Incident, recording: Recording, doubt: str
 
 
 def _is_near(player: Player, played: Played, recording: Recording, kept: Any) -> bool:
-    recorded, seen = recording.digests[played.call.step or 0], played.digest
-    if seen["ended"] != recorded["ended"] or not _are_near(seen["reward"], recorded["reward"]):
+    recorded, now = recording.digests[played.call.step or 0], played.digest
+    if now["ended"] != recorded["ended"] or not _are_near(now["reward"], recorded["reward"]):
         return False
     if kept is None:
         return True

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..capture.attributes import CUT_SHORT, Attributes, Entry, Path, Snapshot, count_bad
+from ..capture.attributes import CUT_SHORT, Address, Attributes, Entry, Snapshot, count_bad
 from ..incidents import PRIVATE, Incident, Recording, replay_data
 from ..origin.python.numbers import as_floats, numbers_in, show
 from ..stack import innermost
@@ -20,7 +20,7 @@ from .player import snapshot_room
 from .rebuild.recipes import class_name, has_exact_arguments, rebuild_bare, wrapper_names
 from .rebuild.scripts import unsteady_names
 from .rebuild.sources import EnvSource
-from .restore import Values, differ, is_held, last_name
+from .restore import Values, can_put_back, differ, last_name
 from .states import States, differing, is_shared, listed, spelled
 from .version_2 import BytecodeEdits
 
@@ -47,7 +47,7 @@ class Comparison:
         self._used_to_build = attributes.code.definitions().reached_from("__init__")
         del env, attributes  # before another env is built
         paths = [path for path in differing(states.birth, self._fresh) if self._is_in_both(path)]
-        self._unsure: set[Path] = set()
+        self._unsure: set[Address] = set()
         self._meant = self._meant_among(paths)
         unmeant = [path for path in paths if path not in self._meant]
         in_both = [path for path in states.birth if path in self._fresh]
@@ -73,7 +73,9 @@ class Comparison:
         """What somebody has changed. Without that, nothing has been fixed."""
         recorded = {path: states.birth.get(path) for path in self._meant}
         is_unsure = not of_code and self._unsure >= set(recorded)
-        self.to_try: Values = recorded if is_unsure and all(map(is_held, recorded.values())) else {}
+        self.to_try: Values = (
+            recorded if is_unsure and all(map(can_put_back, recorded.values())) else {}
+        )
         """If there are any, the changes count only if these values bring the fault back."""
 
     @property
@@ -96,7 +98,7 @@ class Comparison:
             changes.append("its wrappers")
         return changes
 
-    def _meant_among(self, paths: list[Path]) -> list[Path]:
+    def _meant_among(self, paths: list[Address]) -> list[Address]:
         source = self._source
         self._random = _varying(self._new_snapshot, self._fresh, paths)
         if source.is_one_object and paths and self._as_recorded is not None:
@@ -112,18 +114,18 @@ class Comparison:
         self._was_prepared |= not others.isdisjoint(self._used_to_build)  # they may choose the data
         return shared + [path for path in paths if not is_shared(path) and self._is_meant(path)]
 
-    def _is_edited(self, shared: Path) -> bool:
+    def _is_edited(self, shared: Address) -> bool:
         is_of_class = shared[0].startswith("type(self).") and self._edits.is_other_class
         return is_of_class or self._edits.reach(last_name(shared[:1]))
 
-    def _is_set_in_runs(self, shared: Path) -> bool:
+    def _is_set_in_runs(self, shared: Address) -> bool:
         return not self._set_in_runs.isdisjoint([last_name(shared), last_name(shared[:1])])
 
     @functools.cached_property
     def _set_in_runs(self) -> set[str]:
         return self._states.written | unsteady_names()
 
-    def _is_in_both(self, path: Path) -> bool:
+    def _is_in_both(self, path: Address) -> bool:
         """Whether both envs have the wrapper or the global that it belongs to."""
         if is_shared(path):
             return path[:1] in self._states.birth and path[:1] in self._fresh
@@ -133,10 +135,10 @@ class Comparison:
     def _recorded_layers(self) -> set[str]:
         return {path[0] for path in self._states.birth}
 
-    def _is_state(self, path: Path) -> bool:
+    def _is_state(self, path: Address) -> bool:
         return path in self._states.changing
 
-    def _is_meant(self, path: Path) -> bool:
+    def _is_meant(self, path: Address) -> bool:
         now, source = self._fresh.get(path), self._source
         if path[2:] and differ(self._states.birth.get(path[:-1]), self._fresh.get(path[:-1])):
             self._unsure.add(path)
@@ -158,7 +160,7 @@ class Comparison:
                 return True
         return self._is_mended(path)
 
-    def _is_mended(self, path: Path) -> bool:
+    def _is_mended(self, path: Address) -> bool:
         """Whether it is the same data, less some bad values. A few numbers are a setting."""
         then, now = self._states.birth.get(path), self._fresh.get(path)
         # The script may have changed the data after it had loaded it.
@@ -167,11 +169,11 @@ class Comparison:
         if not (then and now) or self._is_state(path) or path in self._random or may_be_other:
             return False
         self._unsure.add(path)
-        if not (is_held(then) and is_held(now)):
+        if not (can_put_back(then) and can_put_back(now)):
             return _bad_values(now) < _bad_values(then)
         return _is_same_but_for_bad_values(_numbers(then), _numbers(now))
 
-    def not_restored(self, at_end: Snapshot) -> list[Path]:
+    def not_restored(self, at_end: Snapshot) -> list[Address]:
         """What the run had at the fault that the file does not hold, and a replay may not have."""
         states = self._states
         text = [path for path in states.changing_text if not states.is_written(path)]
@@ -203,7 +205,7 @@ class Comparison:
                 return Attributes(env, self._room).snapshot()
         return None
 
-    def _told(self, path: Path) -> str:
+    def _told(self, path: Address) -> str:
         then, now = self._states.birth.get(path), self._fresh.get(path)
         if then and now and np.isscalar(then.value) and then.kind == now.kind == "plain":
             return f"{spelled(path)} (from {show(then.value)} to {show(now.value)})"
@@ -211,10 +213,10 @@ class Comparison:
 
 
 def _varying(
-    another: Callable[[], Snapshot | None], first: Snapshot, paths: list[Path]
-) -> set[Path]:
+    another: Callable[[], Snapshot | None], first: Snapshot, paths: list[Address]
+) -> set[Address]:
     """Those that differ between new envs. Two envs can agree by chance, so it builds several."""
-    varying, deadline = set[Path](), time.monotonic() + _SAMPLING_SECONDS
+    varying, deadline = set[Address](), time.monotonic() + _SAMPLING_SECONDS
     for _ in range(_SAMPLES):
         if len(varying) == len(paths) or (other := another()) is None:
             break

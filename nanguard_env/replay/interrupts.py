@@ -1,3 +1,5 @@
+"""Interrupting a thread that is stuck in the env."""
+
 import ctypes
 import signal
 import sys

@@ -24,7 +24,7 @@ from ..incidents import Call, Recording
 from ..options import magnitude_limit
 from ..origin import Origin, OriginKind
 from ..origin.python.holders import Holder, holders
-from ..origin.python.labels import UNSEEN, Source, filled_with
+from ..origin.python.labels import UNTRACED, Source, filled_with
 from ..origin.python.numbers import numbers_in
 from ..origin.python.tracer import Tracer
 from ..recovery import FaultEvent
@@ -34,7 +34,7 @@ from .player import Player, options_of, same_fault
 
 CONSTRUCTION = -1
 _MAX_HOLDERS = 6
-_LAST_STEPS = 20
+_LAST_STEPS = 20  # before a read, traced in case one of them wrote a NaN over a NaN
 _PATIENCE = 30.0  # seconds, for tracing every step in between
 _MAX_NAMED_ELEMENTS = 20_000
 _TABLE_SIZE = 2000  # a holder this large whose bad elements are as at construction is data
@@ -107,14 +107,14 @@ class Locator:
     def _follow(self) -> Source | None:
         source = self._trace()
         for _ in range(_MAX_HOLDERS):
-            held = next((s for s in _chain(source) if s.kind == "held"), None)
-            if held is None or held.holder is None or held.holder in self._watched:
+            stored = next((s for s in _chain(source) if s.kind == "held"), None)
+            if stored is None or stored.holder is None or stored.holder in self._watched:
                 break
-            self._watched.add(held.holder)
-            changes = self._changes(held.holder, held.held_at)
-            since = max(min(changes, default=0), self._calls.start, held.held_at - _LAST_STEPS)
-            since = held.held_at if held.holder in self._tables else since
-            self._traced |= {*changes, *range(since, held.held_at)}
+            self._watched.add(stored.holder)
+            changes = self._changes(stored.holder, stored.held_at)
+            since = max(min(changes, default=0), self._calls.start, stored.held_at - _LAST_STEPS)
+            since = stored.held_at if stored.holder in self._tables else since
+            self._traced |= {*changes, *range(since, stored.held_at)}
             source = self._trace()
         if source is None or source.kind != "constant" or source.made is None:
             return source
@@ -237,11 +237,11 @@ class Locator:
         inside = [v for name, v in fields.items() if f"{name}.".startswith(f"{fault.field}.")]
         traced = [self._tracer.labels.of(number) for _, number in numbers_in(inside)]
         if not traced:
-            return UNSEEN
+            return UNTRACED
         badness = np.concatenate([one.badness.ravel() for one in traced])
         sources = np.concatenate([one.every_source() for one in traced], axis=None)
         at = _flat_index(fault, inside, badness)
-        return (sources[at] if at is not None else None) or UNSEEN
+        return (sources[at] if at is not None else None) or UNTRACED
 
     def _origin(self, last: Source) -> Origin:
         # An infinity that was written down on purpose is not to blame for the NaN made from it.
@@ -249,20 +249,20 @@ class Locator:
         source = self._source = chain[-1]
         moment = source.made or source.read
         step = self._recording.step_of(moment.call) if moment else None
-        held = source.element or getattr(source.holder, "name", "")
+        place = source.element or getattr(source.holder, "name", "")
         then = ""
         if source is not last and last.made is not None:
             then = f" `{last.made.site.text}` on line {last.made.site.line} turned it into NaN."
-        kept = f" It was kept in {held}." if held else ""
+        kept = f" It was kept in {place}." if place else ""
         kind: OriginKind
         if source.kind == "held":
-            kind, explanation = "data", f"{held} already held it before the first step.{then}"
+            kind, explanation = "data", f"{place} already held it before the first step.{then}"
             explanation += " This is the line that read it." if moment else ""
         elif source.kind == "data" and source.made is not None:
             loaded = f"`{source.made.site.text}` loaded it {self._when(source.made.call)}"
             kind, explanation = "data", f"It was in the data: {loaded}.{kept}{then}"
         elif source.made is None or source.kind == "unknown":
-            unknown = _unknown(f"{source.why or UNSEEN.why}{kept}{then}", step)
+            unknown = _unknown(f"{source.why or UNTRACED.why}{kept}{then}", step)
             return dataclasses.replace(unknown, inputs=source.inputs, **_holder_of(source))
         else:
             kind = "operation" if source.kind == "operation" else "constant"

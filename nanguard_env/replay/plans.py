@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 
-from ..capture.attributes import CUT_SHORT, Path, Snapshot
+from ..capture.attributes import CUT_SHORT, Address, Snapshot
 from ..incidents import PRIVATE, Recording
 from .attempt import Attempt
 from .comparison import Comparison
 from .player import Plan
-from .restore import Values, differ, is_held
+from .restore import Values, can_put_back, differ
 from .states import States, differing, is_finite, spelled
 
 LOST_EPISODES = "the episodes before it were too old to be kept"
@@ -74,7 +74,8 @@ def with_outside_changes(
         for path in differing(at_end, states.end)
         if path in states.changing and not states.is_written(path)
         if not differ(after_reset.get(path), at_end.get(path))
-        if is_held(entry := states.end.get(path)) and (start.has_bad_values or is_finite(entry))
+        if can_put_back(entry := states.end.get(path))
+        and (start.has_bad_values or is_finite(entry))
     }
     latest = len(recording.digests) - 1 if made.mismatch is None else made.mismatch
     steps = list(dict.fromkeys([latest, 0, *range(latest, 0, -1)])) if values else []
@@ -84,7 +85,7 @@ def with_outside_changes(
         yield Plan(start.plan.start, known | {call: known.get(call, {}) | values})
 
 
-def _doubt(snapshot: Snapshot, changed: list[Path]) -> str:
+def _doubt(snapshot: Snapshot, changed: list[Address]) -> str:
     """State that the file does not hold, at a start where the env was not new."""
     if large := [p for p in changed if p in snapshot and snapshot[p].kind == "large"]:
         return f"the file has only a checksum of {spelled(min(large, key=str))}"

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import linecache
 import re
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -120,15 +121,17 @@ class Player:
             recorded = None if call.step is None else self._recording.digests[call.step]
             # A fix changes a faulty step, so any value will do there.
             if recorded is not None and recorded["ended"] != FAULTY:
-                seen, raised = journal.latest_digest(), played.event and played.event.error
-                is_stuck = raised is not None or seen["ended"] == 1 != recorded["ended"]
-                matches = is_same(seen, recorded)
-                played = played._replace(matches=matches, is_stuck=bool(is_stuck), digest=seen)
+                digest, raised = journal.latest_digest(), played.event and played.event.error
+                has_ended_early = digest["ended"] == 1 and recorded["ended"] != 1
+                is_stuck = bool(raised is not None or has_ended_early)
+                matches = is_same(digest, recorded)
+                played = played._replace(matches=matches, is_stuck=is_stuck, digest=digest)
             yield played
 
     def play_all(self, calls: Iterable[Call]) -> Played | None:
         """Make the calls, and return what came of the last."""
-        return functools.reduce(lambda _, played: played, self.play(calls), None)
+        last = deque(self.play(calls), maxlen=1)
+        return last[0] if last else None
 
     @functools.cached_property
     def _guarded(self) -> tuple[Any, Any]:
@@ -199,7 +202,6 @@ def snapshot_room(recording: Recording) -> float:
 
 def same_fault(recorded: Fault, faults: list[Fault]) -> Fault | None:
     """The one of these faults that is the recorded one again, if any."""
-
     has_message = recorded != without_message(recorded)
 
     def identity(fault: Fault) -> tuple[object, ...]:

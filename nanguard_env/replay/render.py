@@ -1,3 +1,5 @@
+"""Drawing the last steps of a replay as a GIF."""
+
 from typing import IO
 
 import gymnasium as gym

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..capture.attributes import Attributes, Entry, Path, read
+from ..capture.attributes import Address, Attributes, Entry, read
 from ..incidents import PRIVATE, is_withheld
 
-Values = dict[Path, Entry | None]
+Values = dict[Address, Entry | None]
 """What to set, holders before their items. None is for what was not there."""
 
 _ABSENT = object()
@@ -26,12 +26,12 @@ def differ(one: Entry | None, other: Entry | None) -> bool:
     return (one and one.checksum) != (other and other.checksum)
 
 
-def is_held(entry: Entry | None) -> bool:
+def can_put_back(entry: Entry | None) -> bool:
     """Whether the file has what it takes to put it back."""
     return entry is None or entry.kind not in ("large", "opaque", "function", PRIVATE)
 
 
-def last_name(path: Path) -> str:
+def last_name(path: Address) -> str:
     """The name that code would assign to."""
     return str(path[-1]).rpartition(".")[2]
 
@@ -42,7 +42,7 @@ class Restorer:
     def __init__(self, env: object, room: float, undo: contextlib.ExitStack) -> None:
         self._attributes, self._undo = Attributes(env, room), undo
         self.snapshot = self._attributes.snapshot
-        self.missed: list[Path] = []
+        self.missed: list[Address] = []
         self.changed: set[str] = set()  # the last name in each path that it has set
 
     def put(self, values: Values) -> None:
@@ -63,7 +63,7 @@ class Restorer:
                 vars(self._attributes.roots[layer])[name] = value
                 self.changed.add(name)
 
-    def _put(self, path: Path, entry: Entry | None) -> None:
+    def _put(self, path: Address, entry: Entry | None) -> None:
         holder, key = self._place(path)
         old = _read(holder, key)
         new = _ABSENT if entry is None else self._made(entry, old)
@@ -74,7 +74,7 @@ class Restorer:
             _write(holder, key, new)
             self._undo.callback(_write_if_possible, holder, key, old)
 
-    def _place(self, path: Path) -> tuple[Any, Any]:
+    def _place(self, path: Address) -> tuple[Any, Any]:
         roots, first = self._attributes.roots, path[0]
         holder, key = (roots, first) if first in roots else self._attributes.code.shared[first]
         for step in path[1:]:
@@ -108,9 +108,8 @@ class Restorer:
                 if items and len(items) == value[1]:
                     return old
                 items = (items + [None] * value[1])[: value[1]]
-                return (
-                    deque(items, old.maxlen) if type(old) is deque else _CONTAINERS[value[0]](items)
-                )
+                is_deque = type(old) is deque
+                return deque(items, old.maxlen) if is_deque else _CONTAINERS[value[0]](items)
         raise ValueError("it was not kept")
 
 
@@ -122,13 +121,16 @@ def _read(holder: Any, key: Any) -> Any:
 
 
 def _write(holder: Any, key: Any, value: Any) -> None:
-    if isinstance(holder, dict | list | deque):
-        holder.pop(key) if value is _ABSENT else holder.__setitem__(key, value)  # type: ignore[call-arg]
+    plain: Any = type if isinstance(holder, type) else object  # not the holder's own __setattr__
+    is_container = isinstance(holder, dict | list | deque)
+    if is_container and value is _ABSENT:
+        del holder[key]
+    elif is_container:
+        holder[key] = value
+    elif value is _ABSENT:
+        plain.__delattr__(holder, key)
     else:
-        plain: Any = type if isinstance(holder, type) else object
-        plain.__delattr__(holder, key) if value is _ABSENT else plain.__setattr__(
-            holder, key, value
-        )
+        plain.__setattr__(holder, key, value)
 
 
 def _write_if_possible(holder: Any, key: Any, value: Any) -> None:
@@ -147,5 +149,6 @@ def _fill(container: Any, items: Any) -> Any:
         container[...] = items
     else:
         container.clear()
-        container.update(items) if isinstance(container, set | dict) else container.extend(items)
+        add = container.update if isinstance(container, set | dict) else container.extend
+        add(items)
     return container

@@ -80,7 +80,7 @@ class Replay:
             return impossible(self._recorded)
         try:
             self.recording = recording = with_outlier_limit(self._recorded, self._incident.fault)
-            options_of(recording), recording.marks_by_call
+            _ = options_of(recording), recording.marks_by_call  # so that damage shows here
             self._states = States(recording.states) if recording.states else None
             if self._states:
                 self._recipe = {**self._recipe, "globals": self._states.globals_at_birth()}
@@ -122,7 +122,7 @@ class Replay:
             self._try_recorded_values(best)
         result = verdict(self._incident, attempts, self._comparison)
         result.message += f" But {self._lacking}." if self._lacks else ""
-        recorded = {**self._recipe.get("guessed", {}), **(self._recipe["kwargs"] or {})}
+        recorded = rebuild.stored_keywords(self._recipe)
         names = [name for name in recorded if name not in self._source.given]
         if best.again and names and self._source.uses_recorded_arguments:
             target = env_target(self._recipe)
@@ -181,12 +181,10 @@ class Replay:
 
     def _require_the_recorded_env(self, best: Attempt) -> None:
         """That the fault stayed away proves nothing, if we had to guess at the env."""
-        source, comparison = self._source, self._comparison
-        is_guess = source.uses_recorded_arguments and not rebuild.has_exact_arguments(self._recipe)
+        source, recipe, comparison = self._source, self._recipe, self._comparison
+        is_guess = source.uses_recorded_arguments and not rebuild.has_exact_arguments(recipe)
         is_off = comparison.has_other_arguments or best.missed
-        lacks_text = source.uses_recorded_arguments and rebuild.lacks_text(
-            self._recipe, source.given
-        )
+        lacks_text = source.uses_recorded_arguments and rebuild.lacks_text(recipe, source.given)
         if lacks_text or (is_guess and is_off and not source.given):
             raise CannotRebuild(
                 "the file does not have all the arguments that the env was built with, and the "

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..capture.attributes import CUT_SHORT, Entry, Path, Snapshot
+from ..capture.attributes import CUT_SHORT, Address, Entry, Snapshot
 from ..incidents import PRIVATE
 from ..origin.python.numbers import as_floats, numbers_in
 from .restore import Values, differ, last_name
@@ -24,11 +24,11 @@ class States:
         later = self.since_birth(self.checkpoint), self.since_birth(self.end)
         at_birth = {p: e for p, e in self.birth.items() if p in self.last_reset}
         glanced = set(differing(at_birth, self.last_reset))
-        self.changing: set[Path] = glanced.union(*later)
+        self.changing: set[Address] = glanced.union(*later)
         """What did not stay as the guard found it."""
         later_rows = (*self.checkpoint.items(), *self.last_reset.items(), *self.end.items())
         self.changing_text = [p for p, e in later_rows if e.kind == PRIVATE and e.checksum]
-        """The same, for text that the file lacks."""
+        """The text that did not stay so, which the file lacks."""
 
     def since_birth(self, later: Snapshot) -> Values:
         paths = differing(self.birth, later) if later else []
@@ -37,7 +37,7 @@ class States:
     def globals_at_birth(self) -> dict[str, Any]:
         """Those that are plain, by their labels. An object becomes a namespace."""
 
-        def value_of(path: Path) -> Any:
+        def value_of(path: Address) -> Any:
             entry = self.birth[path]
             if entry.kind == "plain":
                 return entry.value
@@ -48,12 +48,12 @@ class States:
         kinds = ("plain", "dict", "object")
         return {p[0]: value_of(p) for p, e in self.birth.items() if not p[1:] and e.kind in kinds}
 
-    def is_written(self, path: Path) -> bool:
+    def is_written(self, path: Address) -> bool:
         """Whether the code of `reset` or `step` assigns to that name."""
         return last_name(path) in self.written
 
 
-def differing(one: Snapshot, other: Snapshot) -> list[Path]:
+def differing(one: Snapshot, other: Snapshot) -> list[Address]:
     """Where two snapshots differ. What one had no room for, or keeps private, is no difference."""
     private = {path for path, entry in (*one.items(), *other.items()) if entry.kind == PRIVATE}
     paths = [
@@ -65,12 +65,12 @@ def differing(one: Snapshot, other: Snapshot) -> list[Path]:
     return [path for path in paths if path != CUT_SHORT and differ(one.get(path), other.get(path))]
 
 
-def is_shared(path: Path) -> bool:
+def is_shared(path: Address) -> bool:
     """Whether it is in a global, a class attribute or a closure."""
     return "." in path[0]
 
 
-def spelled(path: Path) -> str:
+def spelled(path: Address) -> str:
     """As in `self.walls[2].height`."""
     steps = (f".{s}" if str(s).isidentifier() else f"[{s!r}]" for s in path[1:])
     return path[0].removeprefix("closure.").removeprefix("global.") + "".join(steps)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..capture.attributes import Path, Snapshot
+from ..capture.attributes import Address, Snapshot
 from ..incidents import Recording
 from ..stack import innermost
 from .plans import LOST_EPISODES, Start
@@ -23,7 +23,7 @@ class NoComparison:
         "from outside."
     )
 
-    def not_restored(self, at_end: Snapshot) -> list[Path]:
+    def not_restored(self, at_end: Snapshot) -> list[Address]:
         return []
 
 

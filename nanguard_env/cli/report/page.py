@@ -1,3 +1,5 @@
+"""One HTML page about a folder of incidents, with a plot of each."""
+
 import base64
 import io
 import itertools

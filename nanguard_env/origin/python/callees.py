@@ -54,7 +54,8 @@ def outputs(callee: object) -> slice:
     """Which of its unnamed arguments it overwrites. A method's own object is the first."""
     if isinstance(callee, np.ufunc):
         return slice(callee.nin, None)
-    return slice(is_math(callee) and getattr(callee, "__name__", "") in _OVERWRITING)
+    overwrites_first = is_math(callee) and getattr(callee, "__name__", "") in _OVERWRITING
+    return slice(1 if overwrites_first else 0)
 
 
 def is_loader(callee: object) -> bool:

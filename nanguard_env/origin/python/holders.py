@@ -112,6 +112,5 @@ def _opens(value: Any, parent: Holder) -> bool:
         return False
     if isinstance(parent.root, str) and isinstance(value, gym.Env):  # some other env
         return False
-    return not is_number(value) and (
-        hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
-    )
+    has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
+    return has_attributes and not is_number(value)

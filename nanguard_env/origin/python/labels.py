@@ -7,10 +7,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ...values import is_torch
 from .. import OriginKind
 from .holders import Holder
 from .instrument import Site
-from .numbers import as_floats, is_tensor
+from .numbers import as_floats
 
 NAN, INF, HUGE = 1, 2, 3
 
@@ -47,7 +48,7 @@ class Source:
 
 
 BENIGN = Source("benign")
-UNSEEN = Source("unknown", why="The trace lost track of it.")
+UNTRACED = Source("unknown", why="The trace lost track of it.")
 
 
 class Traced(NamedTuple):
@@ -119,7 +120,7 @@ def lacking(badness: np.ndarray, sources: np.ndarray) -> np.ndarray:
 
 def _memory(number: Any) -> tuple[int, Any, int, Any]:
     """A key for the number's memory, its owner and size, and a function that finds its cells."""
-    if is_tensor(number):
+    if is_torch(number):
         storage = number.untyped_storage()
         size, first = storage.nbytes() // number.element_size(), number.storage_offset()
         cells = functools.partial(_cells, first, number.shape, number.stride())

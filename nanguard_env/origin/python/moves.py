@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .labels import UNSEEN, Traced, filled_with
-from .numbers import as_floats, is_number, is_pandas, is_tensor, numbers_in
+from ...values import is_torch
+from .labels import UNTRACED, Traced, filled_with
+from .numbers import as_floats, is_number, is_pandas, numbers_in
 from .operation import Operand, Operation
 from .provenance import plain_key, stand_in
 
@@ -58,7 +59,7 @@ class Codes:
             return value
         if is_pandas(value):
             return type(value)(coded, *value.axes)
-        if is_tensor(value):
+        if is_torch(value):
             return sys.modules["torch"].from_numpy(coded).to(value.device)
         return coded if isinstance(value, np.ndarray) else coded[()]
 
@@ -66,7 +67,7 @@ class Codes:
         is_bad, coded = traced.badness > 0, traced.values.copy(order="K")
         first, self._count = self._count + 1, self._count + int(is_bad.sum())
         coded[is_bad] = np.arange(first, self._count + 1)
-        self._sources.append(np.array([one or UNSEEN for one in traced.sources[is_bad]]))
+        self._sources.append(np.array([one or UNTRACED for one in traced.sources[is_bad]]))
         self._badness.append(traced.badness[is_bad])
         return coded
 

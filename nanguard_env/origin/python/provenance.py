@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .labels import BENIGN, NAN, UNSEEN, Source, Traced, filled_with, lacking
-from .numbers import is_pandas, is_tensor, table_behind
+from ...values import is_torch
+from .labels import BENIGN, NAN, UNTRACED, Source, Traced, filled_with, lacking
+from .numbers import is_pandas, table_behind
 
 _REDUCTIONS = {"sum", "fsum", "mean", "average", "std", "var", "prod", "dot", "norm", "hypot"}
 # These spread a bad element over their result, where another function may have made the new ones.
@@ -58,7 +59,7 @@ def inherited(result: Traced, inputs: list[Traced], how: str, kind: int) -> np.n
 
 def merged(sources: Iterable[Source | None], all_flow: bool) -> Source | None:
     """One source for a value that came from these. With `all_flow`, each of them reached it."""
-    distinct = [source or UNSEEN for source in dict.fromkeys(sources) if source is not BENIGN]
+    distinct = [source or UNTRACED for source in dict.fromkeys(sources) if source is not BENIGN]
     first = min(distinct, key=Source.order, default=None)
     if first is None or all_flow:
         return first
@@ -92,12 +93,12 @@ def plain_key(key: Any) -> Any:
     """An index, with NumPy arrays in place of tensors."""
     if isinstance(key, tuple):
         return tuple(map(plain_key, key))
-    return key.cpu().numpy() if is_tensor(key) else key
+    return key.cpu().numpy() if is_torch(key) else key
 
 
 def _own(one: Traced, kind: int) -> np.ndarray:
     sources = one.every_source()
-    sources = np.where(lacking(one.badness, sources), filled_with(UNSEEN, ()), sources)
+    sources = np.where(lacking(one.badness, sources), filled_with(UNTRACED, ()), sources)
     return np.where(one.badness == kind, sources, filled_with(None, ()))
 
 

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from ...user_code import UserCode
+from ...values import is_torch
 from .. import OriginKind
 from . import callees, moves, provenance
 from .instrument import Instrumenter, Site
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
-from .numbers import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
+from .numbers import is_number, is_pandas, is_transparent, numbers_in, table_behind
 from .operation import Operand, Operation
 
 _SMALL = 10_000
@@ -159,7 +160,7 @@ class Tracer:
             traced = [self.labels.of(number) for _, number in numbers]
         if is_pandas(table):
             snapshot = table.copy(deep=table.size <= _SMALL)
-        elif is_tensor(table):
+        elif is_torch(table):
             snapshot = traced[0].values
         else:
             small = isinstance(value, np.ndarray) and value.size <= _SMALL
@@ -289,8 +290,8 @@ class Tracer:
             if callees.is_scipy_object(inputs[0]) or (only_holds and not is_number(inputs[0])):
                 inputs = inputs[1:]  # the `self` of `self.function(x)` is no input
         is_math = operation.callee is None or callees.is_math(operation.callee)
-        is_seen = all(is_transparent(one) and not np.ma.is_masked(one) for one in inputs)
-        if is_math and is_seen and site.kind not in ("index", "attribute"):
+        are_readable = all(is_transparent(one) and not np.ma.is_masked(one) for one in inputs)
+        if is_math and are_readable and site.kind not in ("index", "attribute"):
             spelled = operation.callee is float and isinstance(inputs[0], str)  # float("inf")
             is_literal = spelled and operation.operands[0].text[0] == "'"
             kind: OriginKind = "constant" if is_literal else "operation"

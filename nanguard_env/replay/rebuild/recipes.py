@@ -45,28 +45,34 @@ def rebuild(recipe: Data, given: Data, kind: type | None = None) -> Any:
     """
     env = rebuild_bare(recipe, kind, given)
     for part in recipe["wrappers"][len(significant_wrappers(env)) :]:
-        with contextlib.suppress(*[CannotRebuild] * bool(kind)), _explained():
-            wrapper = _env_class(part, recipe)
-            _whole(part["kwargs"], wrapper.__name__)
-            env = as_gymnasium(env) if issubclass(wrapper, gym.Env) else env
-            env = wrapper(env, **fitted(wrapper, recorded_arguments(part, recipe), {}, taken=1))
+        try:
+            env = _wrapped(env, part, recipe)
+        except CannotRebuild:
+            if kind is None:
+                raise
     return env
 
 
+def _wrapped(env: Any, part: Data, recipe: Data) -> Any:
+    with _explained():
+        wrapper = _env_class(part, recipe)
+        _whole(part["kwargs"], wrapper.__name__)
+        env = as_gymnasium(env) if issubclass(wrapper, gym.Env) else env
+        return wrapper(env, **fitted(wrapper, recorded_arguments(part, recipe), {}, taken=1))
+
+
 def rebuild_bare(recipe: Data, kind: type | None, given: Data | None = None) -> Any:
-    """The same, without wrappers."""
+    """Build the env of an incident without its wrappers."""
     with _explained():
         kwargs, given = recorded_arguments(recipe, recipe), given or {}
         if kwargs.get("render_mode") == "human":
             kwargs["render_mode"] = None
         spec = None if kind else _spec(recipe)
         registered = spec.kwargs if spec else {}  # what the file could not hold, the registry may
-        held = {
-            name: value for name, value in (recipe["kwargs"] or {}).items() if name not in given
-        }
-        lost = {k for k, v in held.items() if k in registered and not is_stored(v)}
+        needed = {k: v for k, v in (recipe["kwargs"] or {}).items() if k not in given}
+        lost = {k for k, v in needed.items() if k in registered and not is_stored(v)}
         if not kind:
-            _whole({name: value for name, value in held.items() if name not in lost})
+            _whole({name: value for name, value in needed.items() if name not in lost})
         if spec is None:
             kind, args = kind or _env_class(recipe, recipe), _whole(recipe["args"])
             args = revived(args, functools.partial(_class_at, recipe=recipe))
@@ -105,9 +111,13 @@ def has_exact_arguments(recipe: Data) -> bool:
 
 def lacks_text(recipe: Data, given: Data) -> bool:
     """Whether an argument that is not `given` was left on the machine that recorded it."""
-    own = {**recipe.get("guessed", {}), **(recipe["kwargs"] or {})}
-    wrappers = [[part["kwargs"], part.get("guessed")] for part in recipe["wrappers"]]
-    return is_withheld([[v for k, v in own.items() if k not in given], recipe["args"], wrappers])
+    own = [value for name, value in stored_keywords(recipe).items() if name not in given]
+    return is_withheld([own, recipe["args"], list(map(stored_keywords, recipe["wrappers"]))])
+
+
+def stored_keywords(part: Data) -> Data:
+    """Those that the file has for the env, a wrapper or a factory, guessed or not."""
+    return {**part.get("guessed", {}), **(part["kwargs"] or {})}
 
 
 def class_name(part: Data) -> str:
@@ -190,10 +200,9 @@ def recorded_arguments(part: Data, recipe: Data) -> Data:
     """Those of a layer or a factory. One that was too large for the file comes from the script."""
     links = part.get("links", {}).items()
     linked = {name: _script(file, recipe).get(variable) for name, (file, variable) in links}
-    held = {**part.get("guessed", {}), **(part["kwargs"] or {})}
-    held = {name: value for name, value in held.items() if not is_withheld(value)}
-    held = revived(held, functools.partial(_class_at, recipe=recipe))
-    return held | {name: value for name, value in linked.items() if value is not None}
+    kept = {name: value for name, value in stored_keywords(part).items() if not is_withheld(value)}
+    kept = revived(kept, functools.partial(_class_at, recipe=recipe))
+    return kept | {name: value for name, value in linked.items() if value is not None}
 
 
 def _script(file: str, recipe: Data) -> Script:

@@ -65,7 +65,8 @@ class Script:
         for key, (before, registered) in self._ids.items():
             if gym.registry.get(key) is registered:
                 del gym.registry[key]
-                gym.registry.update({key: before} if before else {})
+                if before:
+                    gym.registry[key] = before
         if not self._whole:
             sys.modules.pop(self._module.__name__, None)
 
@@ -76,9 +77,8 @@ class Script:
         space |= {key: self._recorded[key] for key in unbound - set(space)}
         past = self._done | (self._tried & optional)
         chosen = [one for one in chosen if one not in past or one.is_import]
-        code = compile(
-            self.slicer.module_of(chosen, optional), self._path, "exec", dont_inherit=True
-        )
+        tree = self.slicer.module_of(chosen, optional)
+        code = compile(tree, self._path, "exec", dont_inherit=True)
         known = dict(gym.registry)
         with self._as_script():
             exec(code, space)

@@ -86,7 +86,9 @@ class Slicer:
             found += [one for one in changers if not one.calls & {target, *_MAKING}]
         made = next((o.node.lineno for o in self._all if target in o.calls), math.inf)
         laters = [lambda one: one.node.lineno >= min(made, self._training_line)]
-        for is_later in laters + [lambda one: one.in_main] * (not with_main):
+        if not with_main:
+            laters.append(lambda one: one.in_main)
+        for is_later in laters:
             if any(name in one.binds and not is_later(one) for one in found):
                 found = [one for one in found if not is_later(one)]
         if name in self._recorded and name != target:

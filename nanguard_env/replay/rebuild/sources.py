@@ -231,7 +231,8 @@ class _Variable:
         self._script, self.__name__, self._is_taken = script, name, False
 
     def __call__(self) -> object:
-        get, self._is_taken = self._script.remade if self._is_taken else self._script.get, True
+        get = self._script.remade if self._is_taken else self._script.get
+        self._is_taken = True
         return get(self.__name__)
 
 

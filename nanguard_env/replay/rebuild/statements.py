@@ -9,9 +9,9 @@ from types import CodeType
 from typing import Any
 
 from ...capture import TRAINING_CALLS, called_names
+from ...capture.syntax import DEFINITIONS, root_name
 
 _NEVER_RUN = TRAINING_CALLS | {"step", "run", "save", "system", "rmtree"}
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MUTATING = re.compile(
     r"append|extend|insert|update|add|setdefault|pop|sort|reverse|clear|fill|fit|eval|seed|to"
     r"|add_\w+|set_\w+|load\w*|read\w*|register\w*|\w*[a-z]_"
@@ -49,7 +49,7 @@ def statements_of(tree: ast.Module) -> list[Statement]:
     for statement in found:
         node = statement.node
         statement.reads, statement.binds = names_in(node)
-        if isinstance(node, _DEFINITIONS):
+        if isinstance(node, DEFINITIONS):
             continue
         statement.changes, statement.calls = _changed(node), _called(node)
         while new := (statement.calls & set(functions)) - statement.own_calls:
@@ -78,11 +78,9 @@ def _changed_through(function: ast.FunctionDef, statement: ast.stmt) -> set[str]
     for call in _all(statement, ast.Call):
         if getattr(call.func, "id", "") == function.name:
             names = (parameter.arg for parameter in function.args.args)
-            given = [
-                *zip(names, call.args, strict=False),
-                *((k.arg, k.value) for k in call.keywords),
-            ]
-            roots |= {_root(value) for name, value in given if name in changed}
+            given = list(zip(names, call.args, strict=False))
+            given += ((keyword.arg, keyword.value) for keyword in call.keywords)
+            roots |= {root_name(value) for name, value in given if name in changed}
     return roots - {""}
 
 
@@ -110,9 +108,8 @@ def assigned_in(node: ast.AST) -> set[str]:
 def _names(code: CodeType) -> tuple[set[str], set[str]]:
     reads, binds = set[str](), set[str]()
     for step in dis.get_instructions(code):
-        if step.opname == "LOAD_GLOBAL" or (
-            step.opname == "LOAD_NAME" and step.argval not in binds
-        ):
+        is_unbound = step.opname == "LOAD_NAME" and step.argval not in binds
+        if is_unbound or step.opname == "LOAD_GLOBAL":
             reads.add(step.argval)
         elif step.opname in ("STORE_NAME", "STORE_GLOBAL"):
             binds.add(step.argval)
@@ -152,7 +149,7 @@ def _called(node: ast.AST) -> set[str]:
     if isinstance(node, ast.Lambda):
         return set()
     own = called_names(ast.Call(node.func, [], [])) if isinstance(node, ast.Call) else set()
-    if isinstance(node, ast.Call) and _root(node.func) in ("np", "numpy"):
+    if isinstance(node, ast.Call) and root_name(node.func) in ("np", "numpy"):
         own -= {"save"}
     return own.union(*map(_called, ast.iter_child_nodes(node)))
 
@@ -160,21 +157,15 @@ def _called(node: ast.AST) -> set[str]:
 def _changed(node: ast.AST) -> set[str]:
     """The variables whose objects it changes in place."""
     parts = _all(node, ast.Attribute | ast.Subscript)
-    roots = {_root(part) for part in parts if not isinstance(part.ctx, ast.Load)}
+    roots = {root_name(part) for part in parts if not isinstance(part.ctx, ast.Load)}
     for call in (one.value for one in _all(node, ast.Expr) if isinstance(one.value, ast.Call)):
         name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
         in_place = any(keyword.arg == "inplace" for keyword in call.keywords)
         if name in _MUTATING_ARGUMENT and call.args:
-            roots.add(_root(call.args[0]))
+            roots.add(root_name(call.args[0]))
         elif isinstance(call.func, ast.Attribute) and (in_place or _MUTATING.fullmatch(name)):
-            roots.add(_root(call.func))
+            roots.add(root_name(call.func))
     return roots - {""}
-
-
-def _root(node: Any) -> str:
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return getattr(node, "id", "")
 
 
 def _all(node: ast.AST, kind: Any) -> list[Any]:

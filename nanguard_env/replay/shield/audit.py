@@ -7,7 +7,7 @@ from typing import Any
 
 from .state import Shield, callers, current, is_users, shields, unshielded
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # For each path that an event changes: its place among the arguments, and that of its `dir_fd`.
 _CHANGES: dict[str, list[tuple[int, int | None]]] = {
     "open": [(0, None)],
@@ -70,7 +70,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     elif event in _CONNECTS:
         if arguments[1] is not None:
             stop_connection(shield, arguments[1])
-    elif event != "open" or arguments[2] & _WRITING:
+    elif event != "open" or arguments[2] & WRITING:
         with unshielded():
             _review_change(shield, event, arguments)
 

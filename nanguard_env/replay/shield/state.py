@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from ...user_code import PACKAGE, file_of, is_library
+from ...user_code import PACKAGE, file_of, is_library, last_own_line
 from ..interrupts import interrupt
 from .mirror import Mirror
 
@@ -97,7 +97,8 @@ def stop_if_denied(error: BaseException | None) -> None:
     shield = current()
     while shield and shield.has_landlock and isinstance(error, Exception):
         if isinstance(error, PermissionError) or "permission denied" in str(error).lower():
-            shield.stop(f"write or connect from compiled code ({error})", _raiser(error))
+            frame, _ = last_own_line(error) or (None, 0)
+            shield.stop(f"write or connect from compiled code ({error})", frame)
         error = error.__cause__ or error.__context__
 
 
@@ -116,13 +117,6 @@ def callers(innermost: FrameType | None = None) -> Iterator[FrameType]:
 def is_users(frame: FrameType) -> bool:
     """Whether its code is no library's."""
     return not is_library(file_of(frame))
-
-
-def _raiser(error: BaseException) -> FrameType | None:
-    frame, trace = None, error.__traceback__
-    while trace:
-        frame, trace = trace.tb_frame if is_users(trace.tb_frame) else frame, trace.tb_next
-    return frame
 
 
 def _line_of(frame: FrameType | None) -> str:

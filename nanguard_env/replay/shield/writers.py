@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import sqlite
+from .audit import WRITING
 from .mirror import Mirror, TooLarge
 from .state import current, unshielded
 
@@ -58,7 +59,7 @@ def _by_hdf5_mode(mirror: Mirror, file: Any, mode: object) -> Any:
 
 
 def _by_flags(mirror: Mirror, file: Any, flags: int) -> Any:
-    if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
+    if not flags & WRITING:
         return mirror.to_read(file)
     replaces = flags & os.O_TRUNC and not flags & os.O_EXCL
     return mirror.to_open(file, "w" if replaces else "a" if flags & os.O_APPEND else "r+")
