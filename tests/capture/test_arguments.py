@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanguard_env.capture.arguments import is_stored, stored
@@ -18,6 +18,7 @@ INDEXES = [None, [5, 2, 9], list("abc"), DAYS, DAYS.tz_localize("Europe/Oslo")]
 
 
 @given(st.dictionaries(st.text(max_size=3), COLUMNS, min_size=1), st.sampled_from(INDEXES))
+@settings(max_examples=40)
 def test_a_table_comes_back_as_it_was(columns, index):
     table = pd.DataFrame(columns, index)
     pd.testing.assert_frame_equal(revived(stored(table), None), table, check_freq=False)

@@ -12,6 +12,7 @@ from nanguard_env.incidents import replay_data
 from nanguard_env.values import pack
 
 from ..helpers import NAN, ZERO, Scripted, files
+from ..replay.tiers import slow_except
 
 DRAWS = {
     "normal": np.random.randn,  # every other one is the spare, which does not move the position
@@ -56,7 +57,7 @@ def replays(make, envs, between_steps=lambda step: None):
     return [ng.replay(path, make, locate=False).outcome for path in files()]
 
 
-@pytest.mark.parametrize("draw", DRAWS)
+@pytest.mark.parametrize("draw", slow_except(DRAWS, "normal", "gauss"))
 def test_four_envs_that_share_a_generator_replay_exactly(draw):
     assert replays(lambda: Drawing(draw), 4) == ["reproduced"] * 4
 
@@ -83,6 +84,7 @@ def test_another_bit_generator_replays_too():
         np.random.set_bit_generator(original)
 
 
+@pytest.mark.slow
 def test_snapshots_stay_within_the_limit_in_memory_and_in_a_file():
     envs = [ng.guard(Drawing("many", None), max_history_mb=2) for _ in range(2)]
     tracemalloc.start()

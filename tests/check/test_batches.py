@@ -54,6 +54,7 @@ def test_guarded_sub_envs_are_refused_since_they_would_hide_their_faults():
         ng.check(SyncVectorEnv([lambda: ng.guard(Scripted({1: bad()}))]))
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_batch():
     result = nanguard("check", "tests.check.test_batches:batch", "--max-steps", 100)
     assert (result.returncode, "all 2 sub-envs" in result.stdout) == (0, True), result.stderr

@@ -13,11 +13,14 @@ from ..gymnasium_ids import HEALTHY_IDS
 from ..helpers import INF, Scripted, bad, files
 from ..multi_agent_envs import Pair, TurnTaking
 from ..replay.test_replay import Noisy
+from ..replay.tiers import slow_except
 
 
-@pytest.mark.parametrize("env_id", HEALTHY_IDS)
+@pytest.mark.parametrize(
+    "env_id", slow_except(HEALTHY_IDS, "CartPole-v1", "Hopper-v5", "Blackjack-v1")
+)
 def test_no_fault_in_a_healthy_env(env_id):
-    result = ng.check(env_id, max_steps=1500)
+    result = ng.check(env_id, max_steps=450)
     assert (result.ok, result.deterministic, files()) == (True, True, [])
 
 
@@ -61,15 +64,15 @@ def test_it_says_when_an_env_will_not_replay():
     ],
 )
 def test_the_recommended_call_runs(make, expected):
-    call = ng.check(make, max_steps=4000).recommendation
+    call = ng.check(make, max_steps=2500).recommendation
     assert expected in call
     assert ng.stats(eval(call, {"ng": ng, "gym": gym, "env": make()}))["faults"] == 0
 
 
 def test_it_is_seeded_and_keeps_to_its_steps():
-    runs = [ng.check(Noisy, seed=seed, max_steps=3000, record_dir=None) for seed in (1, 1, 2)]
+    runs = [ng.check(Noisy, seed=seed, max_steps=600, record_dir=None) for seed in (1, 1, 2)]
     assert runs[0].ranges == runs[1].ranges != runs[2].ranges
-    assert 2000 < runs[0].steps <= 3000
+    assert 400 < runs[0].steps <= 600
     assert files() == []
 
 

@@ -43,7 +43,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(search, "_GRACE", 0.5)
 
 
-@pytest.mark.parametrize("in_thread", [False, True])
+@pytest.mark.parametrize("in_thread", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_endless_loop_is_named_with_its_values(impatient, in_thread):
     def run():
         return ng.check(Spinning, max_seconds=0.5)
@@ -60,6 +60,7 @@ def test_a_call_that_blocks_is_named(impatient):
     assert (found.fault.step, found.origin.source) == (0, "time.sleep(200)")
 
 
+@pytest.mark.slow
 def test_the_command_ends_though_the_env_swallows_interruptions():
     Path("env.py").write_text(
         "import time\nfrom tests.helpers import Scripted\nclass Stubborn(Scripted):\n"
@@ -149,6 +150,7 @@ def test_an_env_writes_to_a_copy_of_a_database():
     assert Path("runs.db").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_the_env_is_closed_after_a_hang(impatient):
     closed = []
 
@@ -169,6 +171,7 @@ def test_a_wrapper_that_would_show_or_film_the_env_is_taken_off():
     assert names[:2] == ["TransformReward", "TimeLimit"]
 
 
+@pytest.mark.slow
 def test_the_standard_library_is_known_where_python_is_reached_through_a_link():
     Path("opt").symlink_to(sys.base_prefix)
     script = (

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,6 +14,7 @@ from nanguard_env.cli.main import main
 
 from ..helpers import FREE, NAN, Scripted, bad, episode, files, nanguard
 from ..incidents.test_format import SAMPLE
+from ..replay import in_process
 
 HOSTILE = "[bold]<script>$\\frac{$\x1b[2J"
 
@@ -124,6 +126,7 @@ def test_reading_runs_no_env_code(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     episode(ng.guard(__import__("noisy_module").Env({1: bad()})))
     module.write_text("raise SystemExit(7)")
+    del sys.modules["noisy_module"]
     for arguments in (["list"], ["show", files()[0]], ["report"]):
-        assert nanguard(*arguments).returncode == 0
-    assert "SystemExit: 7" in nanguard("replay", files()[0]).stderr
+        assert in_process.nanguard(*arguments).returncode == 0
+    assert "SystemExit: 7" in in_process.nanguard("replay", files()[0]).stderr

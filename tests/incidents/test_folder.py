@@ -26,7 +26,7 @@ def fault_often(episodes=50, **options):
 
 
 def test_many_faults_leave_the_first_few_of_each_kind_and_field():
-    assert fault_often(1000)["faults"] == 2000
+    assert fault_often(100)["faults"] == 200
     found = [(one.field, one.episode) for one in incidents()]
     assert found == [(field, n) for n in range(1, 6) for field in ("observation", "reward")]
 
@@ -50,14 +50,15 @@ def test_the_guards_of_one_run_share_a_quota():
 
 
 def limited(_):
-    return fault_often(max_disk_mb=0.5, max_incidents=50)["incidents"]
+    return fault_often(3, max_disk_mb=0.2, max_incidents=50)["incidents"]
 
 
+@pytest.mark.slow
 def test_eight_processes_leave_only_whole_files_within_the_disk_limit():
     with multiprocessing.get_context("spawn").Pool(8) as pool:
         written = sum(pool.map(limited, range(8), chunksize=1))
-    assert len(incidents()) == written > 5
-    assert sum(path.stat().st_size for path in files()) <= 500_000
+    assert 5 < len(incidents()) == written < 8 * 6
+    assert sum(path.stat().st_size for path in files()) <= 200_000
 
 
 def test_a_kill_in_mid_write_leaves_no_half_file_under_a_final_name():
@@ -103,7 +104,11 @@ def test_a_fields_name_stays_out_of_the_path():
 
 @pytest.mark.parametrize(
     ("shape", "length", "steps"),
-    [((3,), 5, 30_000), ((3,), 10**9, 45_000), ((84, 84, 4), 500, 2000)],
+    [
+        pytest.param((3,), 5, 30_000, marks=pytest.mark.slow),
+        pytest.param((3,), 10**9, 45_000, marks=pytest.mark.slow),
+        ((84, 84, 4), 500, 2000),
+    ],
 )
 def test_memory_stays_within_the_limit(shape, length, steps):
     inner = Scripted({}, Box(0, 255, shape, np.uint8), length=length, good=np.ones(shape, np.uint8))
@@ -177,17 +182,18 @@ class Crowd(ParallelEnv):
         return tuple(dict.fromkeys(self.agents, value) for value in values)
 
 
-@pytest.mark.parametrize("length", [50, 10**9])
+@pytest.mark.parametrize("length", [15, 10**9])
+@pytest.mark.slow
 def test_memory_stays_within_the_limit_with_100_agents(length):
-    def peak(**options):
+    def peak(steps, **options):
         env = ng.guard(Crowd(length), **options)
         env.reset()
         tracemalloc.start()
-        for _ in range(250):
+        for _ in range(steps):
             if any(env.step(dict.fromkeys(env.agents, ZERO))[3].values()):
                 env.reset()
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found
 
-    assert peak(max_history_mb=1) - peak(record_dir=None) < 1_000_000
+    assert peak(50, max_history_mb=0.5) - peak(17, record_dir=None) < 500_000

@@ -62,7 +62,7 @@ def bomb():
         (lambda: np.savez("odd.npz", header=np.array([print], object)), "is damaged"),
         (lambda: with_header(version=99), "upgrade nanguard_env"),
         (lambda: with_header(faults=[]), "is damaged"),
-        (bomb, "is larger than"),
+        pytest.param(bomb, "is larger than", marks=pytest.mark.slow),
     ],
 )
 def test_a_bad_file_gets_a_message_with_its_name(make, message):

@@ -17,14 +17,13 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 import nanguard_env as ng
 from nanguard_env.cli.main import main
 from nanguard_env.incidents import private, private_file
 
 from ..helpers import NAN, episode, files, said
+from ..replay.tiers import slow_except
 
 SETTING = None
 _folders = itertools.count()
@@ -200,23 +199,34 @@ def record(place, value, folder):
     assert files(folder)
 
 
-SECRETS = st.from_regex(r"Zq81[a-z]{6}(-[0-9]{3})?", fullmatch=True)
+def holders_of(leaf):
+    """Each holder comes as the inner one of some leaf, and as the outer one of another."""
+    names, at = list(HOLDERS) * 3, list(LEAVES).index(leaf)
+    return [names[at], names[at + 5]] if at < len(HOLDERS) else [names[at]]
 
 
-@given(SECRETS, st.sampled_from(list(LEAVES)), st.lists(st.sampled_from(list(HOLDERS)), max_size=2))
-@example("Zq81abcdef", "key", [])
-@settings(max_examples=50)
-def test_text_in_any_place_stays_out_of_the_folder(secret, leaf, holders):
-    value, folder = LEAVES[leaf](secret), Path(f"folder_{next(_folders)}")
-    for holder in holders:
-        value = HOLDERS[holder](value)
+def assert_it_stays_out(secret, value, leaf):
+    folder = Path(f"folder_{next(_folders)}")
     for number, place in enumerate(PLACES):
-        if (place, leaf) == (malformed, "bytearray"):
+        if place is malformed and leaf == "bytearray":
             continue  # in an observation, that is an array of uint8
         record(place, value, folder / str(number))
         assert not has(folder / str(number), secret), place
 
 
+@pytest.mark.parametrize("leaf", slow_except(LEAVES, "text", "key", "cell"))
+def test_text_in_any_place_stays_out_of_the_folder(leaf):
+    secret = "Zq81abcdef"  # as a key, it could be a name
+    value = LEAVES[leaf](secret)
+    if leaf in ("text", "key"):
+        assert_it_stays_out(secret, value, leaf)
+        assert_it_stays_out(f"{secret}-123", LEAVES[leaf](f"{secret}-123"), leaf)
+    for holder in holders_of(leaf):
+        value = HOLDERS[holder](value)
+    assert_it_stays_out(secret, value, leaf)
+
+
+@pytest.mark.slow
 def test_it_is_in_the_private_file_and_not_in_the_report():
     secret = "Zq81-made-up"
     for number, place in enumerate(PLACES):

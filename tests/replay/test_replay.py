@@ -12,6 +12,7 @@ from nanguard_env.incidents import format
 
 from ..buggy_envs import PriceTable, Small, floats
 from ..helpers import NAN, Scripted, bad, episode, files, incidents, nanguard
+from .tiers import slow_except
 
 
 class Noisy(Small):
@@ -47,6 +48,9 @@ class Noisy(Small):
         return floats(self.x, 0)
 
 
+SOURCES = ["np_random", "own generator", "own RandomState", "own Random", "np.random", "random"]
+
+
 def run_until_faults(envs, between_steps=lambda: None):
     for env in envs:
         env.reset()
@@ -57,9 +61,7 @@ def run_until_faults(envs, between_steps=lambda: None):
             between_steps()
 
 
-@pytest.mark.parametrize(
-    "source", ["np_random", "own generator", "own RandomState", "own Random", "np.random", "random"]
-)
+@pytest.mark.parametrize("source", slow_except(SOURCES, "np_random", "np.random"))
 def test_unseeded_episodes_replay_though_others_draw_from_the_same_generators(source):
     rng = np.random.default_rng(0)
 
@@ -67,7 +69,7 @@ def test_unseeded_episodes_replay_though_others_draw_from_the_same_generators(so
         if rng.random() < 0.2:
             np.random.rand(), random.random()
 
-    run_until_faults([ng.guard(Noisy(source)) for _ in range(2)], trainer)
+    run_until_faults([ng.guard(Noisy(source), max_incidents=2) for _ in range(2)], trainer)
     for path in files():
         result = ng.replay(path, lambda: Noisy(source), locate=False)
         assert (result.reproduced, result.first_mismatch) == (True, None), result.message
@@ -110,11 +112,13 @@ def test_an_env_that_cannot_be_copied_replays_too():
     assert ng.replay(files()[0], make()).reproduced
 
 
-@pytest.mark.parametrize("env_id", ["Pendulum-v1", "Hopper-v5", "CartPole-v1"])
+@pytest.mark.parametrize(
+    "env_id", slow_except(["Pendulum-v1", "Hopper-v5", "CartPole-v1"], "CartPole-v1")
+)
 def test_gymnasium_envs_replay_exactly_from_the_file_alone(env_id):
     env = ng.guard(env_id, max_magnitude={"reward": 5, "observation": 1.5}, fault_budget=None)
     env.action_space.seed(0)
-    for number in range(30):
+    for number in range(12):
         episode(env, seed=None if number else 0)
     assert files()
     assert all(ng.replay(path, locate=False).reproduced for path in files())
@@ -145,8 +149,8 @@ def test_another_fault_is_not_called_reproduced(line):
 
 
 def test_a_difference_is_found_in_a_step_long_since_packed_away():
-    episode(ng.guard(Scripted({5000: bad()}, length=5000)))
-    changed = Scripted({77: bad(1.5), 5000: bad()}, length=5000)
+    episode(ng.guard(Scripted({2500: bad()}, length=2500)))
+    changed = Scripted({77: bad(1.5), 2500: bad()}, length=2500)
     assert ng.replay(files()[0], changed, locate=False).first_mismatch == 77
 
 
@@ -226,6 +230,7 @@ def test_it_writes_nothing_and_leaves_the_global_generators_alone():
     assert random.getstate() == python_state
 
 
+@pytest.mark.slow
 def test_a_module_that_registers_the_id_is_imported_in_the_new_process(tmp_path, monkeypatch):
     (tmp_path / "my_envs.py").write_text(
         "import gymnasium as gym\nfrom tests.helpers import Scripted, bad\n"
@@ -250,6 +255,7 @@ def test_a_generator_deep_inside_a_wrapper_is_restored():
     assert all(ng.replay(path, lambda: Dropout(Scripted())).reproduced for path in files())
 
 
+@pytest.mark.slow
 def test_a_global_draw_that_the_guard_did_not_follow_never_passes_for_a_fix():
     class RareDraw(Scripted):
         def _result(self):

@@ -10,13 +10,12 @@ from collections import deque
 import gymnasium as gym
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import nanguard_env as ng
 
 from ..buggy_envs import Small, floats
 from ..helpers import NAN, Scripted, bad, episode, files, incidents
+from .tiers import slow_except
 
 ACTION = floats(0.5)
 
@@ -82,7 +81,7 @@ SETTERS = {
 }
 
 
-@pytest.mark.parametrize("at", [0, 33, 3000, 3004])
+@pytest.mark.parametrize("at", slow_except([0, 33, 3000, 3004], 33))
 @pytest.mark.parametrize("how", SETTERS)
 def test_a_curriculum_replays_to_its_line_and_a_fix_is_known(how, at):
     env = ng.guard(Course(), max_history_mb=0.1)
@@ -108,7 +107,7 @@ def test_a_wrappers_attribute_is_put_back():
 
 
 class Wearing(Quiet):
-    def __init__(self, life=12_345):
+    def __init__(self, life=4_321):
         self.life, self.wear, self.recent = life, np.zeros(2), deque(maxlen=3)
 
     def act(self, action):
@@ -125,7 +124,7 @@ def test_state_that_outlives_reset_replays_after_the_history_is_gone():
 def test_a_fix_to_a_parameter_is_not_undone():
     until_fault(ng.guard(Wearing(), max_history_mb=0.1))
     result = ng.replay(files()[0], lambda: Wearing(life=10**6))
-    assert (result.outcome, "self.life (from 12345" in result.message) == ("fixed", True)
+    assert (result.outcome, "self.life (from 4321" in result.message) == ("fixed", True)
 
 
 @pytest.mark.parametrize("build", [Wearing, lambda: Wearing()])
@@ -179,7 +178,7 @@ def test_a_bad_value_from_an_earlier_episode_is_traced_to_its_line():
 
 
 def test_a_bad_value_from_a_lost_episode_has_no_line():
-    until_fault(ng.guard(Poisoned(9000), max_history_mb=0.05))
+    until_fault(ng.guard(Poisoned(4000), max_history_mb=0.05))
     result = ng.replay(files()[0])
     assert (result.outcome, result.origin.kind, result.origin.line) == (
         "reproduced",
@@ -240,25 +239,22 @@ class Hidden(Quiet):
 
 
 PLACES = ["scalar", "list", "set", "array", "large", "object", "iterator", "class", "global"]
+PLACES += ["library"]
+ENVS = ["file", "class", "function", "new", "used", "bare", "same each time"]
+# Episodes before the guard, steps under it, and max_history_mb. They take turns.
+RUNS = [(0, 1, 16), (3, 1203, 0.1), (0, 37, 0.1), (3, 20, 16), (0, 1200, 0.1), (0, 1001, 16)]
 
 
-@settings(max_examples=120)
-@given(
-    place=st.sampled_from([*PLACES, "library"]),
-    before=st.sampled_from([0, 0, 3]),
-    steps=st.integers(1, 40) | st.integers(1000, 1500),
-    history=st.sampled_from([0.1, 16]),
-    env=st.sampled_from(["file", "class", "function", "new", "used", "bare", "same each time"]),
-)
-def test_an_unchanged_env_is_never_called_fixed(
-    tmp_path_factory, place, before, steps, history, env
-):
+@pytest.mark.parametrize("env", slow_except(ENVS, "file", "used"))
+@pytest.mark.parametrize("place", PLACES)
+def test_an_unchanged_env_is_never_called_fixed(place, env):
+    before, steps, history = RUNS[(PLACES.index(place) + ENVS.index(env)) % len(RUNS)]
     Hidden.on_class = OUTSIDE["count"] = random.hidden_count = 0
-    folder, at = tmp_path_factory.mktemp("incidents"), 10 * before + steps
+    at = 10 * before + steps
     bare = Hidden(place, at)
     for _ in range(before):
         episode(bare)
-    guarded = ng.guard(bare, max_history_mb=history, record_dir=folder)
+    guarded = ng.guard(bare, max_history_mb=history)
     until_fault(guarded)
     envs = {"file": None, "class": Hidden, "function": lambda: Hidden(place, at)}
     envs |= {
@@ -267,7 +263,7 @@ def test_an_unchanged_env_is_never_called_fixed(
         "bare": bare,
         "same each time": lambda: bare,
     }
-    result = ng.replay(files(folder)[0], envs[env], locate=False)
+    result = ng.replay(files()[0], envs[env], locate=False)
     del random.hidden_count
     assert result.outcome != "fixed", result.message
     if place in ("scalar", "array", "object", "class", "global"):

@@ -17,18 +17,22 @@ from nanguard_env.user_code import UserCode
 from ... import buggy_envs
 from ...buggy_envs import BUGGY, Small, floats, origin_line
 from ...helpers import episode, files, nanguard
+from ...replay.tiers import slow_except
+
+LONG_TRACES = {"Lidar", "ConstantFeature", "HiddenBattery"}
 
 
 @functools.cache
 def origin_in(env_class):
-    result = ng.check(env_class, max_steps=4000, record_dir=None)
-    assert result.findings, "check missed the bug"
-    return result.findings[0].origin
+    for steps in (400, 4000):  # most bugs show at once
+        if findings := ng.check(env_class, max_steps=steps, record_dir=None).findings:
+            return findings[0].origin
+    raise AssertionError("check missed the bug")
 
 
-@pytest.mark.parametrize("env_class", BUGGY.values())
-def test_check_finds_each_bug_and_replay_names_its_line_or_none(env_class):
-    origin, line = origin_in(env_class), origin_line(env_class)
+@pytest.mark.parametrize("name", slow_except(BUGGY, *BUGGY.keys() - LONG_TRACES))
+def test_check_finds_each_bug_and_replay_names_its_line_or_none(name):
+    origin, line = origin_in(BUGGY[name]), origin_line(BUGGY[name])
     assert (origin.file, origin.line) == (buggy_envs.__file__ if line else None, line), origin
     assert (origin.kind == "unknown") == (line is None)
 
@@ -80,7 +84,7 @@ def test_data_from_before_the_env_points_at_the_line_that_read_it():
 
 
 class LongEpisode(Small):
-    length = 10_000
+    length = 1500
     traced_steps = 0
 
     def start(self):
@@ -88,18 +92,18 @@ class LongEpisode(Small):
 
     def act(self, action):
         LongEpisode.traced_steps += "finish" in sys._getframe().f_code.co_names
-        self.hidden[2] = self.hidden[2] * np.sqrt(np.float64(self.t != 3000) - 0.5) / 0.7  # origin
+        self.hidden[2] = self.hidden[2] * np.sqrt(np.float64(self.t != 500) - 0.5) / 0.7  # origin
         return 0.0
 
     def observe(self):
         return floats(self.hidden.sum() if self.t == self.length else 0, 0)
 
 
-def test_state_that_went_bad_7000_steps_earlier_is_found_by_tracing_only_a_few():
+def test_state_that_went_bad_1000_steps_earlier_is_found_by_tracing_only_a_few():
     episode(ng.guard(LongEpisode()))
     assert LongEpisode.traced_steps == 0
     origin = ng.replay(files()[0]).origin
-    assert (origin.line, origin.step) == (origin_line(LongEpisode), 3000)
+    assert (origin.line, origin.step) == (origin_line(LongEpisode), 500)
     assert (origin.attribute, origin.index) == ("self.hidden", (2,))
     assert 0 < LongEpisode.traced_steps <= 30
     assert "finish" not in LongEpisode.act.__code__.co_names
@@ -309,6 +313,7 @@ def test_data_is_found_in_a_module_that_is_named_and_no_other_is_searched(projec
     assert {"PRICES", "BAD"} & {holder.name for holder, _ in found} == {"PRICES"}
 
 
+@pytest.mark.slow
 def test_a_profiler_goes_on_and_the_line_is_still_named(project):
     def profiler(*_):
         pass

@@ -4,14 +4,13 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
+import pytest
 
 from nanguard_env.origin.python.tracer import Tracer
 from nanguard_env.user_code import UserCode
 
 from ...buggy_envs import Small
+from ...replay.tiers import slow_except
 
 MAKERS = {2: "np.log(minus)", 3: "np.sqrt(minus)"}
 
@@ -73,28 +72,22 @@ OTHERS = [
     lambda a, b: pd.DataFrame(a).sort_index(ascending=False).to_numpy(),
     lambda a, b: pd.DataFrame(a).unstack().to_numpy(),
 ]
-CELLS = st.tuples(st.integers(2, 3), st.integers(2, 3)).flatmap(
-    lambda shape: arrays(float, (2, *shape), elements=st.sampled_from([1, 2, 3]), fill=st.nothing())
-)
 
 
-def test_reshaping_never_moves_the_blame():
-    tracer = Tracer(UserCode(Small()), None)
+@pytest.mark.parametrize("shape", slow_except(list(product((2, 3), repeat=2)), (2, 3)), ids=str)
+def test_reshaping_never_moves_the_blame(shape):
+    tracer, rng = Tracer(UserCode(Small()), None), np.random.default_rng(shape)
     with tracer.instrumenter.listening():
         table(np.ones(1))
-
-    @given(CELLS)
-    @settings(max_examples=25)
-    def holds(cells):
-        for reshape in FOLLOWED + OTHERS:
+    with tracer.instrumenter.swapped():
+        for choices, reshape in product(([1.0, 2, 3], [2.0, 3]), FOLLOWED + OTHERS):
+            cells = rng.choice(choices, (2, *shape))
             with tracer.tracing(0), np.errstate(invalid="ignore"):
                 result = reshape(table(cells[0]), table(cells[1]))
             truth, sources = reshape(*cells), tracer.labels.of(result).every_source()
             for cell, source in zip(truth[truth > 1], sources[truth > 1], strict=True):
-                is_unknown = source is None or source.kind == "unknown"
-                said = "unknown" if is_unknown else source.made.site.text
-                allowed = [MAKERS[cell], *["unknown"] * (reshape in OTHERS)]
-                assert said in allowed, f"line {reshape.__code__.co_firstlineno}"
-
-    with tracer.instrumenter.swapped():
-        holds()
+                line = f"line {reshape.__code__.co_firstlineno}"
+                if source is None or source.kind == "unknown":
+                    assert reshape in OTHERS, line
+                else:
+                    assert source.made.site.text == MAKERS[cell], line

@@ -14,6 +14,7 @@ import pytest
 from ... import helpers
 from ...helpers import files
 from ..in_process import nanguard, python
+from ..tiers import slow_except
 
 ENV = """
 import gymnasium as gym, numpy as np, nanguard_env as ng
@@ -174,8 +175,7 @@ TRAINING = {
 IN_PROCESSES = ["registered by name", "destructive", "log in the factory"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", IN_PROCESSES)
+@pytest.mark.parametrize("name", slow_except(IN_PROCESSES, "destructive"))
 def test_the_printed_command_works_in_a_shell(name):
     write("train.py", ENV, PLAY, TRAINING[name])
     train_and_replay("train.py", in_processes=True)
@@ -187,6 +187,7 @@ def test_the_printed_command_names_the_line_and_changes_no_file(name):
     train_and_replay("train.py")
 
 
+@pytest.mark.slow
 def test_a_script_in_a_subfolder_with_an_awkward_name():
     write("my runs/train (1).py", ENV, PLAY, TRAINING["cleanrl"])
     train_and_replay("my runs/train (1).py", in_processes=True)
@@ -239,7 +240,10 @@ def test_a_script_inside_a_package():
     env = ENV.replace("np.sum(volume)", "VOLUME")
     write("lab/train.py", "from .sizes import VOLUME", env, PLAY, TRAINING["keyword"])
     train_and_replay("-m", "lab.train", in_processes=True)
-    assert "np.sqrt" in nanguard("check", "lab/train.py:Tank", "--arg", "volume=1").stdout
+    assert (
+        "np.sqrt"
+        in nanguard("check", "lab/train.py:Tank", "--arg", "volume=1", "--max-steps", 50).stdout
+    )
 
 
 def test_a_global_that_came_from_the_command_line():

@@ -5,6 +5,8 @@ import contextlib
 import csv
 import functools
 import gc
+import importlib.util
+import inspect
 import logging
 import os
 import socket
@@ -22,13 +24,17 @@ import pytest
 
 import nanguard_env as ng
 from nanguard_env.incidents import private_file
-from nanguard_env.replay.shield import landlock
+from nanguard_env.replay.shield import landlock, shielded
+from nanguard_env.replay.shield.stand_ins import STAND_INS
+from nanguard_env.replay.shield.writers import WRITERS
 
 from ...helpers import episode, files, nanguard, python
+from ..tiers import slow_except
 from . import acting_envs
 from .acting_envs import ACTS, CONNECTING, REDIRECTED, STOPPED, Acting
 
 ENV = "tests.replay.shield.acting_envs:Acting"
+WITH_LANDLOCK = "with Landlock, if there is any"
 WITHOUT_LANDLOCK = """
 import sys
 from nanguard_env.cli.main import main
@@ -38,7 +44,7 @@ sys.exit(main())
 """
 
 
-@pytest.fixture(params=["with Landlock, if there is any", "without Landlock"])
+@pytest.fixture(params=slow_except([WITH_LANDLOCK, "without Landlock"], WITH_LANDLOCK))
 def command(request):
     if request.param == "without Landlock":
         return lambda *arguments: python("-c", WITHOUT_LANDLOCK, *arguments)
@@ -82,6 +88,7 @@ def test_so_does_the_command_replay(command):
     assert_it_would_have_changed(before, REDIRECTED)
 
 
+@pytest.mark.slow
 def test_so_does_the_command_check_which_still_records(command):
     _, before = after_a_run(REDIRECTED)
     arguments = "--arg", f"acts={list(REDIRECTED)}", "--arg", "folder=run", "--record-dir", "found"
@@ -102,7 +109,7 @@ def test_the_functions_stop_before_any_other_change_and_name_the_line(name):
     assert world() != before
 
 
-@pytest.mark.parametrize("name", ["subprocess", "multiprocessing", "rmtree"])
+@pytest.mark.parametrize("name", slow_except(["subprocess", "multiprocessing", "rmtree"], "rmtree"))
 def test_so_do_the_commands(command, name):
     incident, before = after_a_run([name])
     done = command("replay", incident)
@@ -146,6 +153,7 @@ def test_an_env_that_is_connected_already_sends_nothing():
             assert broker.recv(99) == b"own"
 
 
+@pytest.mark.slow
 def test_the_commands_hold_until_their_process_exits(command):
     incident, _ = after_a_run([])
     acts = "acts=['atexit', 'late_thread']"
@@ -181,6 +189,53 @@ def test_the_functions_leave_nothing_behind(monkeypatch, tmp_path_factory):
     assert Path("run/subprocess").read_text() == Path("run/open").read_text() == "2.0"
 
 
+def patched_names():
+    """What each name in the shield's tables now stands for, in the modules that are loaded."""
+    found = {}
+    for module, names in (WRITERS | STAND_INS).items():
+        for name in names if module in sys.modules else ():
+            *holder, attribute = name.split(".")
+            owner = getattr(sys.modules[module], holder[0], 0) if holder else sys.modules[module]
+            if hasattr(owner, attribute):
+                found[module, name] = inspect.getattr_static(owner, attribute)
+    return found
+
+
+def test_every_patch_is_undone_when_its_last_user_ends():
+    def within_another_shield():
+        with shielded():
+            return patched_names()
+
+    before = patched_names()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with shielded():
+            during = pool.submit(within_another_shield).result()
+            assert patched_names() == during
+    assert all(during[key] is not before[key] for key in before)
+    assert patched_names() == before and ("sqlite3", "connect") in before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sqlite3.connect", "torch.serialization._open_zipfile_writer"])
+def test_so_is_one_of_a_library_that_the_env_is_the_first_to_import(name):
+    library = name.partition(".")[0]
+    if importlib.util.find_spec(library) is None:
+        pytest.skip(f"it needs {library}")
+    script = f"""if True:
+        import sys
+        from nanguard_env.replay.shield import shielded
+        assert "{library}" not in sys.modules
+        with shielded():
+            import {library}
+            within = [{name}]
+        assert {name} is within[0].__wrapped__
+    """
+    done = python("-c", script)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
 def test_a_handler_for_the_exit_does_not_outlive_a_function():
     incident, _ = after_a_run([])
     script = f"""if True:
@@ -230,12 +285,13 @@ def test_a_first_import_is_not_stopped_and_leaves_no_bytecode(monkeypatch):
     assert world() == before and not sys.dont_write_bytecode
 
 
+@pytest.mark.slow
 def test_a_library_may_start_a_process_as_it_is_imported(command, monkeypatch):
     monkeypatch.delenv("MUJOCO_GL", raising=False)  # so that glfw asks a child for its version
     assert command("check", "HalfCheetah-v5", "--max-steps", 100).returncode == 0
 
 
-@pytest.mark.parametrize("context", ["spawn", None])
+@pytest.mark.parametrize("context", slow_except(["spawn", None], None))
 def test_the_workers_of_a_vector_env_run_and_are_shielded(context):
     _, before = after_a_run(["open"])
 
@@ -388,6 +444,7 @@ def test_the_env_reads_the_users_files_and_its_own_changes_to_them():
     assert seen[0] == ("old+", [1, 2]) and Path("count").read_text() == "old"
 
 
+@pytest.mark.slow
 def test_an_incident_from_elsewhere_imports_nothing_from_other_folders(monkeypatch):
     Path("there").mkdir()
     Path("there/project.py").write_text(
