@@ -9,7 +9,6 @@ from typing import Any
 import gymnasium as gym
 
 _SB3 = "stable_baselines3.common.vec_env"
-SB3_WORKER = f"{_SB3}.subproc_vec_env"
 _SHIMS = "GymV21CompatibilityV0", "GymV26CompatibilityV0"
 
 
@@ -163,7 +162,8 @@ def is_simulator(env: Any) -> bool:
 def is_rsl(env: object) -> bool:
     """Whether it has the interface of an rsl_rl VecEnv."""
     names = ["get_observations", "num_actions", "num_envs", "step"]
-    names += ["episode_length_buf"] * isinstance(env, gym.Env)  # or it may well be one env
+    if isinstance(env, gym.Env):
+        names.append("episode_length_buf")  # or it may well be one env
     return all(hasattr(env, name) for name in names)
 
 

@@ -6,7 +6,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from ..core.single import EnvGuard
-from ..spaces import ActionMap, unchanged
+from ..libraries.gymnasium import saved_arguments
+from ..spaces import ActionMap
 from ..stack import as_keywords, layers
 from ..transparent import Transparent
 
@@ -59,6 +60,11 @@ class GuardLayer(Transparent, gym.Wrapper, gym.utils.RecordConstructorArgs):
         """Close the env."""
         self.env.close(*args, **keywords)
 
+    @property
+    def action(self) -> ActionMap:
+        """The map from a policy's action to the env's. Without one, the env's own attribute."""
+        return vars(self).get("_to_env") or self.__getattr__("action")
+
     def get_wrapper_attr(self, name: str) -> Any:
         """As Gymnasium's, but an env's own `action` or `observation` comes before our method."""
         if name in _OUR_METHODS and hasattr(self.unwrapped, name):
@@ -78,20 +84,6 @@ class GuardLayer(Transparent, gym.Wrapper, gym.utils.RecordConstructorArgs):
         return spec
 
 
-class ActionLayer(GuardLayer, gym.ActionWrapper):
-    """A wrapper that maps actions. A CheckFinite above it does the same in its place."""
-
-    _to_env: ActionMap = staticmethod(unchanged)
-
-    def step(self, action: Any, *args: object, **keywords: Any) -> Any:
-        """Step the env with the mapped action."""
-        return self.env.step(self.action(action), *args, **keywords)
-
-    def action(self, action: object) -> Any:
-        """The action that the env receives for this one."""
-        return self._to_env(action)
-
-
 def our_wrappers(env: object) -> dict[type, dict[str, Any]]:
     """Those in a stack, with their arguments, which Gymnasium keeps for the spec."""
-    return {type(w): vars(w)["_saved_kwargs"] for w in layers(env) if isinstance(w, GuardLayer)}
+    return {type(w): saved_arguments(w) for w in layers(env) if isinstance(w, GuardLayer)}
