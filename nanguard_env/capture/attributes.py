@@ -35,6 +35,7 @@ _DICTS = (dict, OrderedDict, defaultdict, Counter)
 # What these hold is set afresh by reset, or has no bearing on a step.
 _INERT = {"Box2D", "_io", "_thread", "logging", "matplotlib", "mujoco", "pygame", "pymunk", "re"}
 _RENDERER = "gymnasium.envs.mujoco.mujoco_rendering"
+# A snapshot is taken during training, so these bound its time whatever the env holds.
 _ENTRY_BYTES, _ITEM_BYTES, _MAX_ENTRIES, _MAX_KEYS, _MAX_DEPTH = 80, 24, 2000, 32, 6
 _COUNTED_NUMBERS = 1_000_000
 _CHECKED_BYTES = 64_000_000  # of large data in one snapshot; past that, only sizes are compared
@@ -100,7 +101,7 @@ class Attributes:
                 continue
             if id(value) in found_at:
                 if found_at[id(value)]:
-                    entries[path] = _entry("alias", found_at[id(value)])
+                    entries[path] = entry_of("alias", found_at[id(value)])
                 continue
             entry, cost, parts = self._describe(value)
             if entry.kind in ("object", "dict", "list"):
@@ -146,19 +147,19 @@ class Attributes:
         kind = type(value)
         if inspect.isroutine(value) or kind is np.ufunc:
             self.code.include([value])
-            return Entry("function", _entry("plain", _signs_of(value)).checksum), 0, ()
+            return Entry("function", entry_of("plain", _signs_of(value)).checksum), 0, ()
         if kind in _DICTS and len(value) <= _MAX_KEYS and {*map(type, value)} <= {str, int}:
-            return _entry("dict", kind.__name__), 0, list(value.items())
+            return entry_of("dict", kind.__name__), 0, list(value.items())
         limit = self._room / 4
         if kind in (deque, set, *_DICTS) and len(value) * _ITEM_BYTES > limit:  # so copy none of it
             return Entry("large", self._checksum(value)), 0, ()
         name, whole = _as_whole(value)
         cost = _weight(whole, limit)
         if cost is not None and cost <= limit:
-            return _entry(name, whole), cost, ()
+            return entry_of(name, whole), cost, ()
         if cost is None and kind in (list, tuple, deque):
             items = enumerate(itertools.islice(value, _MAX_ENTRIES))
-            return _entry("list", (kind.__name__, len(value))), 0, list(items)
+            return entry_of("list", (kind.__name__, len(value))), 0, list(items)
         if cost is not None or is_table(value):
             return Entry("large", self._checksum(whole)), 0, ()
         self.code.include([kind, value])
@@ -166,7 +167,7 @@ class Attributes:
         is_known |= entry_point_of(kind) in NAMESPACES
         # A subclass of a library's class may keep its state where we cannot see it.
         if is_known or all(map(self._is_open, kind.__mro__)):
-            return _entry("object", kind.__name__), 0, list(_own(value).items())
+            return entry_of("object", kind.__name__), 0, list(_own(value).items())
         return Entry("opaque", zlib.crc32(kind.__name__.encode())), 0, ()
 
     def _is_open(self, kind: type) -> bool:
@@ -181,7 +182,7 @@ class Attributes:
             last = list(large[-4:]) if isinstance(large, list | tuple) else []
             if isinstance(large, dict):
                 last = list(itertools.islice(reversed(large.items()), 4))[::-1]
-            ends = [_entry("plain", v).checksum for v in last if (_weight(v, 1e4) or 1e9) <= 1e4]
+            ends = [entry_of("plain", v).checksum for v in last if (_weight(v, 1e4) or 1e9) <= 1e4]
             return hash((len(large), *ends)) % 2**32
         self._unchecked -= large.nbytes
         if self._unchecked < 0 or large.dtype.kind not in "biufc":
@@ -189,14 +190,10 @@ class Attributes:
         return zlib.crc32(np.ascontiguousarray(large).data)
 
 
-def _entry(kind: str, value: object) -> Entry:
+def entry_of(kind: str, value: object) -> Entry:
+    """One with a copy of the value."""
     form, data = pack(value)
     return Entry(kind, zlib.crc32(data, zlib.crc32(ascii(form).encode())), unpack((form, data)))
-
-
-def plain_entry(value: object) -> Entry:
-    """The entry that a snapshot would have for a scalar."""
-    return _entry("plain", value)
 
 
 def count_bad(value: Any, depth: int = 0) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .arguments import is_secret
-from .attributes import PASSED_OVER, SCALARS, Attributes, Snapshot, plain_entry, roots_of
+from .attributes import PASSED_OVER, SCALARS, Attributes, Snapshot, entry_of, roots_of
 
 SHARE = 1 / 16
 """How much of `max_history_mb` one snapshot may take."""
@@ -98,7 +98,7 @@ class Checkpoints:
     def states(self, checkpoint_call: int | None) -> dict[str, Any]:
         """All of it as plain data, with the attributes as they are now."""
         glance = {
-            (name, key): plain_entry(value)
+            (name, key): entry_of("plain", value)
             for name, keys, values in zip(self._names, self._keys, self._glance, strict=False)
             for key, value in zip(keys, values, strict=False)
             if _is_kept(key, value)

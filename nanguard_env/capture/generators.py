@@ -16,6 +16,7 @@ from ..stack import innermost, is_a, layers
 from .global_generators import GLOBALS
 from .recipe import significant_wrappers
 
+# The search runs at a reset in training, so it is short and soon ends for good.
 _SEARCHED_EPISODES, _SEARCHED_OBJECTS, _SEARCHED_ITEMS, _MAX_OWN = 3, 300, 16, 16
 _PASSED_OVER = (type, types.ModuleType, types.FunctionType, random.SystemRandom)
 _KINDS = (np.random.Generator, np.random.RandomState, random.Random)

@@ -18,7 +18,7 @@ from ..options import Directory
 from . import format, private
 from .incident import Incident
 
-MAX_FILES = 1000
+MAX_FILES = 1000  # each write lists the folder
 SHARED_QUOTA = 3  # how many times one guard's quota all the guards of a run may use up between them
 _PARTIAL = ".partial"
 _temporary: set[Path] = set()

@@ -12,7 +12,7 @@ from .restore import Values, can_put_back, differ
 from .states import States, differing, is_finite, spelled
 
 LOST_EPISODES = "the episodes before it were too old to be kept"
-_MAX_TRIES, _MAX_TRIED_CALLS = 100, 50_000
+_MAX_TRIES, _MAX_TRIED_CALLS = 100, 50_000  # each try plays the whole plan again
 
 
 @dataclasses.dataclass

@@ -6,7 +6,7 @@ from typing import Any
 
 import platformdirs
 
-MAX_COPY_BYTES = 256_000_000
+MAX_COPY_BYTES = 256_000_000  # a larger file would fill the scratch folder
 _SINKS = (os.devnull, "/dev/stdout", "/dev/stderr", "/dev/tty")
 
 

@@ -25,7 +25,7 @@ from .state import EVERY_THREAD, Shield, Stopped, current, shields, stop_if_deni
 
 _Result = TypeVar("_Result")
 _errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
-_SECONDS_FOR_THREADS = 2
+_SECONDS_FOR_THREADS = 2  # one that outlives this is no longer shielded
 _for_good = contextlib.ExitStack()
 
 

@@ -76,7 +76,15 @@ def train_and_replay(*arguments, in_processes=False):
 TRAINING = {
     "keyword": "if __name__ == '__main__':\n    play(ng.guard(Tank(volume=3, leak=0.5)))",
     "no main test": "env = Tank(3)\nenv = ng.guard(gym.wrappers.TimeLimit(env, 99))\nplay(env)",
-    "computed": "def main():\n    play(ng.guard(Tank(float(len('abc')))))\nmain()",
+    "computed": """
+        class Keeping(Tank):
+            def __init__(self, volume):
+                super().__init__(volume)
+                self.volume = volume
+        def main():
+            play(ng.guard(Keeping(float(len('abc')))))
+        main()
+    """,
     "config": "CONFIG = {'volume': [1, 2]}\nplay(ng.guard(Tank(**CONFIG)))",
     "data frame": "import pandas as pd\nDATA = pd.Series([1.0, 2.0])\nplay(ng.guard(Tank(DATA)))",
     "factory": "def make_env():\n    return Tank(int('3'))\nplay(ng.guard(make_env()))",
