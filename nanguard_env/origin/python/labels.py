@@ -7,11 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ...values import is_torch
 from .. import OriginKind
 from .holders import Holder
 from .instrument import Site
-from .numbers import as_floats
+from .numbers import as_floats, is_tensor
 
 NAN, INF, HUGE = 1, 2, 3
 
@@ -120,7 +119,7 @@ def lacking(badness: np.ndarray, sources: np.ndarray) -> np.ndarray:
 
 def _memory(number: Any) -> tuple[int, Any, int, Any]:
     """A key for the number's memory, its owner and size, and a function that finds its cells."""
-    if is_torch(number):
+    if is_tensor(number):
         storage = number.untyped_storage()
         size, first = storage.nbytes() // number.element_size(), number.storage_offset()
         cells = functools.partial(_cells, first, number.shape, number.stride())

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from ...user_code import UserCode
-from ...values import is_torch
 from .. import OriginKind
 from . import callees, moves, provenance
 from .instrument import Instrumenter, Site
 from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
-from .numbers import is_number, is_pandas, is_transparent, numbers_in, table_behind
+from .numbers import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
 from .operation import Operand, Operation
 
 _SMALL = 10_000
@@ -160,7 +159,7 @@ class Tracer:
             traced = [self.labels.of(number) for _, number in numbers]
         if is_pandas(table):
             snapshot = table.copy(deep=table.size <= _SMALL)
-        elif is_torch(table):
+        elif is_tensor(table):
             snapshot = traced[0].values
         else:
             small = isinstance(value, np.ndarray) and value.size <= _SMALL
