@@ -57,7 +57,7 @@ def replays(make, envs, between_steps=lambda step: None):
     return [ng.replay(path, make, locate=False).outcome for path in files()]
 
 
-@pytest.mark.parametrize("draw", slow_except(DRAWS, "normal", "gauss"))
+@pytest.mark.parametrize("draw", slow_except(DRAWS, "normal"))
 def test_four_envs_that_share_a_generator_replay_exactly(draw):
     assert replays(lambda: Drawing(draw), 4) == ["reproduced"] * 4
 

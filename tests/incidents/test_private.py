@@ -20,6 +20,7 @@ import pytest
 
 import nanguard_env as ng
 from nanguard_env.cli.main import main
+from nanguard_env.cli.report import page
 from nanguard_env.incidents import private, private_file
 
 from ..helpers import NAN, episode, files, said
@@ -214,7 +215,7 @@ def assert_it_stays_out(secret, value, leaf):
         assert not has(folder / str(number), secret), place
 
 
-@pytest.mark.parametrize("leaf", slow_except(LEAVES, "text", "key", "cell"))
+@pytest.mark.parametrize("leaf", slow_except(LEAVES, "key", "cell"))
 def test_text_in_any_place_stays_out_of_the_folder(leaf):
     secret = "Zq81abcdef"  # as a key, it could be a name
     value = LEAVES[leaf](secret)
@@ -227,7 +228,8 @@ def test_text_in_any_place_stays_out_of_the_folder(leaf):
 
 
 @pytest.mark.slow
-def test_it_is_in_the_private_file_and_not_in_the_report():
+def test_it_is_in_the_private_file_and_not_in_the_report(monkeypatch):
+    monkeypatch.setattr(page, "MAX_PLOTTED", 1)  # text cannot be read from a picture anyway
     secret = "Zq81-made-up"
     for number, place in enumerate(PLACES):
         record(place, secret, folder := f"incidents/{number}")

@@ -10,6 +10,7 @@ import pytest
 from .. import helpers
 from ..helpers import files
 from . import in_process
+from .tiers import slow_except
 
 SCRIPT = """
 import glob, os, sys, time
@@ -97,7 +98,7 @@ NO_FIXES = {
 
 
 @pytest.mark.parametrize("arguments", [[], ["--env", "train.py:make_env"]], ids=["file", "named"])
-@pytest.mark.parametrize("change", NO_FIXES)
+@pytest.mark.parametrize("change", slow_except(NO_FIXES, "a new row", "a comment"))
 def test_a_value_that_comes_out_otherwise_today_is_no_fix(change, arguments):
     train(OUTSIDE, "make_env()")
     NO_FIXES[change]()

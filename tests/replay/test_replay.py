@@ -61,7 +61,7 @@ def run_until_faults(envs, between_steps=lambda: None):
             between_steps()
 
 
-@pytest.mark.parametrize("source", slow_except(SOURCES, "np_random", "np.random"))
+@pytest.mark.parametrize("source", slow_except(SOURCES, "np.random"))
 def test_unseeded_episodes_replay_though_others_draw_from_the_same_generators(source):
     rng = np.random.default_rng(0)
 

@@ -245,7 +245,7 @@ ENVS = ["file", "class", "function", "new", "used", "bare", "same each time"]
 RUNS = [(0, 1, 16), (3, 1203, 0.1), (0, 37, 0.1), (3, 20, 16), (0, 1200, 0.1), (0, 1001, 16)]
 
 
-@pytest.mark.parametrize("env", slow_except(ENVS, "file", "used"))
+@pytest.mark.parametrize("env", slow_except(ENVS, "used"))
 @pytest.mark.parametrize("place", PLACES)
 def test_an_unchanged_env_is_never_called_fixed(place, env):
     before, steps, history = RUNS[(PLACES.index(place) + ENVS.index(env)) % len(RUNS)]

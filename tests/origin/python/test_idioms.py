@@ -11,6 +11,7 @@ import nanguard_env as ng
 
 from ...buggy_envs import Small, floats
 from ...helpers import episode, files
+from ...replay.tiers import slow_except
 
 SECOND = np.array([False, True])
 
@@ -141,7 +142,9 @@ def origin_of(reward):
     return ng.replay(files()[0], Env).origin
 
 
-@pytest.mark.parametrize("name", [*NAMED, *MAYBE_UNKNOWN])
+@pytest.mark.parametrize(
+    "name", slow_except([*NAMED, *MAYBE_UNKNOWN], *[*NAMED, *MAYBE_UNKNOWN][::4])
+)
 def test_an_origin_is_right_or_unknown(name):
     origin = origin_of({**NAMED, **MAYBE_UNKNOWN}[name])
     is_unknown = (origin.kind, origin.line) == ("unknown", None)

@@ -19,7 +19,7 @@ from ...buggy_envs import BUGGY, Small, floats, origin_line
 from ...helpers import episode, files, nanguard
 from ...replay.tiers import slow_except
 
-LONG_TRACES = {"Lidar", "ConstantFeature", "HiddenBattery"}
+ONE_OF_EACH_KIND = ["HeadingToGoal", "DelayedSensor", "PythonOverflow", "StiffSpring", "DeadEnd"]
 
 
 @functools.cache
@@ -30,7 +30,7 @@ def origin_in(env_class):
     raise AssertionError("check missed the bug")
 
 
-@pytest.mark.parametrize("name", slow_except(BUGGY, *BUGGY.keys() - LONG_TRACES))
+@pytest.mark.parametrize("name", slow_except(BUGGY, *ONE_OF_EACH_KIND))
 def test_check_finds_each_bug_and_replay_names_its_line_or_none(name):
     origin, line = origin_in(BUGGY[name]), origin_line(BUGGY[name])
     assert (origin.file, origin.line) == (buggy_envs.__file__ if line else None, line), origin
@@ -47,7 +47,7 @@ def test_it_gives_the_operation_and_its_inputs():
 @pytest.mark.parametrize(
     ("env_class", "held"),
     [
-        (buggy_envs.PriceTable, ("self.prices", (437, 1))),
+        pytest.param(buggy_envs.PriceTable, ("self.prices", (437, 1)), marks=pytest.mark.slow),
         (buggy_envs.MarketFrame, ("self.frame", (150, 1))),
     ],
 )
@@ -227,7 +227,9 @@ class PassesOverNan(Small):
 TRICKY = [Decoys, SentinelMinusItself, ThroughAView, OverAPlaceholder, IntoABuffer, InAColumn]
 
 
-@pytest.mark.parametrize("env_class", [*TRICKY, InAClosure, PassesOverNan])
+@pytest.mark.parametrize(
+    "env_class", slow_except([*TRICKY, InAClosure, PassesOverNan], *TRICKY[:4])
+)
 def test_it_is_not_misled(env_class):
     assert origin_in(env_class).line == origin_line(env_class), origin_in(env_class)
 

@@ -80,6 +80,7 @@ def test_the_functions_send_what_the_env_writes_to_a_scratch_folder(name):
     assert_it_would_have_changed(before, [name])
 
 
+@pytest.mark.slow
 def test_so_does_the_command_replay(command):
     incident, before = after_a_run(REDIRECTED)
     done = command("replay", incident)
@@ -97,7 +98,7 @@ def test_so_does_the_command_check_which_still_records(command):
     assert world() == before and ng.load(files("found")[0]).kind == "nan"
 
 
-@pytest.mark.parametrize("name", STOPPED)
+@pytest.mark.parametrize("name", slow_except(STOPPED, "system", "remove", "attach"))
 def test_the_functions_stop_before_any_other_change_and_name_the_line(name):
     incident, before = after_a_run([name])
     with pytest.raises(ng.NanGuardError, match=r"acting_envs.py:\d+ would .* --allow-outside"):
@@ -258,6 +259,7 @@ def test_the_callers_other_threads_write_as_before():
     assert Path("log").read_text() == "the caller's"
 
 
+@pytest.mark.slow
 def test_an_import_does_not_train_again(command):
     Path("project.py").write_text("""
 import os
