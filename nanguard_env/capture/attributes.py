@@ -1,6 +1,5 @@
 """A snapshot of the plain values that an env and its wrappers hold, however deep."""
 
-import argparse
 import enum
 import inspect
 import itertools
@@ -18,22 +17,25 @@ import numpy as np
 from ..stack import innermost, is_a, layers
 from ..user_code import UserCode
 from ..values import pack, unpack
-from .arguments import is_secret, is_table
+from .arguments import NAMESPACES, is_secret, is_table
 from .code import Code
 from .generators import is_generator
+from .places import entry_point_of
 from .recipe import significant_wrappers
 
-Path = tuple[Any, ...]
+Address = tuple[Any, ...]
 """A layer's name or a label of `Code.shared`, and then attribute names, keys and positions."""
 
 SCALARS = frozenset({bool, int, float, str, type(None)} | {np.dtype(c).type for c in "?bhilqefd"})
-CUT_SHORT: Path = ("more attributes than fit",)
+CUT_SHORT: Address = ("more attributes than fit",)
 PASSED_OVER = re.compile(
     r"(_cached_)?spec|_?metadata|render_mode|_np_random(_seed)?|_saved_kwargs|_ezpickle_.*|__.*__"
 )
 _DICTS = (dict, OrderedDict, defaultdict, Counter)
 # What these hold is set afresh by reset, or has no bearing on a step.
 _INERT = {"Box2D", "_io", "_thread", "logging", "matplotlib", "mujoco", "pygame", "pymunk", "re"}
+_RENDERER = "gymnasium.envs.mujoco.mujoco_rendering"
+# A snapshot is taken during training, so these bound its time whatever the env holds.
 _ENTRY_BYTES, _ITEM_BYTES, _MAX_ENTRIES, _MAX_KEYS, _MAX_DEPTH = 80, 24, 2000, 32, 6
 _COUNTED_NUMBERS = 1_000_000
 _CHECKED_BYTES = 64_000_000  # of large data in one snapshot; past that, only sizes are compared
@@ -51,7 +53,7 @@ class Entry(NamedTuple):
     in_place: bool = False  # it is the very object that was there when the guard was made
 
 
-Snapshot = dict[Path, Entry]
+Snapshot = dict[Address, Entry]
 
 
 def roots_of(env: object) -> dict[str, Any]:
@@ -78,13 +80,14 @@ class Attributes:
     def __init__(self, env: object, room: float) -> None:
         self.roots, self._env, self._room = roots_of(env), env, room
         self.code = Code(self.roots, UserCode(env))
-        self._born: dict[Path, object] | None = None
+        self._born: dict[Address, object] | None = None
         self._unchecked = 0
 
     def snapshot(self) -> Snapshot:
         """Nearest first, so that what does not fit is what lies deepest."""
         entries: Snapshot = {}
-        seen = {id(layer): () for layer in layers(self._env)} | self._root_paths()
+        found_at: dict[int, Address] = {id(layer): () for layer in layers(self._env)}
+        found_at |= {id(layer): (name,) for name, layer in self.roots.items()}
         queue, labels = deque(self._tops()), set[str]()
         room, born, self._unchecked = self._room, {}, _CHECKED_BYTES
         while len(entries) < min(self._room / 2 / _ENTRY_BYTES, _MAX_ENTRIES):
@@ -96,13 +99,13 @@ class Attributes:
             path, value = queue.popleft()
             if self._is_inert(path, value):
                 continue
-            if id(value) in seen:
-                if seen[id(value)]:
-                    entries[path] = _entry("alias", seen[id(value)])
+            if id(value) in found_at:
+                if found_at[id(value)]:
+                    entries[path] = entry_of("alias", found_at[id(value)])
                 continue
             entry, cost, parts = self._describe(value)
             if entry.kind in ("object", "dict", "list"):
-                seen[id(value)] = path
+                found_at[id(value)] = path
                 queue += (((*path, key), part) for key, part in parts)
             elif room - cost < self._room / 2:
                 entry = Entry("large", entry.checksum)
@@ -119,29 +122,20 @@ class Attributes:
         self._born = {(): None, **born} if self._born is None else self._born
         return entries
 
-    def _root_paths(self) -> dict[int, Any]:
-        return {id(layer): (name,) for name, layer in self.roots.items()}
-
-    def _tops(self) -> Iterator[tuple[Path, Any]]:
+    def _tops(self) -> Iterator[tuple[Address, Any]]:
         stack = set(map(id, layers(self._env)))
         for name, layer in self.roots.items():
             own = _own(layer).items()
             yield from (((name, key), value) for key, value in own if id(value) not in stack)
 
-    def _is_inert(self, path: Path, value: object) -> bool:
+    def _is_inert(self, path: Address, value: object) -> bool:
         if PASSED_OVER.fullmatch(str(path[-1])) or is_secret(str(path[-1]), value):
             return True
         module = str(type(value).__module__)
-        if module.partition(".")[0] in _INERT or module.startswith(
-            "gymnasium.envs.mujoco.mujoco_r"
-        ):
-            return True
         is_ours = module.startswith("nanguard_env") and not isinstance(value, gym.Env)
-        if (
-            is_ours
-            or is_generator(value)
-            or isinstance(value, gym.Space | np.dtype | range | slice)
-        ):
+        if is_ours or module.partition(".")[0] in _INERT or module.startswith(_RENDERER):
+            return True
+        if is_generator(value) or isinstance(value, gym.Space | np.dtype | range | slice):
             return True
         if isinstance(value, type | types.ModuleType):
             self.code.include([value])
@@ -153,27 +147,27 @@ class Attributes:
         kind = type(value)
         if inspect.isroutine(value) or kind is np.ufunc:
             self.code.include([value])
-            return Entry("function", _entry("plain", _signs_of(value)).checksum), 0, ()
+            return Entry("function", entry_of("plain", _signs_of(value)).checksum), 0, ()
         if kind in _DICTS and len(value) <= _MAX_KEYS and {*map(type, value)} <= {str, int}:
-            return _entry("dict", kind.__name__), 0, list(value.items())
+            return entry_of("dict", kind.__name__), 0, list(value.items())
         limit = self._room / 4
         if kind in (deque, set, *_DICTS) and len(value) * _ITEM_BYTES > limit:  # so copy none of it
             return Entry("large", self._checksum(value)), 0, ()
         name, whole = _as_whole(value)
         cost = _weight(whole, limit)
         if cost is not None and cost <= limit:
-            return _entry(name, whole), cost, ()
+            return entry_of(name, whole), cost, ()
         if cost is None and kind in (list, tuple, deque):
             items = enumerate(itertools.islice(value, _MAX_ENTRIES))
-            return _entry("list", (kind.__name__, len(value))), 0, list(items)
+            return entry_of("list", (kind.__name__, len(value))), 0, list(items)
         if cost is not None or is_table(value):
             return Entry("large", self._checksum(whole)), 0, ()
         self.code.include([kind, value])
         is_known = str(kind.__module__).startswith(("gymnasium.", "pettingzoo."))
-        is_known |= kind in (types.SimpleNamespace, argparse.Namespace)
+        is_known |= entry_point_of(kind) in NAMESPACES
         # A subclass of a library's class may keep its state where we cannot see it.
         if is_known or all(map(self._is_open, kind.__mro__)):
-            return _entry("object", kind.__name__), 0, list(_own(value).items())
+            return entry_of("object", kind.__name__), 0, list(_own(value).items())
         return Entry("opaque", zlib.crc32(kind.__name__.encode())), 0, ()
 
     def _is_open(self, kind: type) -> bool:
@@ -188,7 +182,7 @@ class Attributes:
             last = list(large[-4:]) if isinstance(large, list | tuple) else []
             if isinstance(large, dict):
                 last = list(itertools.islice(reversed(large.items()), 4))[::-1]
-            ends = [_entry("plain", v).checksum for v in last if (_weight(v, 1e4) or 1e9) <= 1e4]
+            ends = [entry_of("plain", v).checksum for v in last if (_weight(v, 1e4) or 1e9) <= 1e4]
             return hash((len(large), *ends)) % 2**32
         self._unchecked -= large.nbytes
         if self._unchecked < 0 or large.dtype.kind not in "biufc":
@@ -196,14 +190,10 @@ class Attributes:
         return zlib.crc32(np.ascontiguousarray(large).data)
 
 
-def _entry(kind: str, value: object) -> Entry:
+def entry_of(kind: str, value: object) -> Entry:
+    """One with a copy of the value."""
     form, data = pack(value)
     return Entry(kind, zlib.crc32(data, zlib.crc32(ascii(form).encode())), unpack((form, data)))
-
-
-def plain_entry(value: object) -> Entry:
-    """The entry that a snapshot would have for a scalar."""
-    return _entry("plain", value)
 
 
 def count_bad(value: Any, depth: int = 0) -> int:

@@ -5,7 +5,8 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from ..check.run import Budget, Target, run_check
+from ..check.run import Allowance as Budget
+from ..check.run import Target, run_check
 from ..errors import printable
 from ..incidents import load
 from ..origin import Origin

@@ -47,7 +47,7 @@ class Source:
 
 
 BENIGN = Source("benign")
-UNSEEN = Source("unknown", why="The trace lost track of it.")
+UNTRACED = Source("unknown", why="The trace lost track of it.")
 
 
 class Traced(NamedTuple):

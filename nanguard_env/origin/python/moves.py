@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .labels import UNSEEN, Traced, filled_with
+from .labels import UNTRACED, Traced, filled_with
 from .numbers import as_floats, is_number, is_pandas, is_tensor, numbers_in
 from .operation import Operand, Operation
 from .provenance import plain_key, stand_in
@@ -66,7 +66,7 @@ class Codes:
         is_bad, coded = traced.badness > 0, traced.values.copy(order="K")
         first, self._count = self._count + 1, self._count + int(is_bad.sum())
         coded[is_bad] = np.arange(first, self._count + 1)
-        self._sources.append(np.array([one or UNSEEN for one in traced.sources[is_bad]]))
+        self._sources.append(np.array([one or UNTRACED for one in traced.sources[is_bad]]))
         self._badness.append(traced.badness[is_bad])
         return coded
 

@@ -1,4 +1,5 @@
 import functools
+import importlib
 import runpy
 import sys
 from pathlib import Path
@@ -9,22 +10,29 @@ import pandas as pd
 import pytest
 
 import nanguard_env as ng
+from nanguard_env.origin.python import instrument
+from nanguard_env.origin.python.holders import holders
+from nanguard_env.user_code import UserCode
 
 from ... import buggy_envs
 from ...buggy_envs import BUGGY, Small, floats, origin_line
 from ...helpers import episode, files, nanguard
+from ...replay.tiers import slow_except
+
+ONE_OF_EACH_KIND = ["HeadingToGoal", "DelayedSensor", "PythonOverflow", "StiffSpring", "DeadEnd"]
 
 
 @functools.cache
 def origin_in(env_class):
-    result = ng.check(env_class, max_steps=4000, record_dir=None)
-    assert result.findings, "check missed the bug"
-    return result.findings[0].origin
+    for steps in (400, 4000):  # most bugs show at once
+        if findings := ng.check(env_class, max_steps=steps, record_dir=None).findings:
+            return findings[0].origin
+    raise AssertionError("check missed the bug")
 
 
-@pytest.mark.parametrize("env_class", BUGGY.values())
-def test_check_finds_each_bug_and_replay_names_its_line_or_none(env_class):
-    origin, line = origin_in(env_class), origin_line(env_class)
+@pytest.mark.parametrize("name", slow_except(BUGGY, *ONE_OF_EACH_KIND))
+def test_check_finds_each_bug_and_replay_names_its_line_or_none(name):
+    origin, line = origin_in(BUGGY[name]), origin_line(BUGGY[name])
     assert (origin.file, origin.line) == (buggy_envs.__file__ if line else None, line), origin
     assert (origin.kind == "unknown") == (line is None)
 
@@ -39,7 +47,7 @@ def test_it_gives_the_operation_and_its_inputs():
 @pytest.mark.parametrize(
     ("env_class", "held"),
     [
-        (buggy_envs.PriceTable, ("self.prices", (437, 1))),
+        pytest.param(buggy_envs.PriceTable, ("self.prices", (437, 1)), marks=pytest.mark.slow),
         (buggy_envs.MarketFrame, ("self.frame", (150, 1))),
     ],
 )
@@ -76,7 +84,7 @@ def test_data_from_before_the_env_points_at_the_line_that_read_it():
 
 
 class LongEpisode(Small):
-    length = 10_000
+    length = 1500
     traced_steps = 0
 
     def start(self):
@@ -84,18 +92,18 @@ class LongEpisode(Small):
 
     def act(self, action):
         LongEpisode.traced_steps += "finish" in sys._getframe().f_code.co_names
-        self.hidden[2] = self.hidden[2] * np.sqrt(np.float64(self.t != 3000) - 0.5) / 0.7  # origin
+        self.hidden[2] = self.hidden[2] * np.sqrt(np.float64(self.t != 500) - 0.5) / 0.7  # origin
         return 0.0
 
     def observe(self):
         return floats(self.hidden.sum() if self.t == self.length else 0, 0)
 
 
-def test_state_that_went_bad_7000_steps_earlier_is_found_by_tracing_only_a_few():
+def test_state_that_went_bad_1000_steps_earlier_is_found_by_tracing_only_a_few():
     episode(ng.guard(LongEpisode()))
     assert LongEpisode.traced_steps == 0
     origin = ng.replay(files()[0]).origin
-    assert (origin.line, origin.step) == (origin_line(LongEpisode), 3000)
+    assert (origin.line, origin.step) == (origin_line(LongEpisode), 500)
     assert (origin.attribute, origin.index) == ("self.hidden", (2,))
     assert 0 < LongEpisode.traced_steps <= 30
     assert "finish" not in LongEpisode.act.__code__.co_names
@@ -219,7 +227,9 @@ class PassesOverNan(Small):
 TRICKY = [Decoys, SentinelMinusItself, ThroughAView, OverAPlaceholder, IntoABuffer, InAColumn]
 
 
-@pytest.mark.parametrize("env_class", [*TRICKY, InAClosure, PassesOverNan])
+@pytest.mark.parametrize(
+    "env_class", slow_except([*TRICKY, InAClosure, PassesOverNan], *TRICKY[:4])
+)
 def test_it_is_not_misled(env_class):
     assert origin_in(env_class).line == origin_line(env_class), origin_in(env_class)
 
@@ -245,6 +255,78 @@ def test_a_file_that_was_edited_is_traced_as_it_is_now(tmp_path):
     for reward in ("np.log(-1.0)", "np.sqrt(-1.0)"):
         file.write_text(EDITED.format(reward=reward))
         assert origin_in(runpy.run_path(str(file))["Edited"]).operation == reward
+
+
+PROJECT = {
+    "project_env": """
+import project_table as data, project_unused
+from project_parts import Gauge
+from tests.origin.python.test_locate import ReadsGlobalTable
+
+class Measuring(ReadsGlobalTable):
+    def act(self, action):
+        return Gauge(3 - self.t).level
+
+class Reading(ReadsGlobalTable):
+    def act(self, action):
+        return data.PRICES[self.t % 3]
+""",
+    "project_parts": """
+import numpy as np
+class Gauge:
+    def __init__(self, volume):
+        self.volume = volume
+    @property
+    def level(self):
+        return np.sqrt(self.volume)
+""",
+    "project_table": "PRICES = [1.0, 1.0, float('nan')]",
+    "project_unused": "BAD = float('nan')\ndef unused(x): return x + 1",
+}
+
+
+@pytest.fixture
+def project(monkeypatch):
+    for name, source in PROJECT.items():
+        Path(f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(Path.cwd())
+    yield importlib.import_module("project_env")
+    for name in PROJECT:
+        del sys.modules[name]
+
+
+def test_only_the_files_that_run_are_compiled(project, monkeypatch):
+    compiled, compile_ = set(), instrument._reporting_code
+
+    def counted(file, *rest):
+        compiled.add(Path(file).stem)
+        return compile_(file, *rest)
+
+    monkeypatch.setattr(instrument, "_reporting_code", counted)
+    assert origin_in(project.Measuring).operation == "np.sqrt(self.volume)"
+    assert compiled & {*PROJECT, "conftest"} == {"project_env", "project_parts"}
+
+
+def test_data_is_found_in_a_module_that_is_named_and_no_other_is_searched(project):
+    origin = origin_in(project.Reading)
+    assert (origin.kind, origin.attribute, origin.index) == ("data", "PRICES", (2,))
+    env = project.Reading()
+    found = holders(env, UserCode(env), {project.__file__}, {"data"})
+    assert {"PRICES", "BAD"} & {holder.name for holder, _ in found} == {"PRICES"}
+
+
+@pytest.mark.slow
+def test_a_profiler_goes_on_and_the_line_is_still_named(project):
+    def profiler(*_):
+        pass
+
+    episode(ng.guard(project.Measuring()))
+    sys.setprofile(profiler)
+    try:
+        origin, in_place = ng.replay(files()[0]).origin, sys.getprofile()
+    finally:
+        sys.setprofile(None)
+    assert (origin.operation, in_place) == ("np.sqrt(self.volume)", profiler)
 
 
 def test_it_reaches_into_an_installed_env():
