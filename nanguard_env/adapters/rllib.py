@@ -1,3 +1,5 @@
+"""The guard around RLlib's MultiAgentEnv."""
+
 from collections.abc import Hashable
 from typing import Any
 
@@ -5,6 +7,7 @@ from gymnasium import Space, spaces
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from ..core.agents import AgentsGuard, ByAgent
+from ..libraries.ray import copy_agent_ids
 from ..options import Options
 from ..transparent import Transparent
 
@@ -12,20 +15,20 @@ _COPIED = {"agents", "possible_agents", "metadata", "render_mode", "np_random"} 
 
 
 class GuardMultiAgentEnv(Transparent, MultiAgentEnv):
-    """RLlib's adapter. It is no Wrapper, since RLlib reads spaces from `unwrapped` and steps it."""
+    """It is no Wrapper, since RLlib reads spaces from `unwrapped` and steps it."""
 
     def __init__(self, env: MultiAgentEnv, options: Options) -> None:
         self.env, base = env, env.unwrapped
-        self._agent_ids = set(getattr(base, "_agent_ids", ()))
+        copy_agent_ids(base, self)
         self.agents = list(base.agents)
-        known = base.possible_agents or base.agents or base.observation_spaces or self._agent_ids
-        self.possible_agents = list(known)
+        known = base.possible_agents or base.agents or base.observation_spaces
+        self.possible_agents = list(known or self.get_agent_ids())
         super().__init__()
         self.metadata, self.render_mode = env.metadata, env.render_mode
         self._live: list[Any] = []
         self._guard = AgentsGuard(env, options, self.possible_agents, self._own_spaces)
         for name in ("observation_space", "action_space"):
-            self._present(name)
+            self._declare_spaces(name)
         self._become_transparent()
 
     def _beneath(self) -> object:
@@ -54,8 +57,8 @@ class GuardMultiAgentEnv(Transparent, MultiAgentEnv):
     def step(self, action_dict: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
         results, cut = self._guard.step(action_dict, self.env.step, self._live, keywords)
         terminations, truncations = results.terminations, results.truncations
-        seen = dict.fromkeys([*self._live, *results.observations])
-        self._live = [one for one in seen if not (terminations.get(one) or truncations.get(one))]
+        agents = dict.fromkeys([*self._live, *results.observations])
+        self._live = [one for one in agents if not (terminations.get(one) or truncations.get(one))]
         if cut:
             # RLlib wants a last observation for each agent, whether or not it was its turn.
             waiting = {agent: self._guard.fallback(agent) for agent in self._live}
@@ -93,7 +96,7 @@ class GuardMultiAgentEnv(Transparent, MultiAgentEnv):
                 )
         return own
 
-    def _present(self, name: str) -> None:
+    def _declare_spaces(self, name: str) -> None:
         """Mirror the env's way to declare spaces: a dict by agent, a Dict, or one for all."""
         base, getter = self.env.unwrapped, getattr(self, f"get_{name}")
         if self.possible_agents:

@@ -18,6 +18,7 @@ from ..errors import warn
 from ..incidents import Folder, private_file
 from ..learner.evidence import Trainer
 from ..learner.guard import LearnerGuard
+from ..libraries import ray
 from ..recovery import FaultEvent, total
 from .rllib.driver import Driver
 from .rllib.learner import LearnerWatch, PolicyWatch, Watch
@@ -74,12 +75,13 @@ class Run:
 
     def _adopt(self, runner: EnvRunner) -> None:
         self._runner = runner
-        scores = Scores(lambda text: self._send(text, None, False, (text,)))
+        scores = Scores(lambda text: self._send(text, topic=text))
         vars(runner).setdefault(_SCORES, scores)
         self._post_env_counts()  # so that the driver that is being built claims this runner
 
     def on_episode_end(self, *, env_runner: Any = None, worker: Any = None, **given: Any) -> None:
-        if scores := vars(runner := env_runner or worker).get(_SCORES):
+        runner = env_runner or worker
+        if scores := vars(runner).get(_SCORES):
             scores.on_episode_end(runner, **given)
 
     def on_sample_end(self, **_: object) -> None:
@@ -94,9 +96,7 @@ class Run:
             message = event.message(fault) if fatal else news
             self._send(message, path, fatal, (fault.kind, fault.field))
         if fatal and self._runner is not None and not self._is_driver:
-            # A failed runner sleeps a minute before it exits, and the driver waits for it.
-            config = self._runner.config.copy(copy_frozen=False)
-            self._runner.config = config.fault_tolerance(delay_between_env_runner_restarts_s=0)
+            ray.exit_at_once_on_failure(self._runner)
 
     def _post_env_counts(self) -> None:
         self._mailbox.post("envs", total(one.stats() for one in self._guards))
@@ -104,19 +104,22 @@ class Run:
     # The learner's part. It never raises: that would only kill, or hang, IMPALA's learner thread.
 
     def watch_learner(self, learner: Learner) -> LearnerWatch:
-        watch = self._watches[learner] = LearnerWatch(learner, self)
+        watch = self._watches[learner] = LearnerWatch(learner, self._make_guard, self._after_update)
         self._post_learner_figures()  # so that the driver that is being built claims this learner
         return watch
 
     def on_create_policy(self, *, policy: Policy, **_: object) -> None:
-        if getattr(policy, "_optimizers", None):
-            self._watches[policy] = vars(policy)[_WATCH] = PolicyWatch(policy, self)
+        # RLlib calls this again for every policy whenever it adds one.
+        if ray.policy_optimizers(policy) and _WATCH not in vars(policy):
+            ray.keep_sampler_out_of_loss(policy)
+            watch = PolicyWatch(policy, self._make_guard, self._after_update)
+            self._watches[policy] = vars(policy)[_WATCH] = watch
 
     def on_learn_on_batch(self, *, policy: Policy, train_batch: dict, **_: object) -> None:
         if watch := vars(policy).get(_WATCH):
             watch.saw_batch(train_batch)
 
-    def make_guard(self, config: AlgorithmConfig, **known: Any) -> LearnerGuard:
+    def _make_guard(self, config: AlgorithmConfig, **known: Any) -> LearnerGuard:
         def named(*names: str) -> str:
             return " or ".join(f"{n} (now {config.get(n)})" for n in names if config.get(n))
 
@@ -131,17 +134,20 @@ class Run:
         if self._is_driver and not fatal:
             warn(message)  # now: an iteration can last long enough for the run to die
         elif not self._learner_gave_up:
-            self._send(message, path, fatal, None)
+            self._send(message, path, fatal)
         self._learner_gave_up |= fatal
 
-    def after_update(self) -> None:
+    def _after_update(self) -> None:
         if self._is_due("learners"):
             self._post_learner_figures()
 
     def _post_learner_figures(self) -> None:
         self._mailbox.post("learners", _combined([w.figures() for w in self._watches.values()]))
 
-    def _send(self, message: str, path: str | None, fatal: bool, topic: tuple | None) -> None:
+    def _send(
+        self, message: str, path: str | None = None, fatal: bool = False, topic: object = None
+    ) -> None:
+        """The driver warns only once of each `topic`."""
         files = _files_of(path) if path else {}
         self._mailbox.send(message=message, path=path, fatal=fatal, topic=topic, **files)
         self._due["letters"] = 0

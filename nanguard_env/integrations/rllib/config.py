@@ -1,4 +1,4 @@
-"""What `guard_config` must carry over, so that RLlib does what it would have done bare."""
+"""Reads and changes a config's settings in each form that they take, searches included."""
 
 import copy
 import dataclasses
@@ -10,6 +10,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.policy.policy import PolicySpec
 from ray.tune.search.sample import Categorical, Domain
 
+from ...libraries.ray import own_model_config, own_module_spec
 from ...spaces import unit_action_space
 
 
@@ -26,7 +27,7 @@ def choices(setting: Any) -> list[Any]:
 
 
 def map_choices(setting: Any, change: Callable[[Any], Any]) -> Any:
-    """The same search space over changed values, or the one changed value."""
+    """Apply `change` to each value of a search space, or to the one value."""
     changed = [change(one) for one in choices(setting)]
     if isinstance(setting, Categorical):
         setting = copy.copy(setting)
@@ -56,7 +57,7 @@ def names_own_action_space(config: AlgorithmConfig) -> bool:
 
 def cap_log_std(config: AlgorithmConfig, cap: float) -> None:
     """Set it in each model config, since that of a module's spec overrides the algorithm's."""
-    own = config._model_config  # noqa: SLF001 (the public one has the defaults merged in)
+    own = own_model_config(config)
     config.rl_module(model_config=map_choices(own, lambda one: _with_cap(one, cap)))
     for spec in _module_specs(config):
         if spec.model_config is not None:
@@ -74,7 +75,7 @@ def _with_cap(model_config: Any, cap: float) -> dict[str, Any]:
 
 
 def _module_specs(config: AlgorithmConfig) -> list[Any]:
-    spec = config._rl_module_spec  # noqa: SLF001 (the public one is a merged copy)
+    spec = own_module_spec(config)
     inner = getattr(spec, "rl_module_specs", spec)
     specs = inner.values() if isinstance(inner, Mapping) else [inner]
     return [one for one in specs if hasattr(one, "model_config")]

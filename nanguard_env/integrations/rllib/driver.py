@@ -1,5 +1,6 @@
 """The driver's part in a guarded RLlib run: it tells the user what the other parts have sent."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from ray.rllib.algorithms import Algorithm
 
 from ...errors import NanGuardError, warn
 from ...incidents import Folder
+from ...patches import replaced
 from ...recovery import Stats, summary
 from .mailbox import Mailbox
 
@@ -47,14 +49,18 @@ class Driver:
         def cleanup_with_summary() -> None:
             if summary.forget(self._latest):
                 summary.tell(self._latest)
+            patches.close()
             cleanup()
 
-        algorithm.training_step, algorithm.cleanup = guarded_training_step, cleanup_with_summary
+        patches = contextlib.ExitStack()
+        patches.enter_context(replaced(algorithm, "training_step", guarded_training_step))
+        patches.enter_context(replaced(algorithm, "cleanup", cleanup_with_summary))
 
     def report(self) -> Stats:
         """The figures for a result."""
         self.read_letters()
-        self._latest.update(figures := self._figures())
+        figures = self._figures()
+        self._latest.update(figures)
         if figures["faults"] or figures["outliers"] or figures.get("skipped"):
             summary.owe(self._latest)
         return figures

@@ -1,39 +1,26 @@
 """The optimizer guard, fed from an RLlib Learner (new API stack) or Policy (old)."""
 
 import functools
-import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 import tree
 from gymnasium import spaces
-from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.learner import Learner
 from ray.rllib.models.torch.torch_action_dist import TorchDiagGaussian
 from ray.rllib.policy import Policy
 
 from ...learner.guard import LearnerGuard, share_at_bounds
-
-
-class Host(Protocol):
-    """The run that a watch reports to."""
-
-    def make_guard(self, config: AlgorithmConfig, **known: Any) -> LearnerGuard: ...
-    def after_update(self) -> None: ...
+from ...libraries import ray
 
 
 class Watch:
     """A learner's guard, and the actions of its latest batch."""
 
-    def __init__(
-        self, host: Host, config: AlgorithmConfig, built_in_cap: float, models: Callable[[], list]
-    ) -> None:
-        self.guard = host.make_guard(
-            config, built_in_cap=built_in_cap, models=models, data=self._data
-        )
-        self._host = host
+    def __init__(self, make_guard: Callable[..., LearnerGuard], config: Any, **known: Any) -> None:
+        self.guard = make_guard(config, data=self._data, **known)
         self._batches: dict[Any, Any] = {}  # the latest, by module
         self._normalized = config["normalize_actions"]
         self._actions: list[tuple[Any, spaces.Box]] = []
@@ -49,7 +36,7 @@ class Watch:
         return self.guard.stats() | ({"actions_at_bound": max(shares)} if shares else {})
 
     def _data(self) -> dict[str, Any]:
-        """That of the only module. Among several, the trace shows which one reads a bad value."""
+        """The only module's batch. Among several, the trace shows which one reads a bad value."""
         if len(self._batches) != 1:
             return {}
         (batch,) = self._batches.values()
@@ -66,12 +53,13 @@ class Watch:
 class LearnerWatch(Watch):
     """For a Learner, which asks `admits` before it clips the gradients."""
 
-    def __init__(self, learner: Learner, host: Host) -> None:
+    def __init__(self, learner: Learner, make_guard: Callable, after_update: Callable) -> None:
         cap = learner.config.model_config.get("log_std_clip_param") or 20.0
-        super().__init__(
-            host, learner.config, cap, lambda: [one for _, one in learner.module.items()]
-        )
-        self._learner = learner
+        super().__init__(make_guard, learner.config, built_in_cap=cap, models=self._modules)
+        self._learner, self._after_update = learner, after_update
+
+    def _modules(self) -> list[torch.nn.Module]:
+        return [module for _, module in self._learner.module.items()]
 
     def saw_forward_pass(self, outputs: dict, batch: dict) -> None:
         self._actions, log_stds = [], []
@@ -86,35 +74,35 @@ class LearnerWatch(Watch):
 
     def admits(self, gradients: dict[Any, Any]) -> bool:
         learner = self._learner
-        scalers = (learner._grad_scalers or {}).values()  # noqa: SLF001
+        scalers = ray.gradient_scalers(learner)
         scaler = min(scalers, key=lambda one: one.get_scale(), default=None)
         scale = scaler and scaler.get_scale()
-        parameters = learner._params  # noqa: SLF001
+        parameters = ray.learner_parameters(learner)
         known = {parameters[key]: one for key, one in gradients.items() if one is not None}
         if not known.keys() <= self.guard.names.keys():  # modules can be added during a run
             for module_id, module in learner.module.items():
                 for name, parameter in module.named_parameters():
                     self.guard.names[parameter] = f"{module_id}.{name}"
         admitted = self.guard.admits(list(known), list(known.values()), None, scaler, scale)
-        self._host.after_update()
+        self._after_update()
         return admitted
 
 
 class PolicyWatch(Watch):
     """For a Policy, whose optimizers get hooks."""
 
-    def __init__(self, policy: Policy, host: Host) -> None:
-        super().__init__(host, policy.config, math.inf, lambda: [policy.model])
+    def __init__(self, policy: Policy, make_guard: Callable, after_update: Callable) -> None:
+        super().__init__(make_guard, policy.config, models=lambda: [policy.model])
         self._policy, cap = policy, self.guard.cap
         distribution = policy.dist_class  # RLlib's catalog gives a partial
         self._is_gaussian = getattr(distribution, "func", distribution) is TorchDiagGaussian
         if self._is_gaussian and cap is not None:  # this stack ignores log_std_clip_param
             keywords = getattr(distribution, "keywords", {})
             policy.dist_class = functools.partial(_capped_gaussian(cap), **keywords)
-        for optimizer in policy._optimizers:  # noqa: SLF001
+        for optimizer in ray.policy_optimizers(policy):
             optimizer.register_step_pre_hook(self._read_log_std)
             self.guard.attach(optimizer, policy.model.named_parameters())
-            optimizer.register_step_post_hook(lambda *_: host.after_update())
+            optimizer.register_step_post_hook(lambda *_: after_update())
 
     def saw_batch(self, batch: dict) -> None:
         self._batches = {None: batch}

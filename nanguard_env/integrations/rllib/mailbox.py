@@ -11,9 +11,8 @@ import time
 from typing import Any
 
 import ray
-from ray.experimental import internal_kv
 
-_LOCAL: dict[bytes, bytes] = {}  # for a run that never starts Ray
+from ...libraries import ray as store
 
 
 class Mailbox:
@@ -26,23 +25,23 @@ class Mailbox:
     def become_driver(self) -> None:
         """Claim the senders that have posted so far, and from now on any new ones."""
         self._drivers[self._sender] = self._sender.encode()
-        _put(self._key(f"driver/{self._sender}"), self._sender.encode())
+        store.put(self._key(f"driver/{self._sender}"), self._sender.encode())
         for board in ("envs", "learners"):
             self.read(board)
 
     def send(self, **letter: object) -> None:
-        _put(self._key(f"letter/{time.time_ns()}/{self._sender}"), pickle.dumps(letter))
+        store.put(self._key(f"letter/{time.time_ns()}/{self._sender}"), pickle.dumps(letter))
 
     def post(self, board: str, figures: dict[str, Any]) -> None:
         """Replace this sender's figures on a board."""
-        _put(self._key(f"{board}/{self._sender}"), pickle.dumps(figures))
+        store.put(self._key(f"{board}/{self._sender}"), pickle.dumps(figures))
 
     def take(self) -> list[dict[str, Any]]:
         """Read the letters, and leave none there."""
         keys = self._keys("letter")
         letters = _values(keys)
         for key in keys:
-            internal_kv._internal_kv_del(key) if ray.is_initialized() else _LOCAL.pop(key)
+            store.delete(key)
         return letters
 
     def read(self, board: str) -> list[dict[str, Any]]:
@@ -50,16 +49,16 @@ class Mailbox:
         return _values(self._keys(board))
 
     def _keys(self, board: str) -> list[bytes]:
-        prefix, own = self._key(f"{board}/"), self._driver_of(self._sender)
-        keys = internal_kv._internal_kv_list(prefix) if ray.is_initialized() else _LOCAL
-        listed = [key for key in sorted(keys) if key.startswith(prefix)]  # threads add to it
-        return [key for key in listed if self._driver_of(key.decode().rpartition("/")[2]) == own]
+        own, keys = self._driver_of(self._sender), store.keys(self._key(f"{board}/"))
+        return [key for key in keys if self._driver_of(key.decode().rpartition("/")[2]) == own]
 
     def _driver_of(self, sender: str) -> bytes | None:
         if sender not in self._drivers:
             key, own = self._key(f"driver/{sender}"), self._sender.encode()
-            if (driver := _get(key)) is None and self._drivers.get(self._sender) == own:
-                _put(key, driver := own)
+            driver = store.get(key)
+            if driver is None and self._drivers.get(self._sender) == own:
+                driver = own
+                store.put(key, own)
             if driver is not None:
                 self._drivers[sender] = driver
         return self._drivers.get(sender)
@@ -70,16 +69,5 @@ class Mailbox:
         return f"nanguard/{self._token}/{group}/{name}".encode()
 
 
-def _put(key: bytes, value: bytes) -> None:
-    if ray.is_initialized():
-        internal_kv._internal_kv_put(key, value)
-    else:
-        _LOCAL[key] = value
-
-
-def _get(key: bytes) -> bytes | None:
-    return internal_kv._internal_kv_get(key) if ray.is_initialized() else _LOCAL.get(key)
-
-
 def _values(keys: list[bytes]) -> list[dict[str, Any]]:
-    return [pickle.loads(value) for value in map(_get, keys) if value is not None]
+    return [pickle.loads(value) for value in map(store.get, keys) if value is not None]

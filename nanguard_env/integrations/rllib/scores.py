@@ -8,7 +8,7 @@ from ...core.guard import Guard, find_guard
 from ...recovery import messages
 from ...stack import is_batch
 
-_CLEAN = "episode_return_clean_mean"
+_CLEAN_RETURN = "episode_return_clean_mean"
 _UNGUARDED = (
     "The evaluation env is not guarded, so the score comes from another env than the one that the "
     "model trains on. Call guard_config after config.evaluation(...)."
@@ -36,16 +36,16 @@ class Scores:
         stats, before = guard.stats(), self._counts.get(guard, (0, 0))
         now = self._counts[guard] = stats["cut"], stats["bridged"]
         if now[0] > before[0]:
-            self._warn_if_evaluating(config, messages.CUT_IN_SCORE.format(clean=_CLEAN))
+            self._warn_if_evaluating(config, messages.CUT_IN_SCORE.format(clean=_CLEAN_RETURN))
         if now != before or isinstance(episode, Exception):
             return
         if base_env:  # this stack adds the suffix
-            episode.custom_metrics[_CLEAN.removesuffix("_mean")] = episode.total_reward
+            episode.custom_metrics[_CLEAN_RETURN.removesuffix("_mean")] = episode.total_reward
         else:
             chunks = [*(given.get("prev_episode_chunks") or ()), episode]
-            window = config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1)
+            share = config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1)
             paid = sum(chunk.get_return() for chunk in chunks)
-            given["metrics_logger"].log_value(_CLEAN, paid, window=max(math.ceil(window), 1))
+            given["metrics_logger"].log_value(_CLEAN_RETURN, paid, window=max(math.ceil(share), 1))
 
     def _warn_if_evaluating(self, config: Any, message: str) -> None:
         if config.in_evaluation and message not in self._told:
