@@ -21,11 +21,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
-    # RLlib's tests take as long as all the others, so one worker starts on them at once.
-    items.sort(key=lambda item: item.path.name != "test_rllib.py")
-
-
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

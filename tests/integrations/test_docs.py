@@ -17,6 +17,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_every_setup_runs():
     Path("setups.py").write_text(
         STAND_INS + textwrap.indent("\n".join(snippets("docs/setups.md")), "    ")

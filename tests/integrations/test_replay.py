@@ -60,6 +60,7 @@ TRAIN = """
 """
 
 
+@pytest.mark.slow
 def test_ppo_with_workers_and_a_curriculum_replays_as_printed_and_no_file_changes():
     write("train.py", TRAIN)
     trained = python("train.py")
@@ -97,6 +98,7 @@ def test_draws_from_torch_replay_and_its_generator_is_left_alone(own):
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.slow
 def test_torch_save_leaves_a_model_as_it_was():
     make = "def make():\n    import torch\n    torch.save(1, 'model.pt')\n    return Scripted()"
     write("env.py", "from tests.helpers import Scripted\n", make)

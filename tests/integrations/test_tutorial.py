@@ -3,12 +3,15 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from ..helpers import python
 from ..test_docs import read
 
 PROGRAMS = {"python": [], "nanguard": ["-m", "nanguard_env"], "pytest": ["-m", "pytest"]}
 
 
+@pytest.mark.slow
 def test_the_tutorial_goes_from_the_crash_to_a_passing_test(monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     incident, exit_codes = None, []

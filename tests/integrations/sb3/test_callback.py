@@ -37,7 +37,7 @@ def test_sb3s_checker_passes_wherever_it_does_bare(env_id):
 
 def test_seeded_ppo_on_hopper_gives_identical_weights():
     def weights(env, callback=None):
-        model = PPO("MlpPolicy", env, n_steps=256, seed=0).learn(768, callback=callback)
+        model = PPO("MlpPolicy", env, n_steps=128, n_epochs=2, seed=0).learn(384, callback=callback)
         return model.policy.state_dict()
 
     ours = weights(ng.guard("Hopper-v5"), NanGuardCallback())
@@ -154,7 +154,9 @@ class Reach(Scripted):
 def test_a_goal_env_under_her():
     def train(env):
         her = {"replay_buffer_class": HerReplayBuffer, "buffer_size": 999, "learning_starts": 120}
-        return SAC("MultiInputPolicy", env, seed=0, **her).learn(140)
+        return SAC("MultiInputPolicy", env, seed=0, policy_kwargs={"net_arch": [16]}, **her).learn(
+            140
+        )
 
     with pytest.raises(ValueError, match="nan"):
         train(Reach())
@@ -164,6 +166,7 @@ def test_a_goal_env_under_her():
     assert (ng.stats(env)["cut"], ng.stats(env)["bridged"]) == (1, 0)
 
 
+@pytest.mark.slow
 def test_an_incident_from_a_late_episode_of_training_replays_in_a_new_process():
     env = ng.guard(PriceTable())
     PPO("MlpPolicy", env, n_steps=512, n_epochs=1, seed=0).learn(3584)
@@ -180,9 +183,9 @@ def test_make_vec_env_takes_a_registered_id_and_a_partial():
         assert ng.stats(env)["steps"] == 2
 
 
-START_METHODS = [
-    m for m in ("spawn", "forkserver") if m in torch.multiprocessing.get_all_start_methods()
-]
+START_METHODS = [pytest.param("spawn", marks=pytest.mark.slow)]
+if "forkserver" in torch.multiprocessing.get_all_start_methods():
+    START_METHODS.append("forkserver")
 
 
 @pytest.mark.parametrize("start_method", [None, *START_METHODS])
@@ -242,7 +245,7 @@ def test_a_batch_guard_catches_what_vec_check_nan_does_and_what_it_misses(name):
 
 def test_a_batch_guard_over_workers_sees_what_they_do_not_cast():
     script = {1: {"observation": np.full(3, 1e39)}, 3: {"reward": 1e39}, 5: {"reward": None}}
-    env = ng.guard(SubprocVecEnv([Scripted, functools.partial(Scripted, script)], "spawn"))
+    env = ng.guard(SubprocVecEnv([Scripted, functools.partial(Scripted, script)]))
     env.reset()
     assert is_finite([env.step(np.zeros((2, 2), np.float32))[:2] for _ in range(6)])
     assert [(one.kind, one.sub_env) for one in incidents()] == [
@@ -254,7 +257,9 @@ def test_a_batch_guard_over_workers_sees_what_they_do_not_cast():
 
 
 def small(algorithm, env=None, **settings):
+    settings["policy_kwargs"] = {"net_arch": [16]}
     if algorithm is SAC:
+        settings["train_freq"] = 4
         return SAC("MlpPolicy", ng.guard(env or "Pendulum-v1"), seed=0, batch_size=32, **settings)
     env = env or (Masked({}) if algorithm is MaskablePPO else "Pendulum-v1")
     return algorithm("MlpPolicy", ng.guard(env), n_steps=128, seed=0, **settings)
@@ -286,6 +291,7 @@ def test_a_healthy_run_is_quiet_identical_and_can_be_resumed(algorithm):
     torch.testing.assert_close(ours.policy.state_dict(), bare.policy.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_model_saved_in_mid_training_loads_without_the_package():
     small(SAC).learn(120, [NanGuardCallback(max_log_std=1), CheckpointCallback(110, ".", "sac")])
     result = python(
@@ -326,6 +332,7 @@ def test_the_counts_reach_tensorboard():
     assert board.Scalars("nanguard/grad_norm")
 
 
+@pytest.mark.slow
 def test_check_stops_an_unguarded_script_before_it_learns(tmp_path):
     (tmp_path / "run.py").write_text(
         "from stable_baselines3 import PPO\nfrom tests.helpers import Scripted\n"

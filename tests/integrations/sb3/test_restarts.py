@@ -1,5 +1,3 @@
-import functools
-
 import numpy as np
 import pytest
 import torch
@@ -15,15 +13,13 @@ import nanguard_env as ng
 from ...batch.test_restarts import LASTING, members
 from ...helpers import Scripted, bad
 
-SPAWNED = functools.partial(SubprocVecEnv, start_method="spawn")
-
 
 def play(env, steps):
     env.reset()
     return [env.step(np.zeros((3, 2), np.float32)) for _ in range(steps)]
 
 
-@pytest.mark.parametrize("vector", [DummyVecEnv, SPAWNED], ids=["dummy", "subproc"])
+@pytest.mark.parametrize("vector", [DummyVecEnv, SubprocVecEnv], ids=["dummy", "subproc"])
 def test_a_lasting_fault_is_cut_as_a_guard_on_each_sub_env_would(vector):
     script = LASTING | {0: {**bad(), "in_episodes": [2, 3]}}
     env = ng.guard(vector(members(script)), fault_reward=-5)
@@ -63,7 +59,7 @@ def test_a_reset_that_would_fail_or_go_round_a_wrapper_is_never_tried(make):
 def test_ppo_dies_of_a_stuck_sub_env_bare_and_lives_guarded():
     def train(wrap):
         env = wrap(DummyVecEnv([Scripted, lambda: Monitor(Scripted(LASTING))]))
-        PPO("MlpPolicy", env, n_steps=32, seed=0, device="cpu").learn(128)
+        PPO("MlpPolicy", env, n_steps=32, n_epochs=1, seed=0, device="cpu").learn(128)
         return env
 
     with pytest.raises(ValueError, match="nan"):

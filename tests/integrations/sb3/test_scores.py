@@ -127,6 +127,7 @@ def test_it_gets_one_where_the_guard_keeps_the_units():
     assert evaluate_policy(PPO("MlpPolicy", valve()), env, 2)[0] == CLEAN_RETURN
 
 
+@pytest.mark.slow
 def test_a_saved_model_has_the_envs_bounds_and_loads_without_this_package():
     PPO("MlpPolicy", guarded_valve()).save("model")
     script = (

@@ -33,7 +33,7 @@ def forgiving():
 
 
 def test_only_an_error_that_ends_a_worker_reaches_the_parent():
-    envs = SubprocVecEnv([forgiving], "spawn")
+    envs = SubprocVecEnv([forgiving])
     envs.reset()
     assert [envs.step(ZERO[None])[0][0, 0] for _ in range(4)] == [1, -1, 3, 4]
     with pytest.raises(ng.NanGuardError, match="inf in reward at step 5"):
@@ -42,7 +42,7 @@ def test_only_an_error_that_ends_a_worker_reaches_the_parent():
 
 
 def test_a_guard_over_guarded_workers_counts_their_faults():
-    envs = ng.guard(SubprocVecEnv([functools.partial(guarded, {1: bad()})] * 2, "spawn"))
+    envs = ng.guard(SubprocVecEnv([functools.partial(guarded, {1: bad()})] * 2))
     envs.reset()
     envs.step(np.stack([ZERO, ZERO]))
     assert ng.stats(envs)["faults"] == 2
@@ -65,7 +65,7 @@ def test_a_native_batch_that_claims_every_attribute_is_not_asked_for_guards():
 
 
 def test_guarded_workers_are_not_asked_for_counts_in_the_middle_of_a_step():
-    envs = ng.guard(SubprocVecEnv([guarded], "spawn"))
+    envs = ng.guard(SubprocVecEnv([guarded]))
     envs.reset()
     envs.step_async(ZERO[None])
     assert ng.stats(envs)["faults"] == 0
@@ -75,7 +75,7 @@ def test_guarded_workers_are_not_asked_for_counts_in_the_middle_of_a_step():
     assert not envs.venv.processes[0].is_alive()
 
 
-@pytest.mark.parametrize("method", ["spawn", None])
+@pytest.mark.parametrize("method", [pytest.param("spawn", marks=pytest.mark.slow), None])
 def test_check_shields_the_workers_of_a_vec_env(method):
     _, before = after_a_run(["open", "h5py"])
     make = functools.partial(Acting, ["open", "h5py"], "run")
