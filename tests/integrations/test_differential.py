@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
@@ -25,12 +26,14 @@ def compare_batches(setup, kind, whole):
     assert_no_difference(play, setup.guard)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(setups(), st.booleans())
 def test_a_dummy_vec_env(setup, whole):
     compare_batches(setup, DummyVecEnv, whole)
 
 
+@pytest.mark.slow
 @settings(max_examples=2)
 @given(boxes(FREE, [np.float32]), st.booleans())
 def test_a_subproc_vec_env(observed, whole):

@@ -27,6 +27,7 @@ def test_every_setup_runs():
     assert result.stdout.count("'faults': 0") == 3
 
 
+@pytest.mark.slow
 def test_the_readme_snippet_survives_a_faulty_env():
     names = {"MyEnv": Docking}
     exec(*snippets("README.md"), names)

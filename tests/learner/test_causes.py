@@ -67,6 +67,7 @@ def test_with_no_evidence_it_says_so():
     assert "No figure points to a cause" in text and "learning rate" not in text
 
 
+@pytest.mark.slow
 def test_the_origin_is_in_each_incident_and_is_shown_and_reported(tmp_path):
     failure = FAILURES["zero_distance"]
     told(failure.run, Ours())
@@ -151,6 +152,7 @@ def test_two_learners_that_fail_in_turn_both_get_their_line():
     assert "`log` gave nan" in text and "`sqrt` gave nan" in text and not is_tracing()
 
 
+@pytest.mark.slow
 def test_a_compiled_model_is_traced_and_is_compiled_again_afterwards():
     runs = []
 
@@ -163,6 +165,7 @@ def test_a_compiled_model_is_traced_and_is_compiled_again_afterwards():
     assert (update(), len(runs)) == (False, 3)
 
 
+@pytest.mark.slow
 def test_a_trace_leaves_torchs_checks_of_distributions_on():
     code = """
 import torch
@@ -258,6 +261,7 @@ def test_an_error_of_the_envs_own_gets_no_verdict():
     assert "In the learner" not in told(learn, Ours(), PPO, 64, Picky)
 
 
+@pytest.mark.slow
 def test_what_is_saved_in_the_middle_of_a_run_loads_without_the_package(tmp_path):
     class Saving(Ours):
         def callback(self):
@@ -269,6 +273,7 @@ def test_what_is_saved_in_the_middle_of_a_run_loads_without_the_package(tmp_path
     assert python("-c", WITHOUT_THE_PACKAGE + code).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_raw_feature_is_no_cause_once_the_network_scales_it():
     class Scaled(BaseFeaturesExtractor):
         def __init__(self, space):
@@ -282,6 +287,7 @@ def test_a_raw_feature_is_no_cause_once_the_network_scales_it():
 
 
 @pytest.mark.parametrize("is_lasting", [True, False])
+@pytest.mark.slow
 def test_a_burst_that_fills_one_short_rollout_is_no_raw_feature(is_lasting):
     class Landing(gym.ObservationWrapper):
         steps = 0
@@ -295,6 +301,7 @@ def test_a_burst_that_fills_one_short_rollout_is_no_raw_feature(is_lasting):
     assert ("a raw feature pins" in text) == is_lasting
 
 
+@pytest.mark.slow
 def test_ent_coef_that_a_raw_feature_drives_up_is_put_down_to_it():
     text = told(learn, Ours(), SAC, 320, lambda: Target(offset=1e6), learning_rate=0.02)
     (line,) = (line for line in text.splitlines() if "ent_coef has run away" in line)
@@ -306,6 +313,7 @@ def test_ent_coef_that_a_raw_feature_drives_up_is_put_down_to_it():
     [(one, "CartPole-v1") for one in (PPO, A2C, DQN)]
     + [(one, name) for one in (PPO, A2C, SAC, TD3) for name in ("Pendulum-v1", "Humanoid-v5")],
 )
+@pytest.mark.slow
 def test_a_healthy_run_is_quiet_and_bit_identical(algorithm, name):
     class Bare(Ours):
         def env(self, env):

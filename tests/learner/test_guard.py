@@ -273,6 +273,7 @@ def test_a_scaler_is_judged_by_its_scale():
         train_scaled(*guarded(range(999)), 200, floor=1.0)
 
 
+@pytest.mark.slow
 def test_a_compiled_step_skips_too():
     model, optimizer = learner()
     watch = guard_optimizer(optimizer, model)

@@ -1,22 +1,19 @@
-import pytest
-import ray
-from ray.cluster_utils import Cluster
+import contextlib
 
-LEAN = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
+import pytest
+
+from .cluster import LEAN, head_node
 
 pytest.register_assert_rewrite("tests.integrations.rllib.runs")
 
 
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
-    """The driver's node has no CPUs, so remote runners are never on it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("cluster"))
-        nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, **LEAN})
-        ray.init(nodes.address, log_to_driver=False)
-    yield nodes
-    ray.shutdown()
-    nodes.shutdown()
+    with contextlib.ExitStack() as running:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(tmp_path_factory.mktemp("cluster"))
+            nodes = running.enter_context(head_node())
+        yield nodes
 
 
 @pytest.fixture(scope="package")

@@ -30,10 +30,10 @@ def diverging(config_class, old_stack=True):
     config = config_class().environment("MountainCarContinuous-v0").debugging(seed=0)
     config.env_runners(num_env_runners=0, num_envs_per_env_runner=16, rollout_fragment_length=16)
     config.training(entropy_coeff=0.1, lr=0.1).reporting(min_time_s_per_iteration=0)
-    config.training(learner_queue_size=1)  # or the count of steps depends on the threads' luck
     model = SMALL | {"fcnet_activation": "relu"}
     if old_stack:
         on_old_stack(config).resources(num_gpus=0)
+        config.training(learner_queue_size=1)  # or the sampler may be thousands of steps ahead
         return config.training(train_batch_size=256, model=model)
     config.learners(num_learners=0)
     return config.training(train_batch_size_per_learner=256).rl_module(model_config=model)

@@ -69,6 +69,7 @@ def test_an_atari_env_is_still_known_as_one():
 
 
 @pytest.mark.parametrize("search", [tune.grid_search, tune.choice])
+@pytest.mark.slow
 def test_each_env_of_a_search_is_guarded(build, search):
     config = guard_config(ppo(search(["Pendulum-v1", Glitchy])))
     variants = generate_variants({"env": config.env}, random_state=0)
@@ -88,6 +89,7 @@ def test_max_log_std_keeps_a_search_over_model_configs():
 
 
 @pytest.mark.parametrize("several", [False, True], ids=["RLModuleSpec", "MultiRLModuleSpec"])
+@pytest.mark.slow
 def test_max_log_std_holds_under_a_module_spec(build, several):
     spec = own = RLModuleSpec(model_config=DefaultModelConfig(fcnet_hiddens=[8]))
     spec = MultiRLModuleSpec(rl_module_specs={"default_policy": spec}) if several else spec

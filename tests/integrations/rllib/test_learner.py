@@ -62,6 +62,7 @@ def sac(env):
 
 
 @pytest.mark.parametrize("make", [ppo, sac])
+@pytest.mark.slow
 def test_a_healthy_run_is_quiet(build, make):
     algorithm = build(guard_config(make("Pendulum-v1")))
     with warnings.catch_warnings():
@@ -81,6 +82,7 @@ def test_a_healthy_run_is_bit_identical(build):
     torch.testing.assert_close(trained(guard_config), trained(lambda c: c), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_endless_overflows_under_rllibs_gradient_scaler_stop_the_run(build):
     scaler = functools.partial(torch.amp.GradScaler, "cpu")
     config = ppo("Pendulum-v1").experimental(_torch_grad_scaler_class=scaler)

@@ -154,9 +154,8 @@ class Reach(Scripted):
 def test_a_goal_env_under_her():
     def train(env):
         her = {"replay_buffer_class": HerReplayBuffer, "buffer_size": 999, "learning_starts": 120}
-        return SAC("MultiInputPolicy", env, seed=0, policy_kwargs={"net_arch": [16]}, **her).learn(
-            140
-        )
+        model = SAC("MultiInputPolicy", env, seed=0, policy_kwargs={"net_arch": [16]}, **her)
+        return model.learn(140)
 
     with pytest.raises(ValueError, match="nan"):
         train(Reach())

@@ -114,6 +114,7 @@ def with_old_normalizer():
         with_old_normalizer,
     ],
 )
+@pytest.mark.slow
 def test_a_model_that_was_trained_bare_gets_no_score_on_a_guarded_env(make):
     with contextlib.closing(make()) as env:
         with refused_if(True):
