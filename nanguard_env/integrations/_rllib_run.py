@@ -68,16 +68,13 @@ class Run:
         return env
 
     def on_environment_created(self, *, env_runner: EnvRunner, **_: object) -> None:
-        self._adopt(env_runner)
+        self._runner = env_runner
+        scores = Scores(lambda text: self._send(text, topic=text))
+        vars(env_runner).setdefault(_SCORES, scores)
+        self._post_env_counts()  # so that the driver that is being built claims this runner
 
     def on_sub_environment_created(self, *, worker: EnvRunner, **_: object) -> None:
-        self._adopt(worker)
-
-    def _adopt(self, runner: EnvRunner) -> None:
-        self._runner = runner
-        scores = Scores(lambda text: self._send(text, topic=text))
-        vars(runner).setdefault(_SCORES, scores)
-        self._post_env_counts()  # so that the driver that is being built claims this runner
+        self.on_environment_created(env_runner=worker)
 
     def on_episode_end(self, *, env_runner: Any = None, worker: Any = None, **given: Any) -> None:
         runner = env_runner or worker

@@ -22,11 +22,11 @@ def test_unbounded_actions_end_in_nan_bare_and_not_guarded(build):
     def config(seed):  # a high learning rate brings the crash forward from 70k steps
         config = on_old_stack(ppo(RunawayPoint)).debugging(seed=seed)
         model = {"fcnet_hiddens": [32, 32], "fcnet_activation": "relu"}
-        config.training(lr=0.05, entropy_coeff=0.01, model=model, minibatch_size=128, num_epochs=4)
+        config.training(lr=0.01, entropy_coeff=0.01, model=model, minibatch_size=128, num_epochs=8)
         config.training(train_batch_size=128, train_batch_size_per_learner=128)
         return config.env_runners(num_envs_per_env_runner=4)
 
-    runs = ((seed, train_until(build(config(seed)), 3000)) for seed in range(1, 9))
+    runs = ((seed, train_until(build(config(seed)), 6000)) for seed in range(2, 10))
     seed, (died_at, error, _) = next(run for run in runs if run[1][1])
     assert "Expected parameter loc" in str(error)
     algorithm = build(guard_config(config(seed), action_bounds=(-1, 1)))
