@@ -2,9 +2,12 @@
 
 import gymnasium as gym
 
-# These change no value, and some would write files or open windows in a replay.
-ONLOOKERS = {"HumanRendering", "Monitor", "OrderEnforcing", "PassiveEnvChecker"}
-ONLOOKERS |= {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection"}
+# These write files or open windows.
+RECORDERS = {"HumanRendering", "RecordVideo"}
+
+# These change no value.
+ONLOOKERS = RECORDERS | {"Monitor", "OrderEnforcing", "PassiveEnvChecker"}
+ONLOOKERS |= {"RecordEpisodeStatistics", "RenderCollection"}
 
 # These cannot make a NaN of finite values.
 NO_ARITHMETIC = ONLOOKERS | {"DummyVecEnv", "SyncVectorEnv", "VecMonitor", "VecCheckNan"}

@@ -27,6 +27,16 @@ def test_a_guarded_run_with_a_fault_loads_nothing_of_replay_check_or_the_command
     assert "nanguard_env.core.single" in loaded
 
 
+def test_a_healthy_run_loads_nothing_that_only_a_fault_needs():
+    loaded = loaded_by("import nanguard_env as ng; env = ng.guard('CartPole-v1'); env.reset()")
+    assert "nanguard_env.capture" in loaded and "platformdirs" not in loaded
+
+
+def test_replay_loads_no_debugger():
+    loaded = loaded_by("from nanguard_env import check, replay")
+    assert "nanguard_env.replay.locate" in loaded and "pdb" not in loaded
+
+
 def test_the_command_reads_its_arguments_without_gymnasium():
     loaded = loaded_by("from nanguard_env.cli.main import parser; parser().print_help()")
     assert loaded & {"gymnasium", "numpy", "rich"} == set()

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from ..libraries.gymnasium import BOOKKEEPING, RENDERER
 from ..stack import innermost, is_a, layers
 from ..user_code import UserCode
 from ..values import pack, unpack
@@ -28,13 +29,10 @@ Address = tuple[Any, ...]
 
 SCALARS = frozenset({bool, int, float, str, type(None)} | {np.dtype(c).type for c in "?bhilqefd"})
 CUT_SHORT: Address = ("more attributes than fit",)
-PASSED_OVER = re.compile(
-    r"(_cached_)?spec|_?metadata|render_mode|_np_random(_seed)?|_saved_kwargs|_ezpickle_.*|__.*__"
-)
+PASSED_OVER = re.compile(f"{BOOKKEEPING}|__.*__")
 _DICTS = (dict, OrderedDict, defaultdict, Counter)
 # What these hold is set afresh by reset, or has no bearing on a step.
 _INERT = {"Box2D", "_io", "_thread", "logging", "matplotlib", "mujoco", "pygame", "pymunk", "re"}
-_RENDERER = "gymnasium.envs.mujoco.mujoco_rendering"
 # A snapshot is taken during training, so these bound its time whatever the env holds.
 _ENTRY_BYTES, _ITEM_BYTES, _MAX_ENTRIES, _MAX_KEYS, _MAX_DEPTH = 80, 24, 2000, 32, 6
 _COUNTED_NUMBERS = 1_000_000
@@ -133,7 +131,7 @@ class Attributes:
             return True
         module = str(type(value).__module__)
         is_ours = module.startswith("nanguard_env") and not isinstance(value, gym.Env)
-        if is_ours or module.partition(".")[0] in _INERT or module.startswith(_RENDERER):
+        if is_ours or module.partition(".")[0] in _INERT or module.startswith(RENDERER):
             return True
         if is_generator(value) or isinstance(value, gym.Space | np.dtype | range | slice):
             return True

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..patches import replaced
+from ..libraries.gymnasium import GENERATOR
 from ..stack import innermost, is_a, layers
 from .global_generators import GLOBALS
 from .recipe import significant_wrappers
@@ -20,7 +20,7 @@ from .recipe import significant_wrappers
 _SEARCHED_EPISODES, _SEARCHED_OBJECTS, _SEARCHED_ITEMS, _MAX_OWN = 3, 300, 16, 16
 _PASSED_OVER = (type, types.ModuleType, types.FunctionType, random.SystemRandom)
 _KINDS = (np.random.Generator, np.random.RandomState, random.Random)
-_USUAL = "env._np_random"
+_USUAL = f"env.{GENERATOR}"
 ENTROPY = "entropy"
 """Among the states: the seeds that the system gave to generators made in a reset."""
 
@@ -42,7 +42,7 @@ class OwnGenerators:
             and len(self._by_path) == 1
             and _USUAL in self._by_path
         ):
-            generator = getattr(self._roots["env"], "_np_random", None)
+            generator = getattr(self._roots["env"], GENERATOR, None)
             if type(generator) is np.random.Generator:  # as most envs have it, and in half the time
                 self._by_path[_USUAL] = generator
                 return {_USUAL: generator.bit_generator.state}
@@ -67,7 +67,7 @@ class OwnGenerators:
         states: dict[str, Any] = {}
         paths = _search(self._roots) if is_early else self._by_path
         # `np_random` goes last: once its state is restored, it may ask for no seed.
-        for path in sorted(paths, key=lambda path: path.endswith("._np_random")):
+        for path in sorted(paths, key=lambda path: path.endswith(f".{GENERATOR}")):
             generator = _follow(self._roots, path)
             bits: Any = getattr(generator, "bit_generator", None)
             seeds = getattr(bits, "seed_seq", None)
@@ -94,7 +94,7 @@ def restore(env: object, states: dict[str, Any]) -> None:
         holder_path, _, attribute = name.rpartition(".")
         holder = _follow(_roots(env), holder_path)
         generator = _follow(holder, attribute)
-        is_lazy = attribute == "_np_random" and isinstance(holder, gym.Env | gym.Space)
+        is_lazy = attribute == GENERATOR and isinstance(holder, gym.Env | gym.Space)
         if is_lazy and generator is None:
             generator = vars(holder)[attribute] = np.random.default_rng()
         with contextlib.suppress(ValueError, TypeError):  # this env has another kind there
@@ -115,13 +115,6 @@ def _set_state(generator: Any, state: Any) -> None:
         generator.setstate(state)
     elif is_generator(generator):
         generator.set_state(sys.modules["torch"].from_numpy(state))
-
-
-def seeded_with(entropy: list[int]) -> contextlib.AbstractContextManager[None]:
-    """While this lasts, the NumPy generators that are made with no seed get these in turn."""
-    module: Any = np.random.bit_generator
-    left, from_system = list(entropy), module.randbits
-    return replaced(module, "randbits", lambda bits: left.pop(0) if left else from_system(bits))
 
 
 def _state(generator: Any) -> object:

@@ -8,6 +8,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from ..known_wrappers import ONLOOKERS
+from ..libraries.gymnasium import saved_arguments, saved_positions, step_limit
 from ..stack import innermost, is_a, is_shim, layers
 from ..values import pack
 from .arguments import SECRET, is_secret, is_stored, stored, stored_arguments
@@ -15,15 +17,11 @@ from .call_sites import Arguments, Callers
 from .definitions import definitions_of
 from .places import folder_of, is_importable, place_of, script_path, source_file
 
-# These change no value, and some would write files or open windows in a replay.
-_ONLOOKERS = {"HumanRendering", "Monitor", "OrderEnforcing", "PassiveEnvChecker"}
-_ONLOOKERS |= {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection"}
-
 
 def significant_wrappers(env: object) -> list[Any]:
     """The wrappers that can change what the env does, innermost first."""
     wrappers = reversed(list(layers(env))[:-1])
-    return [w for w in wrappers if type(w).__name__ not in _ONLOOKERS and not is_shim(w)]
+    return [w for w in wrappers if type(w).__name__ not in ONLOOKERS and not is_shim(w)]
 
 
 class Recipe:
@@ -39,7 +37,7 @@ class Recipe:
         self.id = spec.id if spec else None
         self.base, *self.wrappers = map(_part, stack)
         self.modules: list[str] = []  # to import first, because they register the id
-        self.args = [stored(value) for value in getattr(base, "_ezpickle_args", ())]
+        self.args = [stored(value) for value in saved_positions(base)]
         if spec and spec.entry_point is not None:
             self.args, self.base["kwargs"] = [], stored_arguments(spec.kwargs)
             if isinstance(spec.entry_point, str):
@@ -116,20 +114,19 @@ class Recipe:
         }
 
 
-def _saved_arguments(layer: object) -> dict[str, Any] | None:
+def _known_arguments(layer: object) -> dict[str, Any] | None:
     """The arguments that the layer was built with, or None if nobody kept them."""
     if isinstance(layer, gym.wrappers.TimeLimit) or is_a(layer, "gym.wrappers", "TimeLimit"):
-        return {"max_episode_steps": vars(layer)["_max_episode_steps"]}
-    for name in ("_saved_kwargs", "_ezpickle_kwargs"):
-        if name in vars(layer):
-            return stored_arguments({k: v for k, v in vars(layer)[name].items() if k != "env"})
+        return {"max_episode_steps": step_limit(layer)}
+    if (saved := saved_arguments(layer)) is not None:
+        return stored_arguments({name: value for name, value in saved.items() if name != "env"})
     init = type(layer).__init__
     parameters = [] if init is object.__init__ else list(inspect.signature(init).parameters)[1:]
     return None if set(parameters) - {"env", "aec_env", "parallel_env", "render_mode"} else {}
 
 
 def _part(layer: object) -> dict[str, Any]:
-    return {**place_of(type(layer)), "kwargs": _saved_arguments(layer), "guessed": {}, "links": {}}
+    return {**place_of(type(layer)), "kwargs": _known_arguments(layer), "guessed": {}, "links": {}}
 
 
 def _recovered(layer: object, call: Arguments | None) -> dict[str, Any]:

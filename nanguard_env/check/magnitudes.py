@@ -6,25 +6,25 @@ from ..faults import allowing_limit, roomy_limit
 from ..options import FLOAT32_MAX, Options
 from ..replay.rebuild.sources import EnvSource
 from .review import Range
-from .search import Allowance, Finding, Search
+from .search import Finding, Quota, Search
 from .survey import Survey
 
 _JUMP = 1000  # times the largest value within the limit, from which a value is a spike or a blow-up
 
 
 def healthy_limits(
-    first: Survey, source: EnvSource, options: Options, seed: int, allowance: Allowance
+    first: Survey, source: EnvSource, options: Options, seed: int, quota: Quota
 ) -> dict[str, float]:
     """A limit for each field that was too large, if a search with no limit finds it steady."""
     fields = [finding.fault.field for finding in first.findings if allowing_limit(finding.fault)]
     if not fields:
         return {}
-    allowance.renew()
+    quota.renew()
     with source.looked_at() as env:
         unlimited = dataclasses.replace(options, max_magnitude=FLOAT32_MAX, record_dir=None)
-        second = Search(env, unlimited, seed, allowance)
+        second = Search(env, unlimited, seed, quota)
         second.run()
-    allowance.wait_long()
+    quota.wait_long()
     faulty = {finding.fault.field for finding in second.findings}
     before, after = first.ranges, second.ranges.finish()
     return {

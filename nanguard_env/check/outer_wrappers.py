@@ -7,24 +7,23 @@ from ..options import Options
 from ..origin import Origin
 from ..origin.outer_wrappers import OuterWrappers
 from ..replay.rebuild.sources import EnvSource
-from .search import Allowance as Budget
-from .search import Finding, Search
+from .search import Finding, Quota, Search
 
 
-def findings_above(source: EnvSource, options: Options, seed: int, budget: Budget) -> list[Finding]:
+def findings_above(source: EnvSource, options: Options, seed: int, quota: Quota) -> list[Finding]:
     """The user's guard repairs all that comes from beneath, so what is left was made above it."""
     if (env := source.make_with_guard()) is None:
         return []
     wrappers = OuterWrappers(env)
     guard_of(env).silence()
-    budget.renew()
-    search = Search(env, dataclasses.replace(options, record_dir=None), seed, budget)
+    quota.renew()
+    search = Search(env, dataclasses.replace(options, record_dir=None), seed, quota)
     wrappers.watch()
     try:
         search.run()
     finally:
         wrappers.stop_watching()
-        budget.wait_long()
+        quota.wait_long()
         source.release(env)
     found = [one for one in search.findings if one.fault.kind in ("nan", "inf")][:1]
     for one in found:

@@ -19,7 +19,7 @@ from .batches import options_for_batch, review_batch
 from .magnitudes import healthy_limits, review_magnitudes
 from .outer_wrappers import findings_above
 from .review import Range, review_api
-from .search import Allowance, Finding, Search
+from .search import Finding, Quota, Search
 from .survey import Survey
 
 
@@ -68,19 +68,17 @@ def check(
     >>> check("CartPole-v1", max_steps=500).ok
     True
     """
-    target, allowance = Target(env, {}, allow_outside), Allowance(max_steps, max_seconds)
-    return run_check(target, seed, allowance, {**options, "record_dir": record_dir})
+    target, quota = Target(env, {}, allow_outside), Quota(max_steps, max_seconds)
+    return run_check(target, seed, quota, {**options, "record_dir": record_dir})
 
 
-def run_check(
-    target: Target, seed: int, allowance: Allowance, given: dict[str, Any]
-) -> CheckResult:
-    """`check`, with an allowance that may show progress. `given` is for the guard, not the env."""
+def run_check(target: Target, seed: int, quota: Quota, given: dict[str, Any]) -> CheckResult:
+    """`check`, with a quota that may show progress. `given` is for the guard, not the env."""
     options = Options.from_keywords(given)
     limits = options.max_incidents, options.max_disk_mb
     folder = None if options.record_dir is None else Folder(options.record_dir, *limits)
     with isolated(target.allow_outside), temporary_folder() as drafts:
-        result = _Check(seed, allowance, given, drafts).run(target)
+        result = _Check(seed, quota, given, drafts).run(target)
         recorded = [(one, load(one.incident)) for one in result.findings if one.incident]
     for finding, incident in recorded:
         incident.options["record_dir"] = options.record_dir
@@ -91,8 +89,8 @@ def run_check(
 class _Check:
     """One search on one env, and then whatever takes further envs. Only one is open at a time."""
 
-    def __init__(self, seed: int, allowance: Allowance, given: dict[str, Any], drafts: str) -> None:
-        self._seed, self._allowance, self._given, self._drafts = seed, allowance, given, drafts
+    def __init__(self, seed: int, quota: Quota, given: dict[str, Any], drafts: str) -> None:
+        self._seed, self._quota, self._given, self._drafts = seed, quota, given, drafts
         self._source: EnvSource
         self._options: Options
         self._survey: Survey | None = None
@@ -100,9 +98,9 @@ class _Check:
         self._deterministic: bool | None = None
 
     def run(self, target: Target) -> CheckResult:
-        watchdog = self._allowance.watchdog
+        watchdog = self._quota.watchdog
         with watchdog.watching():
-            self._allowance.wait_long()
+            self._quota.wait_long()
             self._source = source_for(target.env, self._seed, target.arguments)
             self._source.takes_batches = True
             sample = self._search(target.env)
@@ -120,7 +118,7 @@ class _Check:
         with contextlib.ExitStack() as stack:
             stack.callback(source.release, env := source.make())
             self._options = self._options_for(env)
-            search = Search(env, self._options, self._seed, self._allowance)
+            search = Search(env, self._options, self._seed, self._quota)
             _complete(search.guard.recipe, target, source)
             notes: list[str] = []
             try:
@@ -128,7 +126,7 @@ class _Check:
                     recording = search.sample()
                     sample = recording if search.healthy_steps else None
                 search.run()
-                self._allowance.wait_long()
+                self._quota.wait_long()
                 faults = [finding.fault for finding in search.findings]
                 notes += review_batch(search) if is_batch(env) else review_api(env, faults)
             finally:  # also when the env hangs
@@ -144,15 +142,15 @@ class _Check:
         return options_for_batch(env, options) if is_batch(env) else options
 
     def _follow_up(self, survey: Survey, sample: Recording | str | None) -> None:
-        source, options, seed, allowance = self._source, self._options, self._seed, self._allowance
+        source, options, seed, quota = self._source, self._options, self._seed, self._quota
         if sample is not None:
             self._deterministic = isinstance(sample, Recording) and _replays(source, sample)
-        self._limits = healthy_limits(survey, source, options, seed, allowance)
+        self._limits = healthy_limits(survey, source, options, seed, quota)
         for finding in survey.findings:
             if finding.incident is not None:
-                again = Replay(load(finding.incident), source, progress=allowance.report)
+                again = Replay(load(finding.incident), source, progress=quota.report)
                 finding.origin = again.run(locate=True).origin
-        survey.findings += findings_above(source, options, seed, allowance)
+        survey.findings += findings_above(source, options, seed, quota)
 
     def _result(self, survey: Survey) -> CheckResult:
         notes = survey.notes + review_magnitudes(survey.findings, self._limits)

@@ -1,4 +1,4 @@
-"""Plays an env with each strategy in turn, within an allowance, and keeps what goes wrong."""
+"""Plays an env with each strategy in turn, within a quota, and keeps what goes wrong."""
 
 import dataclasses
 import itertools
@@ -27,7 +27,7 @@ from .watchdog import Watchdog
 
 _FIRST_EPISODE_CAP = 250  # it doubles with each round of the strategies
 _RESETS_A_ROUND = 50
-_GRACE, _LONG_GRACE = 5, 120  # seconds beyond the allowance, after which a call counts as a hang
+_GRACE, _LONG_GRACE = 5, 120  # seconds beyond the quota, after which a call counts as a hang
 
 
 @dataclasses.dataclass
@@ -40,7 +40,7 @@ class Finding:
     origin: Origin | None = None
 
 
-class Allowance:
+class Quota:
     """The steps and seconds that a search may take, and how long it waits for one call."""
 
     def __init__(
@@ -89,7 +89,7 @@ class Allowance:
 class Search:
     """Guards the env, and records the first fault of each kind and field."""
 
-    def __init__(self, env: gym.Env, options: Options, seed: int, allowance: Allowance) -> None:
+    def __init__(self, env: gym.Env, options: Options, seed: int, quota: Quota) -> None:
         guarded = compose(env, dataclasses.replace(options, record_dir=None))
         self.guard, self.driver = guard_of(guarded), driver_for(env, guarded)
         self.guard.listen_alone(self._hear)
@@ -101,7 +101,7 @@ class Search:
         self.errors: list[type[Exception]] = []
         self.ranges, self.float_errors = Ranges(getattr(self.guard, "size", 1)), FloatErrors(env)
         self.longest_finished = self.longest_unfinished = 0
-        self._allowance, self._rng = allowance, np.random.default_rng(seed)
+        self._quota, self._rng = quota, np.random.default_rng(seed)
         self._seed: int | None = seed
         self._strategy, self._faulted = STRATEGIES[0], False
         self._step = self.healthy_steps = 0
@@ -113,13 +113,13 @@ class Search:
         return self._journal.recording(self._options.pick(), self.guard.action_layers)
 
     def run(self) -> None:
-        """Play until the allowance is spent."""
+        """Play until the quota is spent."""
         for round_ in itertools.count():
             cap = _FIRST_EPISODE_CAP * 2 ** min(round_, 20)
             for strategy in STRATEGIES:
                 resets = strategy == "many resets"
                 for _ in range(_RESETS_A_ROUND if resets else 1):
-                    steps = 2 if resets else min(cap, self._allowance.episode_cap())
+                    steps = 2 if resets else min(cap, self._quota.episode_cap())
                     if not self._play(strategy, steps):
                         return
 
@@ -155,15 +155,15 @@ class Search:
         self.findings.append(Finding(fault, self._strategy, path))
 
     def _play(self, strategy: str, cap: int) -> bool:
-        """Play one episode, up to its first fault. Returns whether there is allowance left."""
+        """Play one episode, up to its first fault. Returns whether there is quota left."""
         with self.float_errors.listening():
-            has_allowance = self._play_episode(strategy, cap)
+            has_quota = self._play_episode(strategy, cap)
         self.float_errors.end_episode(self._faulted)
-        return has_allowance
+        return has_quota
 
     def _play_episode(self, strategy: str, cap: int) -> bool:
         driver, policy = self.driver, Policy(strategy, self._rng)
-        if not self._allowance.spend():
+        if not self._quota.spend():
             return False
         self._strategy, self._faulted, self._step = strategy, False, 0
         views, ended = driver.reset(self._seed), False
@@ -179,7 +179,7 @@ class Search:
             if ended:
                 self.longest_finished = max(self.longest_finished, step)
                 return True
-            if step == cap or not self._allowance.spend():
+            if step == cap or not self._quota.spend():
                 break
             actions, self.float_errors.when = {}, (strategy, self._step)
             for view in (view for view in views if view.acts_next):

@@ -5,8 +5,8 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from ..check.run import Allowance as Budget
 from ..check.run import Target, run_check
+from ..check.search import Quota
 from ..errors import printable
 from ..incidents import load
 from ..origin import Origin
@@ -21,10 +21,10 @@ def check(arguments: Namespace, output: Output) -> tuple[int, Any]:
         os._exit(1)
 
     with output.progress() as progress:
-        budget = Budget(arguments.max_steps, arguments.max_seconds, progress, give_up)
+        quota = Quota(arguments.max_steps, arguments.max_seconds, progress, give_up)
         options = {"record_dir": arguments.record_dir}
         target = Target(arguments.env, dict(arguments.arg), arguments.allow_outside)
-        result = run_check(target, arguments.seed, budget, options)
+        result = run_check(target, arguments.seed, quota, options)
     count = len(result.findings)
     found = {0: "no fault", 1: "found a fault"}.get(count, f"found {count} different faults")
     effort = f"{result.steps:,} steps and {result.episodes:,} episodes"

@@ -1,4 +1,4 @@
-"""The incident file. docs/incidents.md describes it; every released version must stay readable."""
+"""The incident file. docs/format.md describes it; every released version must stay readable."""
 
 import contextlib
 import dataclasses

@@ -9,8 +9,8 @@ from torch import Tensor
 from ..faults import Fault, Kind
 from ..incidents import LearnerResponse
 from ..origin import Origin
+from ..origin.source import Source
 from ..origin.torch.hunt import Hunt
-from ..origin.torch.tracer import Source
 from ..origin.torch.wording import origin_of, predates_trace
 from .announcer import Announcer
 from .evidence import Evidence

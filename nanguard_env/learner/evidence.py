@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ..faults import element_name
 from ..origin.outer_wrappers import OuterWrappers, first_non_finite
-from ..origin.torch.tracer import HUGE, NAN, Source, level_of
+from ..origin.source import HUGE, NAN, Source
+from ..origin.torch.tracer import level_of
 from ..origin.torch.wording import came_from_outside, is_overflow, is_ratio, root_of
 from ..spaces import leaves
 from ..values import as_numbers
@@ -87,7 +88,7 @@ class Evidence:
             return [self.state.spoilt_buffer() or self.made_above("")]
         overflowed = is_overflow(source) if source else overflowed
         root = source and root_of(source)
-        is_domain_error = root and level_of(root.value) == NAN and 0 not in root.inputs
+        is_domain_error = root and level_of(root.value) == NAN and 0 not in root.operands
         spread = (
             None if is_domain_error else self._log_std.cause(self._names, self._trainer.suspects)
         )

@@ -4,10 +4,25 @@ from typing import Any
 
 import gymnasium as gym
 
+GENERATOR = "_np_random"  # where an env or a space keeps `np_random`, once that has been read
+# Gymnasium's own attributes of an env or a wrapper, as a pattern.
+BOOKKEEPING = "(_cached_)?spec|_?metadata|render_mode|_np_random(_seed)?|_saved_kwargs|_ezpickle_.*"
+RENDERER = "gymnasium.envs.mujoco.mujoco_rendering"
 
-def saved_arguments(wrapper: object) -> dict[str, Any]:
-    """The arguments that a RecordConstructorArgs keeps for the spec."""
-    return vars(wrapper)["_saved_kwargs"]
+
+def saved_arguments(layer: object) -> Any:
+    """The keywords that a RecordConstructorArgs or an EzPickle keeps, or else None."""
+    return vars(layer).get("_saved_kwargs", vars(layer).get("_ezpickle_kwargs"))
+
+
+def saved_positions(env: object) -> tuple[Any, ...]:
+    """The arguments that an EzPickle was given by position."""
+    return getattr(env, "_ezpickle_args", ())
+
+
+def step_limit(time_limit: object) -> int:
+    """That of a TimeLimit. The old `gym` keeps it in no other place."""
+    return vars(time_limit)["_max_episode_steps"]
 
 
 def add_info(infos: dict[str, Any], info: dict[str, Any], row: int, size: int) -> None:

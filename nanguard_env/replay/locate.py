@@ -13,7 +13,7 @@ import linecache
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -24,9 +24,10 @@ from ..incidents import Call, Recording
 from ..options import magnitude_limit
 from ..origin import Origin, OriginKind
 from ..origin.python.holders import Holder, holders
-from ..origin.python.labels import UNTRACED, Source, filled_with
+from ..origin.python.labels import UNTRACED, filled_with
 from ..origin.python.numbers import numbers_in
 from ..origin.python.tracer import Tracer
+from ..origin.source import Source
 from ..recovery import FaultEvent
 from ..spaces import leaves
 from ..user_code import UserCode
@@ -107,14 +108,15 @@ class Locator:
     def _follow(self) -> Source | None:
         source = self._trace()
         for _ in range(_MAX_HOLDERS):
-            stored = next((s for s in _chain(source) if s.kind == "held"), None)
+            stored = source and next((s for s in source.chain() if s.kind == "stored"), None)
             if stored is None or stored.holder is None or stored.holder in self._watched:
                 break
             self._watched.add(stored.holder)
-            changes = self._changes(stored.holder, stored.held_at)
-            since = max(min(changes, default=0), self._calls.start, stored.held_at - _LAST_STEPS)
-            since = stored.held_at if stored.holder in self._tables else since
-            self._traced |= {*changes, *range(since, stored.held_at)}
+            until = stored.stored_before
+            changes = self._changes(stored.holder, until)
+            since = max(min(changes, default=0), self._calls.start, until - _LAST_STEPS)
+            since = until if stored.holder in self._tables else since
+            self._traced |= {*changes, *range(since, until)}
             source = self._trace()
         if source is None or source.kind != "constant" or source.made is None:
             return source
@@ -125,8 +127,7 @@ class Locator:
         try:
             return self._trace(deadline=time.monotonic() + _PATIENCE)
         except TimeoutError:
-            site = source.made.site
-            why = f"It was `{site.text}` at {site.file}:{site.line}, unless that was overwritten."
+            why = f"It was `{source.site.text}` at {source.site}, unless that was overwritten."
             return dataclasses.replace(source, kind="unknown", why=why)
 
     def _changes(self, holder: Holder, before: int) -> set[int]:
@@ -218,10 +219,10 @@ class Locator:
                     continue
                 labelled.add(id(number))
                 known = earlier.get(at) if still_holds else None
-                sources = filled_with(Source("held", holder=holder, held_at=call), badness.shape)
+                stored = Source("stored", stored_before=call)
+                sources = filled_with(dataclasses.replace(stored, holder=holder), badness.shape)
                 for index in map(tuple, np.argwhere(badness)[:_MAX_NAMED_ELEMENTS].tolist()):
-                    source = known[index] if known is not None else None
-                    source = source or Source("held", held_at=call)
+                    source = (known[index] if known is not None else None) or stored
                     if source.holder is None:
                         element = holder.element(number, at, index)
                         place: Any = {"holder": holder, "index": (*at, *index), "element": element}
@@ -245,21 +246,21 @@ class Locator:
 
     def _origin(self, last: Source) -> Origin:
         # An infinity that was written down on purpose is not to blame for the NaN made from it.
-        chain = [s for s in _chain(last) if s is last or s.kind not in ("constant", "benign")]
+        chain = [s for s in last.chain() if s is last or s.kind not in ("constant", "benign")]
         source = self._source = chain[-1]
         moment = source.made or source.read
         step = self._recording.step_of(moment.call) if moment else None
         place = source.element or getattr(source.holder, "name", "")
         then = ""
         if source is not last and last.made is not None:
-            then = f" `{last.made.site.text}` on line {last.made.site.line} turned it into NaN."
+            then = f" `{last.site.text}` on line {last.site.line} turned it into NaN."
         kept = f" It was kept in {place}." if place else ""
         kind: OriginKind
-        if source.kind == "held":
+        if source.kind == "stored":
             kind, explanation = "data", f"{place} already held it before the first step.{then}"
             explanation += " This is the line that read it." if moment else ""
         elif source.kind == "data" and source.made is not None:
-            loaded = f"`{source.made.site.text}` loaded it {self._when(source.made.call)}"
+            loaded = f"`{source.site.text}` loaded it {self._when(source.made.call)}"
             kind, explanation = "data", f"It was in the data: {loaded}.{kept}{then}"
         elif source.made is None or source.kind == "unknown":
             unknown = _unknown(f"{source.why or UNTRACED.why}{kept}{then}", step)
@@ -267,7 +268,7 @@ class Locator:
         else:
             kind = "operation" if source.kind == "operation" else "constant"
             verb = "gave" if kind == "operation" else "is the constant"
-            made = f"`{source.made.site.text}` {verb} {source.value:g}"
+            made = f"`{source.site.text}` {verb} {source.value:g}"
             explanation = f"{made} {self._when(source.made.call)}.{kept}{then}"
         where = _holder_of(source)
         if moment is not None:
@@ -294,12 +295,6 @@ class Locator:
         if step is None:
             return f"{self._recording.last_reset - call:,} steps before this episode began"
         return f"at step {step}" if step else "at reset"
-
-
-def _chain(source: Source | None) -> Iterator[Source]:
-    while source is not None:
-        yield source
-        source = source.parent
 
 
 def _holder_of(source: Source) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from ..core.agents import STATE
 from ..core.guard import guard_of
 from ..faults import Fault, Transition, size_and_limit
 from ..incidents import FAULTY, Call, Recording, is_same, without_message
+from ..libraries.numpy import seeded_with
 from ..options import CHECK_OPTIONS, Options, with_limits
 from ..recovery import FaultEvent
 from ..stack import is_a
@@ -169,7 +170,7 @@ class Player:
         with self._strictness.applied():
             if reset is not None:
                 options = _stored_part(reset["options"])
-                with generators.seeded_with(entropy) if entropy else contextlib.nullcontext():
+                with seeded_with(entropy) if entropy else contextlib.nullcontext():
                     guarded.reset(seed=reset["seed"], options=options, **keywords)
             else:
                 action = guard_of(guarded).unpack_action(call.action)

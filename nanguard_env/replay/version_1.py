@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ..capture.attributes import Address, Snapshot
 from ..incidents import Recording
+from ..libraries.gymnasium import GENERATOR
 from ..stack import innermost
 from .plans import LOST_EPISODES, Start
 from .player import Plan
@@ -30,7 +31,7 @@ class NoComparison:
 def starts(recording: Recording, source: EnvSource) -> Iterator[Start]:
     """The last reset is quickest. An env that is new only once goes from its birth first."""
     with source.looked_at() as env:
-        has_drawn = vars(innermost(env)).get("_np_random") is not None
+        has_drawn = vars(innermost(env)).get(GENERATOR) is not None
     doubt = "" if recording.from_birth else LOST_EPISODES
     if source.is_used or (source.is_one_object and has_drawn):
         doubt = "this env has been played before"

@@ -1,5 +1,8 @@
 """Each inside of Gymnasium that we use. If an upgrade breaks one, mend libraries/gymnasium.py."""
 
+from pathlib import Path
+from re import fullmatch
+
 import gymnasium as gym
 import pytest
 
@@ -11,6 +14,40 @@ from ..helpers import Scripted
 def test_a_wrapper_keeps_its_arguments():
     env = gym.wrappers.ClipReward(Scripted(), min_reward=-2, max_reward=3)
     assert insides.saved_arguments(env) == {"min_reward": -2, "max_reward": 3}
+
+
+def test_an_env_keeps_its_arguments():
+    env = Scripted()
+    assert insides.saved_arguments(env) is None
+    gym.utils.EzPickle.__init__(env, 1, size=2)
+    assert (insides.saved_positions(env), insides.saved_arguments(env)) == ((1,), {"size": 2})
+
+
+def test_a_time_limit_keeps_its_limit():
+    assert insides.step_limit(gym.wrappers.TimeLimit(Scripted(), 7)) == 7
+
+
+@pytest.mark.parametrize("holder", [Scripted(), gym.spaces.Discrete(2)])
+def test_a_generator_is_made_when_it_is_first_read(holder):
+    assert vars(holder).get(insides.GENERATOR) is None
+    assert holder.np_random is vars(holder)[insides.GENERATOR]
+
+
+def test_all_that_gymnasium_adds_to_an_env_and_a_wrapper_is_known():
+    env = gym.Env()
+    gym.utils.EzPickle.__init__(env)
+    env.reset(seed=0)
+    wrapper = gym.Wrapper(env)
+    gym.utils.RecordConstructorArgs.__init__(wrapper)
+    others = {
+        name for name in vars(env) | vars(wrapper) if not fullmatch(insides.BOOKKEEPING, name)
+    }
+    assert others == {"env", "_action_space", "_observation_space"}
+
+
+def test_mujocos_renderer_is_where_we_look_for_it():
+    path = Path(gym.__file__).parents[1].joinpath(*insides.RENDERER.split(".")).with_suffix(".py")
+    assert "class MujocoRenderer" in path.read_text(encoding="utf-8")
 
 
 def test_an_info_goes_into_its_row():

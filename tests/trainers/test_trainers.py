@@ -24,7 +24,7 @@ ZOO, CLEANRL, TIANSHOU, TORCHRL = snippets("docs/trainers.md")
 
 
 def test_tianshous_ppo_dies_bare_and_trains_guarded():
-    with pytest.raises(AssertionError, match=r"but got: \[\[nan"):
+    with pytest.raises(ValueError, match="Expected parameter loc"):
         tianshou_ppo.train(DummyVectorEnv([Glitchy] * 2))
     names = {"MyEnv": Glitchy}
     exec(TIANSHOU, names)

@@ -10,7 +10,8 @@ from typing import Any
 from ...libraries.sb3 import last_observations
 from ...origin.outer_wrappers import first_non_finite
 from ...origin.schedule import Allowance
-from ...origin.torch.tracer import Source, Tracer
+from ...origin.source import Source
+from ...origin.torch.tracer import Tracer
 from ...patches import wrap_for
 from .data import data_of, thinned
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .instrument import Site
+from ..source import Site
 from .numbers import is_number, is_pandas, table_behind
 
 _MATH = {"builtins", "cmath", "copy", "math", "numpy", "pandas", "scipy", "statistics", "torch"}

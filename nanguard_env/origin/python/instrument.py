@@ -8,35 +8,20 @@ still do the operations themselves, in their own frames.
 import ast
 import contextlib
 import copy
-import dataclasses
 import functools
 import gc
 import linecache
 import sys
 from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType, FunctionType
-from typing import Any, Literal
+from typing import Any
 
 from ...user_code import UserCode
+from ..source import Site, SiteKind
 
-SiteKind = Literal["arithmetic", "matmul", "call", "index", "attribute", "constant", "store"]
 _HOOKS = "<the tracer>"
 _IN_PLACE = {ast.Add: "iadd", ast.Sub: "isub", ast.Mult: "imul", ast.Div: "itruediv"}
 _IN_PLACE |= {ast.FloorDiv: "ifloordiv", ast.Mod: "imod", ast.Pow: "ipow", ast.MatMult: "imatmul"}
-
-
-@dataclasses.dataclass(frozen=True)
-class Site:
-    """One operation in the user's source."""
-
-    kind: SiteKind
-    file: str
-    line: int
-    text: str
-
-    @property
-    def source(self) -> str:
-        return linecache.getline(self.file, self.line).strip()
 
 
 class Instrumenter:

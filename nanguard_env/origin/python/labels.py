@@ -1,50 +1,13 @@
 """Which source each bad element has."""
 
-import dataclasses
 import functools
 import sys
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import OriginKind
-from .holders import Holder
-from .instrument import Site
+from ..source import HUGE, INF, NAN, Source
 from .numbers import as_floats, is_tensor
-
-NAN, INF, HUGE = 1, 2, 3
-
-
-class Moment(NamedTuple):
-    """One operation of one call."""
-
-    call: int
-    operation: int
-    site: Site
-
-
-@dataclasses.dataclass(eq=False)
-class Source:
-    """Where one or more bad elements came from."""
-
-    kind: OriginKind | Literal["held", "benign"]  # not yet followed further back, or routine
-    made: Moment | None = None
-    inputs: dict[str, str] = dataclasses.field(default_factory=dict)
-    value: float = np.nan
-    parent: "Source | None" = None  # for a NaN made from an infinity: the source of that
-    why: str = ""
-    holder: Holder | None = None
-    index: tuple[int, ...] | None = None
-    element: str = ""  # the holder and index, as people would write them
-    held_at: int = 0
-    read: Moment | None = None
-
-    def order(self) -> tuple[int, int]:
-        return (self.made.call, self.made.operation) if self.made else (-2, 0)
-
-    def place(self) -> Any:
-        return self.made.site if self.made else self.holder
-
 
 BENIGN = Source("benign")
 UNTRACED = Source("unknown", why="The trace lost track of it.")

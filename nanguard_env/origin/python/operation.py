@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..source import Site, Source
 from . import callees
-from .instrument import Site
-from .labels import Source, Traced, filled_with
+from .labels import Traced, filled_with
 from .numbers import is_number, show
 
 _SHOWN_WHOLE = 12

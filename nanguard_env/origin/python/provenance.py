@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .labels import BENIGN, NAN, UNTRACED, Source, Traced, filled_with, lacking
+from ..source import NAN, Source
+from .labels import BENIGN, UNTRACED, Traced, filled_with, lacking
 from .numbers import is_pandas, is_tensor, table_behind
 
 _REDUCTIONS = {"sum", "fsum", "mean", "average", "std", "var", "prod", "dot", "norm", "hypot"}
@@ -74,7 +75,7 @@ def merged(sources: Iterable[Source | None], all_flow: bool) -> Source | None:
 def without_amplified(found: np.ndarray, result: Traced, inputs: list[Traced]) -> np.ndarray:
     """A large constant or stored value is not to blame for a product that is larger still."""
     largest = max((np.abs(one.values).max(initial=0.0) for one in inputs), default=0.0)
-    passive = np.vectorize(lambda s: s is not None and s.kind in ("held", "constant"), [bool])
+    passive = np.vectorize(lambda s: s is not None and s.kind in ("stored", "constant"), [bool])
     blameless = found == filled_with(BENIGN, ())
     blameless |= passive(found) & (np.abs(result.values) > largest * 1.001)
     return np.where(blameless, filled_with(None, ()), found)
@@ -109,6 +110,4 @@ def _broadcast(inputs: list[Traced], shape: tuple[int, ...]) -> bool:
 
 
 def _name_of(source: Source) -> str:
-    if source.made:
-        return f"{source.made.site.file}:{source.made.site.line}"
-    return getattr(source.holder, "name", "?")
+    return str(source.site) if source.made else getattr(source.holder, "name", "?")

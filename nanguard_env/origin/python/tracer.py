@@ -12,9 +12,10 @@ import numpy as np
 
 from ...user_code import UserCode
 from .. import OriginKind
+from ..source import HUGE, INF, NAN, Moment, Site, Source
 from . import callees, moves, provenance
-from .instrument import Instrumenter, Site
-from .labels import BENIGN, HUGE, INF, NAN, Labels, Moment, Source, Traced, filled_with, lacking
+from .instrument import Instrumenter
+from .labels import BENIGN, Labels, Traced, filled_with, lacking
 from .numbers import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
 from .operation import Operand, Operation
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..schedule import Allowance
-from .tracer import INF, NAN, Source, Tracer, floats_in, level_of
+from ..source import INF, NAN, Source
+from .tracer import Tracer, floats_in, level_of
 
 _IS_BAD = {INF: Tensor.isinf, NAN: Tensor.isnan}
 

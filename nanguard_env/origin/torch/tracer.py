@@ -3,15 +3,15 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import os
-import sys
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,38 +26,15 @@ from ...libraries.torch import (
     written_arguments,
 )
 from ...user_code import PACKAGE, file_of
-from .. import OriginKind
 from ..schedule import Allowance
+from ..source import HUGE, INF, NAN, NOWHERE, Moment, Site, Source
 
 MAX_NORM = 1e18  # Adam keeps the square of a gradient in float32, which overflows from 1.8e19
-HUGE, INF, NAN = 1, 2, 3
 FROM_OUTSIDE = "lift_fresh"  # the operation that takes in an array or a Python number
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _UNINITIALISED = ("empty", "new_empty", "resize", "set_")
 _LAYER_INPUT = {"addmm": 1, "mm": 0}  # which argument that is
-
-
-class Place(NamedTuple):
-    """The nearest line that is not torch's, and the class of the module that was running."""
-
-    file: str
-    line: int
-    module: str
-    is_clipping: bool
-
-
-@dataclasses.dataclass(eq=False)
-class Source:
-    """An operation whose result was worse than its inputs."""
-
-    kind: OriginKind
-    operation: str
-    place: Place | None
-    value: float
-    inputs: list[float]
-    node: str = ""  # of the backward pass
-    parent: "Source | None" = None  # that of the infinity or huge value that went in
-    order: int = dataclasses.field(default_factory=itertools.count().__next__)
+_NUMBERS = itertools.count()  # which put the operations in order
 
 
 class Tracer(DispatchMode):
@@ -73,7 +50,7 @@ class Tracer(DispatchMode):
         self.latest: Source | None = None  # that of the latest result with a NaN
         self.largest_input = 0.0, 0  # to a linear layer from outside the graph, and its element
         self._sources: Any = weakref.WeakKeyDictionary()  # by storage, then by level
-        self._places: dict[int, Place | None] = {}  # by autograd node
+        self._sites: dict[int, Site | None] = {}  # by autograd node
         self.forget_nodes()
 
     def __enter__(self) -> "Tracer":
@@ -94,13 +71,13 @@ class Tracer(DispatchMode):
 
     def forget_nodes(self) -> None:
         """Call this between updates."""
-        self._places = {next_node_number() - 1: None}
+        self._sites = {next_node_number() - 1: None}
 
     def source_of(self, tensors: Iterable[Tensor]) -> Source | None:
         """The earliest source of the worst values in these."""
         known = [(level_of(_worst(one)), self._known(one)) for one in floats_in(list(tensors))]
         found = [(-level, by_level[level]) for level, by_level in known if level in by_level]
-        return min(found, key=lambda pair: (pair[0], pair[1].order))[1] if found else None
+        return min(found, key=lambda pair: (pair[0], pair[1].order()))[1] if found else None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, began = kwargs or {}, time.perf_counter()
@@ -125,8 +102,8 @@ class Tracer(DispatchMode):
     def _before(self, func: Any, args: Any, kwargs: Any) -> list[tuple[Tensor, Tensor]] | None:
         """The tensors that it will write to, each with a copy. None if it needs no look."""
         # Autograd has just made this operation's node, if it needs one.
-        if (number := next_node_number() - 1) not in self._places:
-            self._places[number] = _here()
+        if (number := next_node_number() - 1) not in self._sites:
+            self._sites[number] = _here()
         name, writes = _signature(func)
         if name in _LAYER_INPUT and torch.is_grad_enabled():
             self._note_input(args[_LAYER_INPUT[name]])
@@ -161,10 +138,11 @@ class Tracer(DispatchMode):
     ) -> Source:
         """The source of the output's elements under the mask, which are all of one level."""
         name, node, value = _signature(func)[0], running_node(), output[mask][0].item()
-        place, level = _here(), level_of(value)
-        if place is None and node is not None:
-            place = self._places.get(number_of(node))
-        made = Source("operation", name, place, value, [], "" if node is None else node.name())
+        site, level = _here(), level_of(value)
+        if site is None and node is not None:
+            site = self._sites.get(number_of(node))
+        moment = Moment(0, next(_NUMBERS), dataclasses.replace(site or NOWHERE, text=name))
+        made = Source("operation", moment, value=value, node="" if node is None else node.name())
         if name == FROM_OUTSIDE:
             return dataclasses.replace(made, kind="constant" if output.numel() == 1 else "data")
         sources = []
@@ -172,20 +150,18 @@ class Tracer(DispatchMode):
             values = before.get(id(one), one)
             is_aligned = torch.Tag.pointwise in func.tags and values.device == output.device
             values = values.broadcast_to(output.shape)[mask] if is_aligned else values
-            seen = _worst(values)
-            made.inputs.append(values[0].item() if is_aligned else seen)
-            if own := level_of(seen):
-                known = self._known(one)
-                unseen = dataclasses.replace(made, kind="data", value=seen, inputs=[])
-                sources.append(
-                    (min(own, level), known.get(min(own, level), known.get(own, unseen)))
-                )
+            worst = _worst(values)
+            made.operands.append(values[0].item() if is_aligned else worst)
+            if own := level_of(worst):
+                known, shared = self._known(one), min(own, level)
+                untraced = dataclasses.replace(made, kind="data", value=worst, operands=[])
+                sources.append((shared, known.get(shared, known.get(own, untraced))))
         if any(isinstance(one, float) and level_of(one) == level for one in arguments):
             made.kind = "constant"
         if not sources or (made.kind == "constant" and level not in dict(sources)):
             return made
-        own, made.parent = min(sources, key=lambda pair: (-pair[0], pair[1].order))
-        return made.parent if own == level or (place and place.is_clipping) else made
+        own, made.parent = min(sources, key=lambda pair: (-pair[0], pair[1].order()))
+        return made.parent if own == level or _is_clipping() else made
 
     def _known(self, tensor: Tensor) -> dict[int, Source]:
         return self._sources.get(tensor.untyped_storage(), {})
@@ -225,17 +201,25 @@ def _signature(func: Any) -> tuple[str, list[tuple[int, str]] | None]:
     return name, written_arguments(func)
 
 
-def _here() -> Place | None:
-    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
-    line, module, is_clipping = None, "", False
-    while frame is not None and not (line and module):
-        file = file_of(frame)
-        if starts_backward(frame):  # its caller only says `backward()`
-            break
-        if line is None and not file.startswith((_TORCH, PACKAGE, "<frozen")):
-            line = file, frame.f_lineno
-        is_clipping |= file.endswith("clip_grad.py")
+def _here() -> Site | None:
+    """The nearest line that is not torch's, and the class of the module that is running."""
+    line, module = None, ""
+    for frame in _frames():
+        if line is None and not file_of(frame).startswith((_TORCH, PACKAGE, "<frozen")):
+            line = file_of(frame), frame.f_lineno
         if not module and frame.f_code.co_name == "forward" and "self" in frame.f_locals:
             module = type(frame.f_locals["self"]).__name__
+        if line and module:
+            break
+    return line and Site("call", *line, "", module)
+
+
+def _is_clipping() -> bool:
+    return any(file_of(frame).endswith("clip_grad.py") for frame in _frames())
+
+
+def _frames() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame is not None and not starts_backward(frame):  # its caller only says `backward()`
+        yield frame
         frame = frame.f_back
-    return line and Place(*line, module, is_clipping)

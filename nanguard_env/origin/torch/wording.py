@@ -1,13 +1,16 @@
 """What a traced source tells people."""
 
-import linecache
+import dataclasses
 import math
 import re
+from typing import cast
 
-from .. import Origin
-from .tracer import FROM_OUTSIDE, NAN, Source, level_of
+from .. import Origin, OriginKind
+from ..source import NAN, Source
+from .tracer import FROM_OUTSIDE, level_of
 
 _LARGE_INPUT = 1e6
+_RATIO = re.compile(r"(?<![a-z])(log)?ratio|log_?p.*-.*log_?p", re.IGNORECASE)
 
 
 def root_of(source: Source) -> Source:
@@ -20,16 +23,16 @@ def root_of(source: Source) -> Source:
 def is_overflow(source: Source) -> bool:
     """Whether it came of large inputs, and not of one outside a function's domain."""
     root = root_of(source)
-    is_large = any(abs(one) >= _LARGE_INPUT for one in root.inputs) or "exp" in root.operation
+    is_large = any(abs(one) >= _LARGE_INPUT for one in root.operands) or "exp" in root.site.text
     is_domain = level_of(root.value) == NAN and root.parent is None
-    return root.kind == "operation" and is_large and not is_domain and 0 not in root.inputs
+    return root.kind == "operation" and is_large and not is_domain and 0 not in root.operands
 
 
 def is_ratio(source: Source) -> bool:
     """Whether it is the exponential that makes PPO's ratio."""
     root = root_of(source)
-    says_so = re.search(r"(?<![a-z])(log)?ratio|log_?p.*-.*log_?p", _text(root), re.IGNORECASE)
-    return root.operation == "exp" and not root.node and bool(says_so)
+    says_so = _RATIO.search(root.site.source)
+    return root.site.text == "exp" and not root.node and bool(says_so)
 
 
 def came_from_outside(source: Source) -> bool:
@@ -39,7 +42,7 @@ def came_from_outside(source: Source) -> bool:
 
 def predates_trace(source: Source) -> bool:
     """Whether the value was there before the trace began, so that a longer one may show more."""
-    return came_from_outside(source) and root_of(source).operation != FROM_OUTSIDE
+    return came_from_outside(source) and root_of(source).site.text != FROM_OUTSIDE
 
 
 def origin_of(source: Source, causes: list[str], step: int, within: str = "forward pass") -> Origin:
@@ -48,14 +51,14 @@ def origin_of(source: Source, causes: list[str], step: int, within: str = "forwa
     sentences = [_what(root, within)]
     if (given := root.parent) is not None:
         how = "is a constant from" if given.kind == "constant" else "was first seen at"
-        sentences.append(f"The {given.value:g} {how} {_line(given)}.")
+        sentences.append(f"The {given.value:g} {how} {given.site}.")
     if source is not root and level_of(source.value) == NAN:
-        sentences.append(
-            f"It became NaN in `{source.node or source.operation}`, at {_line(source)}."
-        )
-    file, line = root.place[:2] if root.place else (None, None)
-    explanation, operation = " ".join(sentences + causes), root.node or root.operation
-    return Origin(root.kind, explanation, file, line, _text(root) or None, operation, step)
+        sentences.append(f"It became NaN in `{source.node or source.site.text}`, at {source.site}.")
+    site, kind = root.site, cast(OriginKind, root.kind)
+    origin = Origin(kind, " ".join(sentences + causes), operation=root.node or site.text, step=step)
+    if not site.file:
+        return origin
+    return dataclasses.replace(origin, file=site.file, line=site.line, source=site.source or None)
 
 
 def _is_mask(source: Source) -> bool:
@@ -63,23 +66,15 @@ def _is_mask(source: Source) -> bool:
 
 
 def _what(source: Source, within: str) -> str:
-    module = f" of {source.place.module}" if source.place and source.place.module else ""
+    module = f" of {source.site.module}" if source.site.module else ""
     if source.kind == "data":
         return (
             f"No traced operation made the {source.value:g}: it was first seen in this line's data."
         )
     if source.kind == "constant":
         return f"This line{module} has the constant {source.value:g}."
-    inputs = " and ".join(f"{value:.4g}" for value in source.inputs[:3])
+    inputs = " and ".join(f"{value:.4g}" for value in source.operands[:3])
     gave = f"gave {source.value:g}{f' from {inputs}' if inputs else ''}"
     if source.node:
         return f"In the backward pass{module}, `{source.node}` {gave}."
-    return f"In the {within}{module}, `{source.operation}` {gave}."
-
-
-def _text(source: Source) -> str:
-    return linecache.getline(*source.place[:2]).strip() if source.place else ""
-
-
-def _line(source: Source) -> str:
-    return f"{source.place.file}:{source.place.line}" if source.place else "an unknown line"
+    return f"In the {within}{module}, `{source.site.text}` {gave}."

@@ -1,4 +1,4 @@
-"""Chooses the statements of a script that a name depends on. docs/replay.md has the rules."""
+"""Chooses the statements of a script that a name depends on."""
 
 import ast
 import builtins

@@ -19,7 +19,8 @@ from ...capture.definitions import definitions_of
 from ...capture.places import source_file
 from ...compose import as_gymnasium
 from ...core.guard import find_guard
-from ...errors import NanGuardError
+from ...errors import ENV_FORMS, NanGuardError
+from ...known_wrappers import RECORDERS
 from ...origin.outer_wrappers import OuterWrappers
 from ...stack import innermost, is_batch, is_env, layers
 from ...user_code import file_of
@@ -28,9 +29,6 @@ from .arguments import fitted
 from .closing import collect_released, note_released
 from .recipes import is_recorded_class, look_in_folders, rebuild, recorded_arguments
 from .scripts import Data, Script, script_at
-
-ENV_FORMS = "an id, module:id, module:callable or script.py:name"
-_RECORDERS = ("RecordVideo", "HumanRendering")
 
 
 class EnvSource:
@@ -240,6 +238,6 @@ def _without_recorders(env: object) -> object:
     """A new RecordVideo would count from 0 again, and have ffmpeg write over the run's videos."""
     stack = list(layers(env))
     for outer, inner in reversed(list(itertools.pairwise(stack))):
-        if type(inner).__name__ in _RECORDERS:
+        if type(inner).__name__ in RECORDERS:
             outer.env = inner.env
-    return stack[0].env if type(env).__name__ in _RECORDERS else env
+    return stack[0].env if type(env).__name__ in RECORDERS else env
