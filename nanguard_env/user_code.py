@@ -22,7 +22,8 @@ _LIBRARIES = (PACKAGE, _STANDARD, "<frozen")
 @functools.lru_cache(16_384)  # the shield asks about every loaded module
 def is_library(file: str) -> bool:
     """Whether it is Python's, ours, or an installed package's."""
-    return file.startswith(_LIBRARIES) or bool(re.search("(site|dist)-packages", file))
+    # Cython's frames have the paths from which they were built, which say nothing.
+    return file.startswith(_LIBRARIES) or bool(re.search(r"(site|dist)-packages|\.pyx$", file))
 
 
 def file_of(running: FrameType | FunctionType) -> str:

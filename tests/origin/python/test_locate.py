@@ -341,3 +341,20 @@ def test_pdb_stops_in_the_frame_that_made_the_value():
     result = nanguard("replay", finding.incident, "--pdb", input="p offset.tolist(), self.t\nc\n")
     assert f"([0.0, 0.0], {finding.fault.step})" in result.stdout
     assert result.returncode == 0
+
+
+def test_an_error_in_a_librarys_cython_is_put_down_to_the_users_line():
+    class Lottery(Small):
+        def start(self):
+            self.ticket = 0
+
+        def observe(self):
+            return floats(self.ticket, 0)
+
+        def act(self, action):
+            weights = np.zeros(2)
+            self.ticket = self.np_random.choice(2, p=weights / weights.sum())
+            return 0.0
+
+    origin = origin_in(Lottery)
+    assert origin.file == __file__ and "weights / weights.sum()" in origin.source
