@@ -17,6 +17,8 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import nanguard_env as ng
 from nanguard_env.cli.main import main
@@ -223,6 +225,19 @@ def test_text_in_any_place_stays_out_of_the_folder(leaf):
         assert_it_stays_out(secret, value, leaf)
         assert_it_stays_out(f"{secret}-123", LEAVES[leaf](f"{secret}-123"), leaf)
     for holder in holders_of(leaf):
+        value = HOLDERS[holder](value)
+    assert_it_stays_out(secret, value, leaf)
+
+
+SECRETS = st.from_regex(r"Zq81[a-z]{6}(-[0-9]{3})?", fullmatch=True)
+
+
+@pytest.mark.slow
+@given(SECRETS, st.sampled_from(list(LEAVES)), st.lists(st.sampled_from(list(HOLDERS)), max_size=2))
+@settings(max_examples=25)
+def test_text_stays_out_of_the_folder_however_it_is_nested(secret, leaf, holders):
+    value = LEAVES[leaf](secret)
+    for holder in holders:
         value = HOLDERS[holder](value)
     assert_it_stays_out(secret, value, leaf)
 
