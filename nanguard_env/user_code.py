@@ -17,13 +17,14 @@ PACKAGE = str(Path(__file__).parent) + os.sep
 # Not from sysconfig, which spells it otherwise under Homebrew and on Windows.
 _STANDARD = os.path.dirname(traceback.__file__) + os.sep
 _LIBRARIES = (PACKAGE, _STANDARD, "<frozen")
+# Cython's frames have the paths that they were built from, such as numpy/random/mtrand.pyx.
+_INSTALLED = re.compile(r"(site|dist)-packages|\.(pyx|pxd|pxi)$")
 
 
 @functools.lru_cache(16_384)  # the shield asks about every loaded module
 def is_library(file: str) -> bool:
     """Whether it is Python's, ours, or an installed package's."""
-    # Cython's frames have the paths from which they were built, which say nothing.
-    return file.startswith(_LIBRARIES) or bool(re.search(r"(site|dist)-packages|\.pyx$", file))
+    return file.startswith(_LIBRARIES) or bool(_INSTALLED.search(file))
 
 
 def file_of(running: FrameType | FunctionType) -> str:
