@@ -10,14 +10,9 @@ import array_api_compat
 import numpy as np
 
 from ..spaces import Keys
-from ..values import quietly
+from ..values import is_torch, quietly
 
 _TENSOR_TYPES: set[type] = set()  # those met so far
-
-
-def is_torch(value: object) -> bool:
-    """Whether it is a torch tensor."""
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_tensor(value: object) -> bool:

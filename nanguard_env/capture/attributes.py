@@ -15,9 +15,9 @@ import gymnasium as gym
 import numpy as np
 
 from ..libraries.gymnasium import BOOKKEEPING, RENDERER
-from ..stack import innermost, is_a, layers
+from ..stack import innermost, layers
 from ..user_code import UserCode
-from ..values import pack, unpack
+from ..values import is_torch, pack, unpack
 from .arguments import NAMESPACES, is_secret, is_table
 from .code import Code
 from .generators import is_generator
@@ -202,7 +202,7 @@ def count_bad(value: Any, depth: int = 0) -> int:
     if isinstance(value, np.ndarray | np.floating | float):
         array = np.asarray(value)
         return array.size - int(np.isfinite(array).sum()) if array.dtype.kind == "f" else 0
-    if is_a(value, "torch", "Tensor"):
+    if is_torch(value):
         return int(value.isfinite().logical_not().sum())
     if not isinstance(value, list | tuple | deque | dict) or depth > 2:
         return 0
@@ -234,7 +234,7 @@ def _as_whole(value: Any) -> tuple[str, Any]:
         return "pairs", list(value.items())
     if isinstance(value, enum.Enum):
         return "enum", (kind.__name__, value.name)
-    if is_a(value, "torch", "Tensor") and value.is_cpu and "bfloat" not in str(value.dtype):
+    if is_torch(value) and value.is_cpu and "bfloat" not in str(value.dtype):
         return "tensor", value.detach().numpy()
     return "plain", value
 

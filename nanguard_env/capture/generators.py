@@ -37,11 +37,8 @@ class OwnGenerators:
     def before_reset(self) -> dict[str, Any]:
         """The states of those that it holds now."""
         self._episodes += 1
-        if (
-            self._episodes > _SEARCHED_EPISODES
-            and len(self._by_path) == 1
-            and _USUAL in self._by_path
-        ):
+        has_only_usual = len(self._by_path) == 1 and _USUAL in self._by_path
+        if has_only_usual and self._episodes > _SEARCHED_EPISODES:
             generator = getattr(self._roots["env"], GENERATOR, None)
             if type(generator) is np.random.Generator:  # as most envs have it, and in half the time
                 self._by_path[_USUAL] = generator
@@ -71,9 +68,8 @@ class OwnGenerators:
             generator = _follow(self._roots, path)
             bits: Any = getattr(generator, "bit_generator", None)
             seeds = getattr(bits, "seed_seq", None)
-            if generator is self._by_path.get(path) or not isinstance(
-                seeds, np.random.SeedSequence
-            ):
+            is_new = generator is not self._by_path.get(path)
+            if not (is_new and isinstance(seeds, np.random.SeedSequence)):
                 continue
             if path not in self._by_path:
                 states[path] = type(bits)(seeds).state

@@ -280,14 +280,10 @@ class AgentsJournal(Journal):
         faulty = any(one.faults or one.outliers for one in inspections)
         ended = FAULTY if faulty else any(one.raw.ended for one in inspections)
         returned = join(parts, list(parts.values()))
-        if (
-            action[0],
-            returned[0],
-        ) != self._forms:  # calls share them, while the agents stay the same
-            self._forms = action[0], returned[0]
-            self._capacity = min(
-                self._capacity, self._calls_that_fit([*action, *returned]) * _WIDTH
-            )
+        forms = action[0], returned[0]
+        if forms != self._forms:  # calls share them, while the agents stay the same
+            self._forms, calls = forms, self._calls_that_fit([*action, *returned])
+            self._capacity = min(self._capacity, calls * _WIDTH)
             self._chores_at = min(self._chores_at, self._capacity)
         self.add((self._forms[0], action[1]), (self._forms[1], returned[1]), 0.0, ended)
 

@@ -17,12 +17,7 @@ from ..recovery.counts import Budget, Stats, count, total
 from ..recovery.shapes import KnownShapes
 from ..recovery.streaks import OutlierStreaks
 from ..spaces import unchosen_huge_fields
-from ..stack import (
-    has_time_limit,
-    is_env,
-    layers,
-    stacked_frames,
-)
+from ..stack import has_time_limit, is_env, layers, stacked_frames
 from ..values import NONE, Packed, pack, unpack
 from .listeners import OweSummary, WarnOnce, raise_if_decided
 

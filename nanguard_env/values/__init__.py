@@ -4,6 +4,7 @@ from .arrays import (
     FLOAT_ERRORS,
     as_numbers,
     describe,
+    is_torch,
     number_or_nan,
     quietly,
     total_or_nan,

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -26,6 +27,11 @@ def quietly(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
             return function(*args, **kwargs)
 
     return quiet
+
+
+def is_torch(value: object) -> bool:
+    """Whether it is a torch tensor. This does not import torch."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def unmasked(value: object) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from ...values import is_torch
 from ...values.packed import Packed
-from ..arrays import is_torch
 
 
 class DeviceCopy:

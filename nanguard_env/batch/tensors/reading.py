@@ -9,7 +9,8 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from ..arrays import is_torch, on_host
+from ...values import is_torch
+from ..arrays import on_host
 
 Reading = tuple[Sequence[float], list[np.ndarray]]
 layout_of = attrgetter("shape", "dtype")

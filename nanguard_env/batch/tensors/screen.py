@@ -8,13 +8,12 @@ import numpy as np
 
 from ...faults import ABSENT, KEY
 from ...spaces import Keys, get, require_known_fields, walk
-from ...values import NONE, Packed
+from ...values import NONE, Packed, is_torch
 from ..arrays import (
     arrays_in,
     beside,
     is_array,
     is_tensor,
-    is_torch,
     mapped,
     on_host,
     restored,

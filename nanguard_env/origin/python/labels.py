@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...values import is_torch
 from ..source import HUGE, INF, NAN, Source
-from .numbers import as_floats, is_tensor
+from .numbers import as_floats
 
 BENIGN = Source("benign")
 UNTRACED = Source("unknown", why="The trace lost track of it.")
@@ -82,7 +83,7 @@ def lacking(badness: np.ndarray, sources: np.ndarray) -> np.ndarray:
 
 def _memory(number: Any) -> tuple[int, Any, int, Any]:
     """A key for the number's memory, its owner and size, and a function that finds its cells."""
-    if is_tensor(number):
+    if is_torch(number):
         storage = number.untyped_storage()
         size, first = storage.nbytes() // number.element_size(), number.storage_offset()
         cells = functools.partial(_cells, first, number.shape, number.stride())

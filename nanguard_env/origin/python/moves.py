@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...values import is_torch
 from .labels import UNTRACED, Traced, filled_with
-from .numbers import as_floats, is_number, is_pandas, is_tensor, numbers_in
+from .numbers import as_floats, is_number, is_pandas, numbers_in
 from .operation import Operand, Operation
 from .provenance import plain_key, stand_in
 
@@ -58,7 +59,7 @@ class Codes:
             return value
         if is_pandas(value):
             return type(value)(coded, *value.axes)
-        if is_tensor(value):
+        if is_torch(value):
             return sys.modules["torch"].from_numpy(coded).to(value.device)
         return coded if isinstance(value, np.ndarray) else coded[()]
 

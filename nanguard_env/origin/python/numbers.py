@@ -1,6 +1,5 @@
 """The numbers inside whatever an env computes with."""
 
-import sys
 import types
 from collections import deque
 from collections.abc import Iterator
@@ -8,6 +7,8 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+
+from ...values import is_torch
 
 CONTAINERS: Any = (list, tuple, deque, dict, set, type({}.values()))
 _MAX_ITEMS = 100_000
@@ -22,11 +23,6 @@ def is_pandas(value: Any) -> bool:
     return type(value).__module__.startswith("pandas") and hasattr(value, "iloc")
 
 
-def is_tensor(value: Any) -> bool:
-    """Whether it is a torch tensor."""
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
 def table_behind(value: Any) -> Any:
     """For `table.loc`, `array.flat` and the like, the table; otherwise the value."""
     if isinstance(value, np.flatiter):
@@ -39,7 +35,7 @@ def is_number(value: Any) -> bool:
     """Whether it is a number, or an array, tensor or pandas table of them."""
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biuf"
-    return isinstance(value, float | int | complex) or is_pandas(value) or is_tensor(value)
+    return isinstance(value, float | int | complex) or is_pandas(value) or is_torch(value)
 
 
 def numbers_in(value: Any, at: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
@@ -58,7 +54,7 @@ def as_floats(number: Any) -> np.ndarray:
             return np.array(np.nan)
         if isinstance(number, int):
             return np.array(float(min(max(number, -(10**300)), 10**300)))
-        if is_tensor(number):
+        if is_torch(number):
             number = number.detach().cpu().double().numpy()
         if not is_pandas(number):
             return np.array(number, dtype=np.float64)
@@ -84,7 +80,7 @@ def is_transparent(value: Any, depth: int = 0) -> bool:
 
 def show(value: Any, digits: int = 6) -> str:
     """A value on one short line."""
-    if is_pandas(value := table_behind(value)) or is_tensor(value):
+    if is_pandas(value := table_behind(value)) or is_torch(value):
         value = as_floats(value)
     if isinstance(value, np.ndarray | np.generic):
         formatter: Any = {"float_kind": lambda number: f"{number:.{digits}g}"}

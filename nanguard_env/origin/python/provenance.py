@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ...values import is_torch
 from ..source import NAN, Source
 from .labels import BENIGN, UNTRACED, Traced, filled_with, lacking
-from .numbers import is_pandas, is_tensor, table_behind
+from .numbers import is_pandas, table_behind
 
 _REDUCTIONS = {"sum", "fsum", "mean", "average", "std", "var", "prod", "dot", "norm", "hypot"}
 # These spread a bad element over their result, where another function may have made the new ones.
@@ -93,7 +94,7 @@ def plain_key(key: Any) -> Any:
     """An index, with NumPy arrays in place of tensors."""
     if isinstance(key, tuple):
         return tuple(map(plain_key, key))
-    return key.cpu().numpy() if is_tensor(key) else key
+    return key.cpu().numpy() if is_torch(key) else key
 
 
 def _own(one: Traced, kind: int) -> np.ndarray:

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from ...user_code import UserCode
+from ...values import is_torch
 from .. import OriginKind
 from ..source import HUGE, INF, NAN, Moment, Site, Source
 from . import callees, moves, provenance
 from .instrument import Instrumenter
 from .labels import BENIGN, Labels, Traced, filled_with, lacking
-from .numbers import is_number, is_pandas, is_tensor, is_transparent, numbers_in, table_behind
+from .numbers import is_number, is_pandas, is_transparent, numbers_in, table_behind
 from .operation import Operand, Operation
 
 _SMALL = 10_000
@@ -160,7 +161,7 @@ class Tracer:
             traced = [self.labels.of(number) for _, number in numbers]
         if is_pandas(table):
             snapshot = table.copy(deep=table.size <= _SMALL)
-        elif is_tensor(table):
+        elif is_torch(table):
             snapshot = traced[0].values
         else:
             small = isinstance(value, np.ndarray) and value.size <= _SMALL
