@@ -70,10 +70,10 @@ def has_sub_envs(batch: object) -> bool:
 def sub_env_method(batch: Any, name: str) -> Callable[[], Any] | None:
     """A function that calls a method of every sub-env, if they all have it."""
     # Ask first: a call of a missing method kills a worker process.
-    if is_simulator(batch):
-        return outermost(batch, name)
-    if not isinstance(batch, gym.vector.VectorEnv):
+    if is_a(batch, _SB3, "VecEnv"):
         return functools.partial(batch.env_method, name) if batch.has_attr(name) else None
+    if not isinstance(batch, gym.vector.VectorEnv):
+        return outermost(batch, name)
     base: Any = batch.unwrapped
     if hasattr(base, name):  # natively batched
         return getattr(base, name)
