@@ -77,11 +77,16 @@ _lock = threading.Lock()
 _users: list[_Patches] = []  # the same object, once for each shield
 
 
+def patch() -> None:
+    """Until the process exits."""
+    with _lock:
+        _users.append(_users[0] if _users else _Patches())
+
+
 @contextlib.contextmanager
 def patched() -> Iterator[None]:
     """Several threads may ask for this at once."""
-    with _lock:
-        _users.append(_users[0] if _users else _Patches())
+    patch()
     try:
         yield
     finally:

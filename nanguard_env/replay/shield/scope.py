@@ -20,13 +20,12 @@ from typing import Any, TypeVar
 from ...errors import NanGuardError
 from . import audit, landlock
 from .mirror import compiled_kernels
-from .patching import patched
+from .patching import patch, patched
 from .state import EVERY_THREAD, Shield, Stopped, current, shields, stop_if_denied, unshielded
 
 _Result = TypeVar("_Result")
 _errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
 _SECONDS_FOR_THREADS = 2  # one that outlives this is no longer shielded
-_for_good = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
@@ -85,7 +84,7 @@ def outside(errand: Callable[[], _Result]) -> _Result:
 
 def _cover_process(shield: Shield) -> None:
     audit.listen()
-    _for_good.enter_context(patched())
+    patch()
     shield.lasts_to_exit, shields[EVERY_THREAD] = True, shield
 
 

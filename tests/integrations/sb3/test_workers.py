@@ -76,8 +76,11 @@ def test_guarded_workers_are_not_asked_for_counts_in_the_middle_of_a_step():
 
 
 @pytest.mark.parametrize("method", [pytest.param("spawn", marks=pytest.mark.slow), None])
-def test_check_shields_the_workers_of_a_vec_env(method):
-    _, before = after_a_run(["open", "h5py"])
-    make = functools.partial(Acting, ["open", "h5py"], "run")
-    result = ng.check(lambda: SubprocVecEnv([make] * 2, method), max_steps=50)
+def test_check_shields_the_workers_of_a_vec_env(method, capfd):
+    acts = ["open", "h5py"]
+    _, before = after_a_run(acts)
+    # One act each, since HDF5 lets only one process write a file.
+    makers = [functools.partial(Acting, [act], "run") for act in acts]
+    result = ng.check(lambda: SubprocVecEnv(makers, method), max_steps=50)
     assert result.findings[0].fault.kind == "nan" and world() == before
+    assert "Traceback" not in capfd.readouterr().err
