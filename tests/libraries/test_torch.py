@@ -3,10 +3,13 @@
 import sys
 import traceback
 
+import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from nanguard_env.libraries import torch as insides
+
+from ..replay.shield.test_shield import assert_it_is_patched_on_import_and_put_back
 
 
 class Listening(insides.DispatchMode):
@@ -77,3 +80,8 @@ def test_a_compiled_model_keeps_its_module_and_its_names():
     assert insides.uncompiled(compiled) is insides.uncompiled(model) is model
     names = [insides.uncompiled_name(name) for name, _ in compiled.named_parameters()]
     assert names == ["weight", "bias"]
+
+
+@pytest.mark.slow
+def test_the_shield_finds_the_writer_of_torch_save():
+    assert_it_is_patched_on_import_and_put_back("torch.serialization._open_zipfile_writer")

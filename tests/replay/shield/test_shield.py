@@ -5,7 +5,6 @@ import contextlib
 import csv
 import functools
 import gc
-import importlib.util
 import inspect
 import logging
 import os
@@ -217,12 +216,8 @@ def test_every_patch_is_undone_when_its_last_user_ends():
     assert patched_names() == before and ("sqlite3", "connect") in before
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["sqlite3.connect", "torch.serialization._open_zipfile_writer"])
-def test_so_is_one_of_a_library_that_the_env_is_the_first_to_import(name):
+def assert_it_is_patched_on_import_and_put_back(name):
     library = name.partition(".")[0]
-    if importlib.util.find_spec(library) is None:
-        pytest.skip(f"it needs {library}")
     script = f"""if True:
         import sys
         from nanguard_env.replay.shield import shielded
@@ -234,6 +229,11 @@ def test_so_is_one_of_a_library_that_the_env_is_the_first_to_import(name):
     """
     done = python("-c", script)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+def test_so_is_one_of_a_library_that_the_env_is_the_first_to_import():
+    assert_it_is_patched_on_import_and_put_back("sqlite3.connect")
 
 
 @pytest.mark.slow
