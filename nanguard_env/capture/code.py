@@ -3,6 +3,7 @@
 import dis
 import functools
 import os
+import sys
 import types
 import zlib
 from collections.abc import Iterable
@@ -15,6 +16,8 @@ from ..user_code import UserCode, file_of
 from .definitions import Definitions
 
 _MAX_FUNCTIONS = 1000
+# These depend on what else was compiled along with a function.
+_INCIDENTAL = {"PUSH_NULL", "EXTENDED_ARG", "NOP", "CACHE"}
 _STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}
 _NO_STATE = {"metadata", "spec", "render_mode", "_abc_impl", "_is_protocol"}
 
@@ -56,10 +59,14 @@ class Code:
         }
 
     def definitions(self) -> Definitions:
-        """Those of its classes and functions."""
+        """Those of its classes and functions. With no source, as in a REPL, their bytecode."""
         definitions = Definitions(self.user_code)
-        for thing in (*self.classes.values(), *self.functions):
-            definitions.add(thing)
+        for kind in self.classes.values():
+            definitions.add(kind)
+        for function in self.functions:
+            if not definitions.add(function):
+                name = f"{sys.implementation.cache_tag}.{function.__qualname__}"
+                definitions.add_checksum(name, bytecode_checksum(function.__code__))
         return definitions
 
     def reached_from(self, *first: str) -> list[types.FunctionType]:
@@ -142,6 +149,22 @@ def _wrapped(thing: Any) -> list[Any]:
 
 
 @functools.lru_cache(4 * _MAX_FUNCTIONS)
+def bytecode_checksum(code: types.CodeType) -> int:
+    """Comments and line numbers leave it alone. It changes with the version of Python."""
+    parts = []
+    for step in (one for one in dis.get_instructions(code) if one.opname not in _INCIDENTAL):
+        value = step.argval
+        if isinstance(value, types.CodeType):
+            value = bytecode_checksum(value)
+        elif isinstance(value, frozenset):
+            value = sorted(map(ascii, value))
+        elif step.opcode in dis.hasjrel or "<locals>" in str(value):
+            value = None
+        parts.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), value))
+    return zlib.crc32(ascii(parts).encode())
+
+
+@functools.lru_cache(4 * _MAX_FUNCTIONS)
 def _words(code: object) -> frozenset[str]:
     """The names in it, and its constants that could be names."""
     if isinstance(code, types.CodeType):
@@ -157,8 +180,9 @@ def _names(code: types.CodeType) -> tuple[list[str], set[str]]:
     used, stored = [*code.co_names, *code.co_freevars], set()
     for step in dis.get_instructions(code):
         if isinstance(step.argval, types.CodeType):
-            used += _names(step.argval)[0]
-            stored |= _names(step.argval)[1]
+            inner_used, inner_stored = _names(step.argval)
+            used += inner_used
+            stored |= inner_stored
         elif step.opname in _STORES:
             stored.add(step.argval)
     return list(dict.fromkeys(used)), stored

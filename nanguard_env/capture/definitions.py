@@ -32,8 +32,8 @@ class Definitions:
         self._taken: dict[int, Definition] = {}
         self._queue: list[tuple[str, Definition, _Place]] = []
 
-    def add(self, thing: Any) -> None:
-        """Take in a class or a function."""
+    def add(self, thing: Any) -> bool:
+        """Take in a class or a function. Returns whether there is a source for it."""
         is_function = isinstance(thing, types.FunctionType)
         module = getattr(sys.modules.get(thing.__module__), "__dict__", {})
         file = file_of(thing) if is_function else module.get("__file__") or ""
@@ -47,11 +47,15 @@ class Definitions:
                 self._take(name, found, _Place(file, scopes))
                 break
             scope, scopes = found.inner, [found.inner, *scopes]
+        return bool(self._files[file])
 
     def add_name(self, file: str, name: str) -> None:
         """Take in whatever a file calls by this name."""
         if found := self._top_level(file).get(name):
             self._take(name, found, _Place(file, [self._top_level(file)]))
+
+    def add_checksum(self, name: str, checksum: int) -> None:
+        self._checksums.setdefault(name, set()).add(checksum)
 
     def as_array(self) -> np.ndarray:
         """Rows of two checksums, that of a name and that of its definition."""
@@ -88,7 +92,7 @@ class Definitions:
                 self._follow(name, definition, place)
 
     def _follow(self, name: str, definition: Definition, place: _Place) -> None:
-        self._checksums.setdefault(name, set()).add(definition.checksum)
+        self.add_checksum(name, definition.checksum)
         uses = self._uses.setdefault(name.rpartition(".")[2], set())
         uses |= definition.reads | definition.attributes
         if definition.is_class:

@@ -1,6 +1,5 @@
 """Replaying format 2, which has checksums of bytecode and of whole files."""
 
-import dis
 import linecache
 import os
 import platform
@@ -9,12 +8,10 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
-from ..capture.code import Code
+from ..capture.code import Code, bytecode_checksum
 from ..user_code import file_of
 
 _LITERALS = (bool, int, float, str, type(None))
-# These depend on what else was compiled along with a function.
-_INCIDENTAL = {"PUSH_NULL", "EXTENDED_ARG", "NOP", "CACHE"}
 
 
 class BytecodeEdits:
@@ -41,22 +38,8 @@ def _combined(functions: Iterable[types.FunctionType]) -> int:
     for function in functions:
         defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
         literals = [value for value in defaults if type(value) in _LITERALS]
-        parts.add(ascii((function.__name__, _code_checksum(function.__code__), literals)))
+        parts.add(ascii((function.__name__, bytecode_checksum(function.__code__), literals)))
     return zlib.crc32("".join(sorted(parts)).encode())
-
-
-def _code_checksum(code: types.CodeType) -> int:
-    parts = []
-    for step in (one for one in dis.get_instructions(code) if one.opname not in _INCIDENTAL):
-        value = step.argval
-        if isinstance(value, types.CodeType):
-            value = _code_checksum(value)
-        elif isinstance(value, frozenset):
-            value = sorted(map(ascii, value))
-        elif step.opcode in dis.hasjrel or "<locals>" in str(value):
-            value = None
-        parts.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), value))
-    return zlib.crc32(ascii(parts).encode())
 
 
 def _file_checksum(file: str) -> int:

@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import nanguard_env as ng
+
 from .. import helpers
+from ..buggy_envs import Small, floats
 from ..helpers import files
 from . import in_process
 from .tiers import slow_except
@@ -166,3 +169,30 @@ def test_a_mended_table_that_is_an_argument_is_a_fix():
     edit("table.csv", "7,\n", "7,2\n")
     result = replayed("--env", "train.py:make_env")
     assert result["outcome"] == "fixed" and "lacks" not in result["message"], result["message"]
+
+
+TYPED_IN = """
+class Typed(Small):
+    def start(self):
+        pass
+
+    def observe(self):
+        return floats(0, 0)
+
+    def act(self, action):
+        return np.sqrt(2.5 - self.t)
+"""
+
+
+def typed_in(source):
+    """A class with no file, as at Python's prompt."""
+    names = {"__name__": "typed_in", "Small": Small, "floats": floats, "np": np}
+    exec(compile(source, "<stdin>", "exec"), names)
+    return names["Typed"]
+
+
+def test_an_edit_to_an_env_with_no_source_is_a_fix():
+    helpers.episode(ng.guard(typed_in(TYPED_IN)()))
+    assert ng.replay(files()[0], typed_in(TYPED_IN)).reproduced
+    mended = typed_in(TYPED_IN.replace("2.5 - self.t", "max(2.5 - self.t, 0)"))
+    assert ng.replay(files()[0], mended).outcome == "fixed"
