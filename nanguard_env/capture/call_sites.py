@@ -8,11 +8,15 @@ import collections
 import functools
 import inspect
 import linecache
+import operator
 import os
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..stack import layers
 from ..user_code import file_of, is_library, parsed
@@ -21,6 +25,13 @@ from ..values import Unstored
 TRAINING_CALLS = {"learn", "train", "Tuner", "build_algo"}
 _MAX_CALLERS = 6
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
+_CONVERSIONS = (dict, float, int, len, np.array, Path)
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
 
 
 class Link(NamedTuple):
@@ -138,7 +149,7 @@ def _value(node: ast.expr, frame: types.FrameType) -> Any:
 
 
 def _evaluate(node: Any, frame: types.FrameType) -> Any:
-    """Variables, their parts and literals. It raises for anything that is computed."""
+    """It raises for anything that would run the user's code."""
     inner = functools.partial(_evaluate, frame=frame)
     match node:
         case ast.Name():
@@ -147,12 +158,21 @@ def _evaluate(node: Any, frame: types.FrameType) -> Any:
             found = inspect.getattr_static(holder := inner(node.value), node.attr)
             if inspect.ismodule(holder) or not hasattr(type(found), "__get__"):
                 return found
+        case ast.Call() if any(inner(node.func) is pure for pure in _CONVERSIONS):
+            args = list(map(inner, node.args))
+            if {*map(type, args)} <= {int, float, str, list, tuple, dict}:
+                keywords = {one.arg or "": inner(one.value) for one in node.keywords}
+                return inner(node.func)(*args, **keywords)
         case ast.Subscript() if type(holder := inner(node.value)) in (dict, list, tuple):
             return holder[inner(node.slice)]
         case ast.List() | ast.Tuple():
             return (list if isinstance(node, ast.List) else tuple)(map(inner, node.elts))
         case ast.Dict():
             return dict(zip(map(inner, node.keys), map(inner, node.values), strict=True))
+        case ast.BinOp():
+            left, right = inner(node.left), inner(node.right)
+            if {type(left), type(right)} <= {int, float}:
+                return _ARITHMETIC[type(node.op)](left, right)
     return ast.literal_eval(node)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from os import PathLike
 from typing import Any
 
+from ..capture.arguments import is_stored
 from ..errors import NanGuardError
 from ..incidents import Incident, Recording, env_target, is_local, load, quoted, replay_data
 from ..origin import Origin
@@ -122,7 +123,8 @@ class Replay:
             self._try_recorded_values(best)
         result = verdict(self._incident, attempts, self._comparison)
         result.message += f" But {self._lacking}." if self._lacks else ""
-        recorded = rebuild.stored_keywords(self._recipe)
+        keywords, links = rebuild.stored_keywords(self._recipe), self._recipe.get("links", {})
+        recorded = [name for name, value in keywords.items() if is_stored(value) or name in links]
         names = [name for name in recorded if name not in self._source.given]
         if best.again and names and self._source.uses_recorded_arguments:
             target = env_target(self._recipe)

@@ -76,7 +76,9 @@ def train_and_replay(*arguments, in_processes=False):
 TRAINING = {
     "keyword": "if __name__ == '__main__':\n    play(ng.guard(Tank(volume=3, leak=0.5)))",
     "no main test": "env = Tank(3)\nenv = ng.guard(gym.wrappers.TimeLimit(env, 99))\nplay(env)",
-    "computed": """
+    "computed": "def main():\n    play(ng.guard(Tank(float(len('abc')))))\nmain()",
+    "arithmetic": "def main(size=2):\n    play(ng.guard(Tank(size * 2 - 1)))\nmain()",
+    "computed and kept": """
         class Keeping(Tank):
             def __init__(self, volume):
                 super().__init__(volume)
@@ -370,3 +372,17 @@ def test_check_says_which_arguments_to_give_and_its_command_works():
     found = nanguard("check", "env.py:Tank", "--arg", "volume=[1, 2]", "--max-steps", 50)
     assert found.returncode == 1
     assert run_here(found.stdout).returncode == 0
+
+
+def test_an_argument_that_the_file_lacks_is_not_said_to_be_recorded():
+    env = """
+        class Usual(Tank):
+            def __init__(self, amount=3, unit="l"):
+                super().__init__(amount)
+        def main(size=-3):
+            play(ng.guard(Usual(abs(size), "l")))
+        main()
+    """
+    write("train.py", ENV, PLAY, env)
+    said = " ".join(run_here(python("train.py").stderr).stdout.split())
+    assert "The env got the recorded unit." in said
