@@ -39,7 +39,10 @@ Scope = dict[str, Definition]
 @functools.lru_cache(256)
 def definitions_in(source: str) -> Scope:
     """Those at the top level. The name `*` has the imports of that form."""
-    return _scope(parsed(source))
+    try:
+        return _scope(parsed(source))
+    except RecursionError:  # a long sum parses, and is still too deep for us
+        return {}
 
 
 def _scope(node: ast.AST) -> Scope:
