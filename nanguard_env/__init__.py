@@ -29,15 +29,32 @@ __all__ = ["CheckFinite", "CheckResult", "ClampAction", "ClampObservation", "Fau
 __all__ += ["NanGuardError", "NanGuardWarning", "NormalizeAction", "Origin", "RecordIncidents"]
 __all__ += ["ReplayResult", "__version__", "check", "guard", "load", "register", "replay", "stats"]
 
-# Where the public names are, the lightest first. None is imported until a name is asked for.
-_MODULES = ["errors", "origin", "faults", "incidents", "wrappers", "compose", "registration"]
-_MODULES += ["replay.verdict", "replay.run", "check.run"]
+# Each module is imported when one of its names is first used.
+_NAMES = {
+    "check.run": ["CheckResult", "check"],
+    "compose": ["guard", "stats"],
+    "errors": ["NanGuardError", "NanGuardWarning"],
+    "faults": ["Fault"],
+    "incidents": ["Incident", "load"],
+    "origin": ["Origin"],
+    "registration": ["register"],
+    "replay.run": ["replay"],
+    "replay.verdict": ["ReplayResult"],
+    "wrappers": [
+        "CheckFinite",
+        "ClampAction",
+        "ClampObservation",
+        "NormalizeAction",
+        "RecordIncidents",
+    ],
+}
 
 
 class _Package(types.ModuleType):
     def __getattr__(self, name: str) -> Any:
-        for module in _MODULES if name in __all__ else ():
-            if public := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+        for module, names in _NAMES.items():
+            if name in names:
+                public = getattr(importlib.import_module(f"{__name__}.{module}"), name)
                 setattr(self, name, public)
                 return public
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
