@@ -48,6 +48,7 @@ def guard(
     max_disk_mb: float = 256,
     max_history_mb: float = 16,
     restart: opt.Restart = None,
+    trace: bool = True,
     **unknown: NoReturn,
 ) -> Any:
     """Guard an env, an id, a batch or a multi-agent env. docs/options.md has the options.

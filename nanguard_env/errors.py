@@ -1,9 +1,15 @@
 """The package's error and warning."""
 
+import itertools
 import re
 import sys
+import traceback
 import warnings
+from types import FrameType
 from typing import Any
+
+from .readable import printable
+from .user_code import file_of, is_library
 
 ENV_FORMS = "an id, module:id, module:callable or script.py:name"  # for errors, and the help
 
@@ -25,10 +31,11 @@ def warn(message: str) -> None:
 
     Some packages turn all warnings into errors on import. Only a filter that names ours may.
     """
-    level, frame = 1, sys._getframe()  # noqa: SLF001
-    wrappers = ("nanguard_env.", "gymnasium.")
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(wrappers):
-        level, frame = level + 1, frame.f_back
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]  # noqa: SLF001
+    own = (frame for frame in frames if not is_library(file_of(frame)))
+    others = (frame for frame in frames if not _is_of_a_wrapper(frame))  # as in a worker
+    frame = next(itertools.chain(own, others), frames[-1])
+    level = frames.index(frame) + 1
     try:
         warnings.warn(printable(message), NanGuardWarning, stacklevel=level)
     except NanGuardWarning as warning:
@@ -37,6 +44,10 @@ def warn(message: str) -> None:
             raise
         if action != "ignore":
             warnings.showwarning(warning, NanGuardWarning, frame.f_code.co_filename, frame.f_lineno)
+
+
+def _is_of_a_wrapper(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").startswith(("nanguard_env.", "gymnasium."))
 
 
 def chosen_action(message: str, module: str = "") -> str | None:
@@ -52,8 +63,3 @@ def filters_in_force() -> list[Any]:
     """The list of warning filters itself. From Python 3.14 a context may have its own."""
     in_context = getattr(warnings, "_get_filters", None)
     return in_context() if in_context else vars(warnings)["filters"]
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that users' text cannot drive a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

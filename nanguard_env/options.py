@@ -32,7 +32,7 @@ Restart = Callable[[Any], Any] | None
 Exceptions = type[Exception] | str | Sequence[type[Exception] | str]
 
 CHECK_OPTIONS = ["on_fault", "max_magnitude", "fill", "fault_reward", "fault_budget"]
-CHECK_OPTIONS += ["recover_from", "check_masks", "annotate_info", "on_outlier"]
+CHECK_OPTIONS += ["recover_from", "check_masks", "annotate_info", "on_outlier", "trace"]
 RECORD_OPTIONS = ["record_dir", "max_incidents", "max_disk_mb", "max_history_mb"]
 
 
@@ -57,6 +57,7 @@ class Options:
     max_disk_mb: float = 256
     max_history_mb: float = 16
     restart: Restart = None
+    trace: bool = True
 
     def __post_init__(self) -> None:
         if self.on_fault not in ("recover", "raise"):
@@ -72,7 +73,7 @@ class Options:
             given = self.annotate_info
             raise ValueError(f"annotate_info must be True, False or 'text', not {given!r}.")
         self.annotate_info = "text" if self.annotate_info == "text" else bool(self.annotate_info)
-        for label in ("normalize_actions", "check_masks"):
+        for label in ("normalize_actions", "check_masks", "trace"):
             if getattr(self, label) not in (True, False):
                 raise ValueError(f"{label} must be True or False, not {getattr(self, label)!r}.")
             setattr(self, label, bool(getattr(self, label)))

@@ -7,12 +7,14 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType, FunctionType
 from typing import Any
 
 from .stack import layers
 
+Line = tuple[str, int]  # a file, and the number of a line
 PACKAGE = str(Path(__file__).parent) + os.sep
 # Not from sysconfig, which spells it otherwise under Homebrew and on Windows.
 _STANDARD = os.path.dirname(traceback.__file__) + os.sep
@@ -42,6 +44,17 @@ def last_own_line(error: BaseException | None) -> tuple[FrameType, int] | None:
     return next((one for one in reversed([*frames]) if not is_library(file_of(one[0]))), None)
 
 
+def own_lines(frames: Iterable[tuple[FrameType, int]], is_own: Callable[[str], bool]) -> list[Line]:
+    """The user's among these frames and lines, from the innermost out to the guard's own call."""
+    lines: list[Line] = []
+    for frame, line in frames:
+        if is_own(file := file_of(frame)):
+            lines.append((file, line))
+        elif lines and file.startswith(PACKAGE):
+            break
+    return list(dict.fromkeys(lines))
+
+
 @functools.lru_cache(4)
 def parsed(source: str) -> ast.Module:
     """Its syntax tree, which is empty for a notebook's magic or a file that is half edited."""
@@ -61,10 +74,14 @@ def block_around(kind: Any, file: str, first: int, last: int) -> Any:
 class UserCode:
     """Tells the user's files from libraries'. An env's own package counts as the user's."""
 
-    def __init__(self, env: object) -> None:
+    def __init__(self, *envs: object) -> None:
         self._files: set[str] = set()
         self._packages: set[str] = set()
-        for kind in {kind for layer in layers(env) for kind in type(layer).__mro__}:
+        self.add(*envs)
+
+    def add(self, *envs: object) -> None:
+        """Take in the classes of more envs."""
+        for kind in {kind for env in envs for one in layers(env) for kind in type(one).__mro__}:
             root = kind.__module__.partition(".")[0]
             file = getattr(sys.modules.get(kind.__module__), "__file__", None)
             if file and root not in sys.stdlib_module_names and kind.__module__ != "gymnasium.core":
@@ -73,9 +90,16 @@ class UserCode:
                     self._packages.update(getattr(sys.modules.get(root), "__path__", ()))
 
     def __contains__(self, file: str) -> bool:
-        if file in self._files or file.startswith(tuple(p + os.sep for p in self._packages)):
-            return True
-        return not is_library(file)
+        return file in self._files or self.is_editable(file)
+
+    def is_editable(self, file: str) -> bool:
+        """Whether it is theirs, and not merely that of a library's wrapper or base class."""
+        return not is_library(file) or file.startswith(tuple(p + os.sep for p in self._packages))
+
+    def site_lines(self, frames: Iterable[tuple[FrameType, int]]) -> list[Line]:
+        """The innermost of their lines among these frames, and then their own calls of it."""
+        lines = own_lines(frames, self.__contains__)
+        return lines[:1] + [one for one in lines[1:] if self.is_editable(one[0])]
 
     def has_class(self, kind: type) -> bool:
         name = str(kind.__module__)

@@ -53,7 +53,7 @@ class _PettingZooAdapter(Transparent):
         return self._guard.check_for(agent).action_space
 
     def state(self) -> object:
-        state, space = self.env.state(), getattr(self.env, "state_space", None)
+        state, space = self._guard.traced(self.env.state)(), getattr(self.env, "state_space", None)
         return state if space is None else self._guard.state(space, state)
 
     # Older trainers read these dicts, and would otherwise be forwarded to the env's own.
@@ -151,7 +151,7 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
             return self._observed[agent]
         if self._is_cut:  # the env is not asked again: it is broken, and its faults are counted
             return self._guard.fallback(agent)
-        observation = self.env.observe(agent)
+        observation = self._guard.traced(self.env.observe)(agent)
         return None if observation is None else self._guard.observe(agent, observation)
 
     def _step_env(self, actions: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:

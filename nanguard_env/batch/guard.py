@@ -11,7 +11,6 @@ from ..core.guard import Guard, Limits
 from ..faults import (
     ABSENT,
     KEY,
-    Fault,
     Inspection,
     StandaloneCheck,
     Transition,
@@ -19,9 +18,7 @@ from ..faults import (
     mask_row,
 )
 from ..options import Options
-from ..origin import Origin
-from ..origin.live import LiveTrace
-from ..recovery import AgentState, BatchReturns, Listener, Response, Stats, messages, rules
+from ..recovery import AgentState, BatchReturns, Response, Stats, messages, rules
 from ..stack import outermost, reward_space, sub_env_method
 from ..values import NONE, Packed, number_or_nan, pack
 from .arrays import on_host
@@ -57,8 +54,6 @@ class BatchGuard(Guard):
             limits = limits._replace(restart=None)
         super().__init__(env, options, limits, size)
         self.screen, self.layout, self.endings = screen, layout, Endings(restarts)
-        self.trace = LiveTrace(size, self._add_origin)
-        self.listen(self.trace.hear)
         self._terms, self._returns = terms, BatchReturns(size)
         self._calls, self._began = 0, np.zeros(size, int)  # the call that began each row's episode
         self._sent = NONE  # the latest actions
@@ -83,7 +78,7 @@ class BatchGuard(Guard):
         self._is_idle = False
         try:
             if self.trace.is_on:
-                returned = self.trace.call(method, *args, **kwargs)
+                returned = self.trace.call(self._calls, method, *args, **kwargs)
             else:
                 returned = method(*args, **kwargs)
         except multiprocessing.TimeoutError:  # the caller's own limit on a wait for workers
@@ -390,13 +385,6 @@ class BatchGuard(Guard):
         return with_terms(found, self._terms) if self._terms else found
 
     # Where it differs from the guard of one env.
-
-    def listen_alone(self, listener: Listener) -> None:
-        super().listen_alone(listener)
-        self.listen(self.trace.hear)
-
-    def _add_origin(self, fault: Fault, origin: Origin) -> str:
-        return self._recorder.add_origin(fault, origin) if self._recorder else ""
 
     def _new_batch_journal(self, max_mb: float) -> BatchJournal:
         check = self.check

@@ -1,21 +1,18 @@
 """Turns a fault, and the journal behind it, into a file."""
 
-import contextlib
-import dataclasses
 import datetime
+import functools
 import platform
 import sys
 from collections.abc import Hashable
 from typing import Any
 
-from ..errors import NanGuardError, NanGuardWarning, warn
+from ..errors import NanGuardWarning, warn
 from ..faults import ABSENT, Fault, Inspection
 from ..incidents.folder import Folder
-from ..incidents.format import load
 from ..incidents.incident import Incident, Step
 from ..incidents.recording import Recording
 from ..options import Options
-from ..origin import Origin
 from ..recovery import FaultEvent
 from ..spaces import unpack_as
 from ..version import __version__
@@ -33,7 +30,6 @@ class Recorder:
         self._folder = Folder(str(options.record_dir), options.max_incidents, options.max_disk_mb)
         self._options, self._recipe, self._journal = options, recipe, journal
         self._latest: dict[tuple[str, str], str] = {}
-        self._paths: dict[tuple[str, str], list[str]] = {}  # by the first fault's kind and field
         self._ongoing: dict[Hashable, set[tuple[str, str]]] = {}  # by agent or sub-env
         if isinstance(journal, Journal):
             recipe.recover(journal.env)
@@ -48,14 +44,6 @@ class Recorder:
             nothing = f"No incident was written for it: see those in {self._folder.directory}"
             pointers[fault] = f"{lead}: {latest}" if latest else nothing
         return event._replace(path=path, pointers=pointers)
-
-    def add_origin(self, fault: Fault, origin: Origin) -> str:
-        """Complete the incidents that are like this fault. Returns where to look."""
-        for path in self._paths.get((fault.kind, fault.field), ()):
-            with contextlib.suppress(NanGuardError):  # somebody has moved it
-                self._folder.rewrite(dataclasses.replace(load(path), origin=origin))
-        latest = self._latest.get((fault.kind, fault.field))
-        return f"Incident: {latest}" if latest else ""
 
     def _write(self, event: FaultEvent) -> str | None:
         is_last = event.decision.response == "raised"
@@ -72,8 +60,8 @@ class Recorder:
         except Exception as error:  # an env can return anything, and the run matters more
             warn(f"No incident was written, because recording it failed: {error!r}")
             return None
-        if path:
-            self._paths.setdefault((incident.kind, incident.field), []).append(path)
+        if path and (bug := event.bugs.get(incident.fault)):
+            bug.follow(functools.partial(self._folder.add_origin, path))
         for fault in event.faults if path else ():
             self._latest[fault.kind, fault.field] = f"{path}\nNext: {incident.command()}"
         return path
@@ -116,6 +104,7 @@ class Recorder:
             _recipe=self._recipe.as_dict(),
             _recording=recording,
             total_steps=event.total_steps,
+            origin=event.origin(fault),
         )
 
 

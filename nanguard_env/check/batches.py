@@ -25,8 +25,6 @@ def options_for_batch(env: object, options: Options) -> Options:
 def review_batch(search: Search) -> list[str]:
     """Give the findings the origins that a trace has shown. Returns the notes on the batch."""
     guard: Any = search.guard
-    for finding in search.findings:
-        finding.origin = guard.trace.origins.get((finding.fault.kind, finding.fault.field))
     notes = [f"Each step was one of all {guard.size:,} sub-envs."]
     if search.findings and has_sub_envs(guard.env):
         notes.append("To find the line that makes a fault, check what makes one sub-env.")

@@ -7,9 +7,9 @@ from typing import Any
 
 from ..check.run import Target, run_check
 from ..check.search import Quota
-from ..errors import printable
 from ..incidents import load
 from ..origin import Origin
+from ..readable import printable
 from .output import Output, shortest
 
 

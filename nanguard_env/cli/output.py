@@ -18,8 +18,9 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from ..errors import NanGuardError, printable
+from ..errors import NanGuardError
 from ..origin import Origin
+from ..readable import printable
 
 if TYPE_CHECKING:
     from ..replay.player import Progress
@@ -55,9 +56,12 @@ class Output:
         self.prose(origin.explanation, indent=f"{indent}Origin: ")
         if origin.file is not None:
             self.line(f"{indent}  {shortest(origin.file)}:{origin.line}", "cyan")
+        if origin.source:
             self.line(f"{indent}      {origin.source}", "bold")
         for name, value in origin.inputs.items():
             self.line(f"{indent}  {name} = {value}")
+        for file, line, text in origin.callers:
+            self.line(f"{indent}  called from {shortest(file)}:{line}  {text}")
 
     @contextlib.contextmanager
     def progress(self) -> Iterator["Progress"]:

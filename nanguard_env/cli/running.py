@@ -9,7 +9,8 @@ import sys
 import traceback
 from argparse import Namespace
 
-from ..errors import NanGuardError, printable
+from ..errors import NanGuardError
+from ..readable import printable
 from ..user_code import is_library
 from .output import Output, plain
 

@@ -88,7 +88,7 @@ class AgentsGuard(Guard):
             nonlocal results
             self._confirmed, self._repaired, self._cut_is_due = set(), set(), False
             try:
-                observations, infos = reset_env(seed)
+                observations, infos = self.traced(reset_env)(seed)
             except Exception as error:
                 return [self._crashed(self._no_agent, Transition(0), error)]
             results = Results(observations, {}, {}, {}, infos)
@@ -114,6 +114,7 @@ class AgentsGuard(Guard):
             self._journal.keep_keywords(keywords)
         env_actions, sent, inspections = self._admit(actions)
         results = Results({}, {}, dict.fromkeys(live, False), dict.fromkeys(live, False), {})
+        step_env = self.traced(step_env)
         try:
             results = results if inspections else Results(*step_env(env_actions, **keywords))
         except Exception as error:

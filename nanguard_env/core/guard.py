@@ -9,17 +9,26 @@ import gymnasium as gym
 
 from ..capture import Journal, Recipe, Recorder
 from ..errors import NanGuardError, warn
-from ..faults import ABSENT, Inspection, StandaloneCheck, StepCheck, Transition
+from ..faults import (
+    ABSENT,
+    Inspection,
+    Scales,
+    StandaloneCheck,
+    StepCheck,
+    Transition,
+    has_blown_up,
+)
 from ..known_wrappers import KEEP_STATISTICS
 from ..options import Options
-from ..recovery import AgentState, FaultEvent, Listener, Response, messages, rules, summary
+from ..origin.live import LiveTrace
+from ..recovery import AgentState, FaultEvent, Listener, News, Response, messages, rules, summary
 from ..recovery.counts import Budget, Stats, count, total
 from ..recovery.shapes import KnownShapes
 from ..recovery.streaks import OutlierStreaks
 from ..spaces import unchosen_huge_fields
 from ..stack import has_time_limit, is_env, layers, stacked_frames
 from ..values import NONE, Packed, pack, unpack
-from .listeners import OweSummary, WarnOnce, raise_if_decided
+from .listeners import OweSummary, Teller, raise_if_decided
 
 
 class Limits(NamedTuple):
@@ -47,11 +56,15 @@ class Guard:
         self._recorder: Recorder | None = None
         self._retries_resets, self._warned_of_bounds = True, False
         self._counts = total([])
-        self._listeners: list[Listener] = [OweSummary(self._counts), WarnOnce(), raise_if_decided]
+        self._owing, self._teller = OweSummary(self._counts), Teller()
+        self._listeners: list[Listener] = [self._owing, self._teller, raise_if_decided]
+        self._outbox: list[News] = []
+        self.trace = LiveTrace(env, options.trace)
+        self.trace.join()
         self._states: dict[Hashable, AgentState] = defaultdict(AgentState)  # by agent or sub-env
         self._budget = None if options.fault_budget is None else Budget(options.fault_budget, size)
         self._streaks, self._shapes = OutlierStreaks(), KnownShapes()
-        self._steps = self._episodes = 0  # less those of `_step`
+        self._steps = self._episodes = self._resets = 0  # less those of `_step`
         self._step = 0  # of the episode, where the env has one at a time
         self._frames = stacked_frames(env)
         self._endless_at = -1 if has_time_limit(env) else rules.ENDLESS_STEPS
@@ -75,6 +88,7 @@ class Guard:
     def close(self) -> None:
         """Call this before the env is closed. It tells the summary, if it has faults to add."""
         self.stats()  # the last chance to ask any guards in workers
+        self.trace.close()
         if self.leave_summary():
             summary.tell(self._counts)
 
@@ -82,10 +96,20 @@ class Guard:
         """Leave the faults so far to another's summary. Returns whether any were untold."""
         return summary.forget(self._counts)
 
-    def stay_out_of_summary(self) -> None:
-        """Leave all its faults, from now on too, to another's summary."""
+    def summary_notes(self) -> Stats:
+        """What a summary says of this guard besides its counts."""
+        return {key: self._counts[key] for key in ("places", "listing") if key in self._counts}
+
+    def leave_telling(self, outlet: Callable[[News], object] | None) -> None:
+        """Leave its warnings to this outlet, and its summary to another's. None ends that."""
         self.leave_summary()
-        self._listeners = [one for one in self._listeners if not isinstance(one, OweSummary)]
+        self._teller.outlet, self._owing.is_on = outlet, outlet is None
+
+    def take_news(self, stays_quiet: bool) -> list[News]:
+        """For a guard in a worker: the warnings that it has kept since it was last asked."""
+        news, self._outbox = self._outbox, []
+        self.leave_telling(self._outbox.append if stays_quiet else None)
+        return news
 
     def note_composition(self, options: Options) -> None:
         """Keep the options that `guard` was given. A CheckFinite has only some of them."""
@@ -109,10 +133,18 @@ class Guard:
     def listen_alone(self, listener: Listener) -> None:
         """Leave all to this listener. Nothing then warns or raises, and no reset is tried again."""
         self._listeners, self._retries_resets = [listener], False
+        self.trace.enable(False)
 
     def silence(self) -> None:
         """From now on it only repairs."""
         self._listeners, self._recorder = [], None
+        self.trace.enable(False)
+
+    def traced(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        """A method of the env, under the trace if there is one."""
+        if not self.trace.is_on:
+            return method
+        return functools.partial(self.trace.call, self._clock(), method)
 
     def unpack_action(self, action: Packed) -> Any:
         """A recorded action, as this guard's `step` takes it."""
@@ -135,6 +167,9 @@ class Guard:
     def _stats_beneath(self) -> list[Stats]:
         return [inner.stats()] if (inner := find_guard(self.env)) else []
 
+    def _clock(self) -> int:
+        return self._steps + self._step + self._resets
+
     @property
     def _episode(self) -> int:
         return self._episodes + (self._step > 0)
@@ -155,6 +190,7 @@ class Guard:
             if self._journal is not None:
                 self._journal.before_reset(seed, options)
                 self._journal.keep_keywords(keywords)
+            self._resets += 1
             inspections = attempt(seed)
             transitions, response = self._conclude(inspections, NONE, resets_left)
             if response is None or not self._retries_resets:
@@ -208,7 +244,7 @@ class Guard:
         if misread and decision.response != "raised":
             decision = rules.stop(messages.never_fitted(misread))
         if decision.response != "bridged" or not rules.is_echo(faulty, self._frames):
-            decision = self._within_budget(decision)
+            decision = self._within_budget(decision, faulty[0][0].check.scales)
         is_retry = resets_left is not None and resets_left < rules.RESET_ATTEMPTS - 1
         lasting = {found.raw.owner for found, _ in faulty if self._lasts(found) or is_retry}
         event = self._tell([found for found, _ in faulty], decision, lasting)
@@ -220,6 +256,7 @@ class Guard:
     ) -> FaultEvent:
         episode = self._episode + (faulty[0].raw.step == 0)
         event = FaultEvent(faulty, decision, episode, self._steps + self._step, lasting)
+        event = event._replace(bugs=self.trace.hear(event))
         if self._recorder is not None:
             event = self._recorder.record(event)
         count(self._counts, event)
@@ -239,7 +276,7 @@ class Guard:
         states = self._states.values()
         return min(one.worst_reward for one in states), min(one.worst_return for one in states)
 
-    def _within_budget(self, decision: rules.Decision) -> rules.Decision:
+    def _within_budget(self, decision: rules.Decision, scales: Scales) -> rules.Decision:
         budget = self._budget
         if budget is None or decision.response not in ("cut", "bridged"):
             return decision
@@ -249,9 +286,12 @@ class Guard:
             overspent = budget.spend_step(self._steps + self._step)
         if overspent is None:
             return decision
-        penalty = self._worst_so_far()[1] or -1.0  # 0 would be none
-        figures = {"overspent": overspent, "budget": budget.share, "penalty": penalty}
-        return rules.stop(messages.OVER_BUDGET.format(**figures))
+        worst_reward, worst_return = self._worst_so_far()
+        advice = messages.FIX_OR_PENALISE.format(penalty=worst_return or -1.0)  # 0 would be none
+        if has_blown_up(scales, "reward", -worst_reward):
+            advice = messages.FIX_BLOW_UP
+        reason = messages.OVER_BUDGET.format(overspent=overspent, budget=budget.share)
+        return rules.stop(f"{reason} {advice}")
 
     def _mend(self, found: Inspection) -> Transition:
         state, worst = self._states[found.raw.owner], self._worst_so_far()[0]

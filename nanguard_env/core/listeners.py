@@ -2,45 +2,78 @@
 
 import multiprocessing.util
 import os
+from collections.abc import Callable
+from pathlib import Path
 
 from ..errors import NanGuardError, warn
+from ..incidents.command import list_command
 from ..libraries.sb3 import raise_in_parent
-from ..recovery import FaultEvent, Stats, messages, summary
+from ..origin.bugs import Bug
+from ..recovery import FaultEvent, News, Stats, messages, summary
 
 MAX_WARNINGS = 10
 _latest: dict[int, NanGuardError] = {}  # by process, since a forked one inherits this
 
 
-class WarnOnce:
-    """Warns of a faulty call that has a new kind and field, up to a limit."""
+class Teller:
+    """Tells each bug once, and each origin once, for all the envs of a class in this process."""
 
     def __init__(self) -> None:
-        self._announced: set[tuple[str, str]] = set()
+        self.outlet: Callable[[News], object] | None = None  # takes the place of a warning
         self._warnings_left = MAX_WARNINGS
 
     def __call__(self, event: FaultEvent) -> None:
-        faults = () if event.decision.is_fatal or not self._warnings_left else event.faults
-        new = [fault for fault in faults if (fault.kind, fault.field) not in self._announced]
-        if new:
-            self._announced.update((fault.kind, fault.field) for fault in new)
+        if event.decision.is_fatal:
+            return
+        untold = [fault for fault, bug in event.bugs.items() if bug.name not in bug.told]
+        for fault in untold:
+            event.bugs[fault].told.add(event.bugs[fault].name)
+        if untold and self._warnings_left:
             self._warnings_left -= 1
-            warn(f"{event.message(new[0])}\n{messages.COUNTED}")
+            bug = event.bugs[untold[0]]
+            is_traced = not bug.allowance.is_spent
+            more = f"{messages.COUNTED} {messages.WILL_TRACE if is_traced else ''}"
+            self._tell(event.message(untold[0], more), bug, event)
+        for fault, bug in event.bugs.items():
+            if bug.origin is not None and _place(bug) not in bug.told:
+                self._tell(event.origin_message(fault), bug, event)
+
+    def _tell(self, text: str, bug: Bug, event: FaultEvent) -> None:
+        bug.told.add(_place(bug))
+        if self.outlet is None:
+            warn(text)
+        else:
+            self.outlet(News(text, bug.name, _place(bug), event.path))
 
 
 class OweSummary:
     """Has the run's summary take in a guard's counts, once there is a fault among them."""
 
     def __init__(self, counts: Stats) -> None:
-        self._counts = counts
+        self._counts, self.is_on = counts, True
 
     def __call__(self, event: FaultEvent) -> None:
-        summary.owe(self._counts)
+        places = self._counts.setdefault("places", {})
+        places.update({bug.name: _place(bug) for bug in event.bugs.values()})
+        if event.path is not None:
+            self._counts["listing"] = list_command(Path(event.path).parent)
+        if self.is_on:
+            summary.owe(self._counts)
+
+
+def _place(bug: Bug) -> str:
+    return bug.origin.brief if bug.origin else ""
+
+
+def fatal_message(event: FaultEvent) -> str:
+    """That of the first fault whose origin is known, or else of the first."""
+    return event.message(max(event.faults, key=lambda fault: event.origin(fault) is not None))
 
 
 def raise_if_decided(event: FaultEvent) -> None:
     """Raises our own error, or passes the env's on."""
     if event.decision.is_fatal:
-        error = NanGuardError(event.message(event.faults[0]))
+        error = NanGuardError(fatal_message(event))
         if multiprocessing.parent_process() is not None:  # only its exit shows if this ends it
             if os.getpid() not in _latest:
                 multiprocessing.util.Finalize(None, _tell_parent, exitpriority=0)

@@ -52,9 +52,9 @@ class EnvGuard(Guard):
     def step(self, action: Any, *args: object, **keywords: object) -> StepResult:
         """Step the env. A healthy step makes no transition: it is nearly all that we ever cost."""
         step: Callable[[Any], StepResult] = self.env.step
-        if args or keywords:
-            step = self._step_with(args, keywords)
         self._step += 1
+        if args or keywords or self.trace.is_on:
+            step = self._step_with(args, keywords)
         journal, check = self._journal, self._check
         screen_action, convert = self._screen_action, self._convert
         if journal is not None and journal.watching:
@@ -102,13 +102,13 @@ class EnvGuard(Guard):
         return unpack_as(self._check.acted, action)
 
     def _step_with(self, args: tuple[object, ...], keywords: dict[str, object]) -> Any:
-        """The env's step, with arguments of its own besides the action."""
+        """The env's step, with arguments of its own besides the action, or under the trace."""
         if args:
             _, *named = as_keywords(self.env, "step", (None, *args)).items()
             keywords = dict(named) | keywords
-        if self._journal is not None:
+        if self._journal is not None and keywords:
             self._journal.keep_keywords(keywords)
-        return functools.partial(self.env.step, **keywords)
+        return functools.partial(self.traced(self.env.step), **keywords)
 
     def _recover(self, sent: Packed, found: Inspection) -> StepResult:
         self._careful_steps += 1
@@ -126,7 +126,7 @@ class EnvGuard(Guard):
             for name in self._reset_lacks:
                 if given[name] is None:
                     del given[name]
-            returned: Any = self.env.reset(**given)
+            returned: Any = self.traced(self.env.reset)(**given)
             if not isinstance(returned, (tuple, list)):
                 raise TypeError("reset() returned one value")
             observation, info = returned

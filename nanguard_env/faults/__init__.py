@@ -4,5 +4,6 @@ from .fault import Fault, Kind, element_name
 from .masks import KEY, flat_mask, info_mask, mask_row
 from .mujoco import MujocoAlarm
 from .numbers import allowing_limit, roomy_limit, size_and_limit
+from .scale import Scales, has_blown_up
 from .step import Inspection, StandaloneCheck, StepCheck
 from .transition import ABSENT, FLAGS, Transition

@@ -20,6 +20,7 @@ class Scale:
 
     def __init__(self, is_reward: bool, dtype: np.dtype) -> None:
         self._is_reward, self._largest, self._looks = is_reward, 0.0, 0
+        self.first = 0.0  # the size of its first values that were not 0
         self._coarse_floor = COARSE_FLOOR if dtype == np.float64 and not is_reward else 0.0
         self._screens: list[tuple[int, Callable[[float], None]]] = []
 
@@ -38,6 +39,7 @@ class Scale:
         """Take in values that are no outliers."""
         largest = max(self._largest, float(np.abs(healthy).max(initial=0)))
         has_grown, self._largest, self._looks = largest > self._largest, largest, self._looks + 1
+        self.first = self.first or largest
         if self._looks == WARM_UP or (self._looks > WARM_UP and has_grown):
             for size, set_limit in self._screens:
                 set_limit(self._screen_limit(size))
@@ -66,3 +68,9 @@ class Scale:
 
 
 Scales = dict[str, Scale]  # by field
+
+
+def has_blown_up(scales: Scales, field: str, size: float) -> bool:
+    """Whether that size is far beyond what the field began with. No advice may rest on it."""
+    first = scales[field].first if field in scales else 0.0
+    return size > max(FLOOR, JUMP * first)

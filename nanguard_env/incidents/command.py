@@ -1,11 +1,14 @@
 """The line that tells people how to replay an incident. A file supplies values, never syntax."""
 
+import contextlib
 import os
 import re
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
+
+from ..options import Options
 
 # No shell gives a meaning to any of these inside quotes.
 _TARGET = re.compile(r"(?!-)[\w ()+,./:=@\\\[\]~'&#-]+:[\w./-]+")
@@ -20,6 +23,14 @@ def replay_command(path: Path | None, recipe: dict[str, Any]) -> str:
         env = f", env={name}" if is_name else f", env={target!r}" if target else ""
         return f"import nanguard_env as ng; ng.replay({str(path)!r}{env})"
     return f"nanguard replay {quoted(path)}" + (f" --env {quoted(target)}" if target else "")
+
+
+def list_command(directory: Path) -> str:
+    """The line that lists this folder's incidents, from the current folder."""
+    with contextlib.suppress(ValueError, OSError):
+        directory = directory.relative_to(Path.cwd())
+    is_default = str(directory) == Options.record_dir
+    return "nanguard list" if is_default else f"nanguard list {quoted(directory)}"
 
 
 def env_target(recipe: dict[str, Any]) -> str | None:

@@ -1,6 +1,7 @@
 """The folder of incidents, which many processes may share."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import secrets
@@ -15,6 +16,7 @@ from typing import IO
 from ..errors import NanGuardError, warn
 from ..faults import Fault
 from ..options import Directory
+from ..origin import Origin
 from . import format, private
 from .incident import Incident
 
@@ -62,6 +64,11 @@ class Folder:
         """Replace the file of an incident that this has saved, now that it holds more."""
         if incident.path is not None:
             self._put_incident(incident, incident.path.name, replaces=True)
+
+    def add_origin(self, path: str, origin: Origin) -> None:
+        """Complete an incident that this has saved."""
+        with contextlib.suppress(NanGuardError):  # somebody has moved it
+            self.rewrite(dataclasses.replace(format.load(path), origin=origin))
 
     def keep_private(self, key: str, data: bytes) -> None:
         """Keep the text of one of its incidents, outside it."""

@@ -13,9 +13,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..errors import NanGuardError, printable
+from ..errors import NanGuardError
 from ..faults import Fault
 from ..origin import Origin
+from ..readable import printable
 from ..spaces import leaves
 from ..values import Series, as_numbers, pack, unpack
 from . import private, version_1, version_2
@@ -182,7 +183,8 @@ def _fault(stored: dict[str, Any]) -> Fault:
 
 
 def _origin(stored: dict[str, Any]) -> Origin:
-    origin = Origin(**stored)
+    callers = [(str(file), int(line), str(text)) for file, line, text in stored.get("callers", ())]
+    origin = Origin(**stored | {"callers": callers, "index": tuples(stored.get("index"))})
     texts = origin.kind, origin.explanation, origin.file or "", origin.source or ""
     require(all(type(v) is str for v in texts) and type(origin.inputs) is dict, "origin")
     return origin

@@ -53,7 +53,7 @@ class Incident:
     total_steps: int | None = None
     """How many steps the guard had seen, this one included. The oldest files do not say."""
     origin: Origin | None = None
-    """For a learner or a batch of tensors: the line that made it, once a trace has shown that."""
+    """Where the values of its bug are made, once the run has found that out."""
     withheld: list[str] = dataclasses.field(default_factory=list)
     """What it lacks because it is text that stayed on the machine that recorded it."""
     _is_local: bool = False  # it is known to have been recorded by this user, on this machine

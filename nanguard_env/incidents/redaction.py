@@ -1,12 +1,14 @@
 """An incident without the user's text. What is left is numbers and names."""
 
 import dataclasses
+import re
 import zlib
 from pathlib import PurePath
 from typing import Any
 
 from ..faults import Fault
 from ..options import Options
+from ..origin import Origin
 from ..values import Form, Packed, Series, Unstored, pack, unpack
 from .incident import TRANSITION, Incident, Step, replay_data
 from .recording import Recording
@@ -19,6 +21,11 @@ _SNAPSHOTS = ("birth", "checkpoint", "last_reset", "end")
 _RENDER_MODES = ("human", "rgb_array", "ansi")
 _HOLDERS = ("dict", "list", "tuple", "graph")
 _HOLDS_NAMES = ("object", "dict", "list", "enum", "alias")
+
+_QUOTED_KEY = re.compile(r"""(?:(?<=\[)|(?<=row ))\(?b?(?:'.*?'|".*?")[^\]\n]*?(?=[\])])""")
+_ONLY_NUMBERS = re.compile(
+    r"(?:[-+\d\s.,e\[\]()]|nan|inf|True|False|array|np\.float|values|with|from|to|at)*"
+)
 
 Row = tuple[Any, ...]
 
@@ -40,6 +47,7 @@ def redacted(incident: Incident) -> Incident:
         **{name: redactor.field(getattr(incident, name)) for name in TRANSITION},
         recent=[Step(step.step, *map(redactor.field, step[1:])) for step in incident.recent],
         options=options,
+        origin=incident.origin and redactor.origin(incident.origin),
         withheld=list(dict.fromkeys([*incident.withheld, *redactor.withheld])),
     )
 
@@ -68,6 +76,24 @@ class _Redactor:
         if fault != (shorter := without_message(fault)):
             self.withheld.append("the exception's message")
         return shorter
+
+    def origin(self, origin: Origin) -> Origin:
+        """Its own line and a table's columns stay. Keys, labels of rows and values of text go."""
+
+        def without_text(text: str) -> str:
+            return _QUOTED_KEY.sub(lambda key: key[0] if key[0] in line else "...", text)
+
+        line = origin.source or ""
+        public = dataclasses.replace(
+            origin,
+            explanation=without_text(origin.explanation),
+            attribute=origin.attribute and without_text(origin.attribute),
+            inputs={k: v for k, v in origin.inputs.items() if _ONLY_NUMBERS.fullmatch(v)},
+            callers=[(file, number, "") for file, number, _ in origin.callers],
+        )
+        if dataclasses.replace(public, callers=origin.callers) != origin:
+            self.withheld.append("the text in the origin")
+        return public
 
     def field(self, value: object) -> Any:
         """An action, observation or reward. With keys that are no fields, it is data."""

@@ -14,12 +14,13 @@ from ray.rllib.policy import Policy
 
 from ..compose import guard
 from ..core.guard import Guard, find_guard, guard_of
+from ..core.listeners import fatal_message
 from ..errors import warn
 from ..incidents import Folder, private_file
 from ..learner.evidence import Trainer
 from ..learner.guard import LearnerGuard
 from ..libraries import ray
-from ..recovery import FaultEvent, total
+from ..recovery import FaultEvent, News, total
 from .rllib.driver import Driver
 from .rllib.learner import LearnerWatch, PolicyWatch, Watch
 from .rllib.mailbox import Mailbox
@@ -48,7 +49,8 @@ class Run:
         self._watches: dict[Any, Watch] = {}
         self._runner: Any = None
         self._due: dict[str, float] = {}
-        self._is_driver = self._learner_gave_up = False
+        self._driver: Driver | None = None
+        self._learner_gave_up = False
 
     # The env runner's part.
 
@@ -64,12 +66,12 @@ class Run:
         if not multiprocessing.current_process().name.startswith("Worker<"):
             self._guards.append(guard_of(env))
             self._guards[-1].listen(self._heard_fault)
-            self._guards[-1].stay_out_of_summary()  # the driver has one for the whole run
+            self._guards[-1].leave_telling(self._heard_news)  # the driver speaks for the whole run
         return env
 
     def on_environment_created(self, *, env_runner: EnvRunner, **_: object) -> None:
         self._runner = env_runner
-        scores = Scores(lambda text: self._send(text, topic=text))
+        scores = Scores(lambda text: self._send("", news=News(text, text, "", None)))
         vars(env_runner).setdefault(_SCORES, scores)
         self._post_env_counts()  # so that the driver that is being built claims this runner
 
@@ -86,14 +88,20 @@ class Run:
             self._post_env_counts()
 
     def _heard_fault(self, event: FaultEvent) -> None:
-        fault, path, fatal = event.faults[0], event.path, event.decision.is_fatal
+        path, fatal = event.path, event.decision.is_fatal
         self._post_env_counts()
         if fatal or path:
-            news = f"On an env runner, {fault}. Incident: {path}"
-            message = event.message(fault) if fatal else news
-            self._send(message, path, fatal, (fault.kind, fault.field))
-        if fatal and self._runner is not None and not self._is_driver:
+            self._send(fatal_message(event) if fatal else "", path, fatal)
+        for bug in event.bugs.values() if path else ():
+            bug.follow(lambda _: self._send("", path))  # the driver's copy gets the origin too
+        if fatal and self._runner is not None and self._driver is None:
             ray.exit_at_once_on_failure(self._runner)
+
+    def _heard_news(self, news: News) -> None:
+        if self._driver is not None:  # now: an iteration can last long enough for the run to die
+            self._driver.inbox.read(news)
+        else:
+            self._send("", news=news)
 
     def _post_env_counts(self) -> None:
         self._mailbox.post("envs", total(one.stats() for one in self._guards))
@@ -128,7 +136,7 @@ class Run:
 
     def _heard_learner(self, message: str, path: str | None, fatal: bool) -> None:
         self._post_learner_figures()
-        if self._is_driver and not fatal:
+        if self._driver is not None and not fatal:
             warn(message)  # now: an iteration can last long enough for the run to die
         elif not self._learner_gave_up:
             self._send(message, path, fatal)
@@ -142,11 +150,11 @@ class Run:
         self._mailbox.post("learners", _combined([w.figures() for w in self._watches.values()]))
 
     def _send(
-        self, message: str, path: str | None = None, fatal: bool = False, topic: object = None
+        self, message: str, path: str | None = None, fatal: bool = False, news: News | None = None
     ) -> None:
-        """The driver warns only once of each `topic`."""
-        files = _files_of(path) if path else {}
-        self._mailbox.send(message=message, path=path, fatal=fatal, topic=topic, **files)
+        """The driver warns of each `message`, and of `news` that no other runner has sent."""
+        files = _files_of(path) if path and Path(path).exists() else {}
+        self._mailbox.send(message=message, path=path, fatal=fatal, news=news, **files)
         self._due["letters"] = 0
 
     # The driver's part.
@@ -158,8 +166,8 @@ class Run:
         limits = self._options["max_incidents"], self._options["max_disk_mb"]
         folder = Folder(self._settings["driver_dir"] or "nanguard_incidents", *limits)
         is_due = functools.partial(self._is_due, "letters")
-        self._is_driver = True
-        vars(algorithm)[_DRIVER] = Driver(algorithm, self._mailbox, folder, is_due, self._figures)
+        self._driver = Driver(algorithm, self._mailbox, folder, is_due, self._figures)
+        vars(algorithm)[_DRIVER] = self._driver
 
     def on_train_result(self, *, algorithm: Algorithm, result: dict[str, Any], **_: object) -> None:
         result["nanguard"] = vars(algorithm)[_DRIVER].report()

@@ -7,11 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ..capture import circumstances
-from ..errors import NanGuardError, printable, warn
+from ..errors import NanGuardError, warn
 from ..faults import Fault
 from ..incidents import Folder, Incident, LearnerResponse
 from ..options import Directory, Options
 from ..origin import Origin
+from ..readable import printable
 
 Tell = Callable[[str, str | None, bool], None]
 """Takes a message, the path of its incident, and whether it ends the run."""

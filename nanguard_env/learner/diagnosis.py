@@ -11,7 +11,7 @@ from ..incidents import LearnerResponse
 from ..origin import Origin
 from ..origin.source import Source
 from ..origin.torch.hunt import Hunt
-from ..origin.torch.wording import origin_of, predates_trace
+from ..origin.torch.wording import origin_of, predates_trace, root_of
 from .announcer import Announcer
 from .evidence import Evidence
 from .log_std import LogStd
@@ -85,7 +85,7 @@ class Diagnosis:
         tracer = self.hunt.tracer
         if tracer is None or (source := tracer.source_of(gradients)) is None:
             return
-        if not predates_trace(source):
+        if not predates_trace(root_of(source)):
             self.hunt.end()
         elif self._origin is not None:
             return

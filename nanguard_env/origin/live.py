@@ -1,91 +1,223 @@
-"""Naming the line of a fault that cannot be replayed, by tracing the steps that follow it."""
+"""Naming the line in the run itself. After a fault, the env's own calls are traced for a while.
 
+A rare fault outlasts that, so NumPy's float errors are heard until the line is known.
+"""
+
+import functools
+import threading
+import time
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, cast
 
-from ..errors import warn
-from ..faults import Fault
-from ..recovery import FaultEvent, messages
-from . import Origin
-from .schedule import Schedule
+from ..faults import Fault, Inspection
+from ..recovery import FaultEvent
+from ..stack import has_workers, innermost, local_sub_envs
+from ..user_code import UserCode
+from . import bugs, float_errors
+from .bugs import Bug, Kin
+from .origin import Origin
+from .source import limit_for
+from .suspects import Suspects
+from .untraced import beyond_tracing, of_exception
 
-_GLANCES = [(1.0, 1)] * 10  # at the next step alone, for a fault that only goes on
-_LONG_ENOUGH = 10  # steps, after which a longer trace would hardly show more
+_PATIENCE = 10  # calls, from a float error to the fault that it leads to
+_IN_WORKERS = "The envs run in other processes. Guard each sub-env, and the run names the line."
+_TOO_RARE = "No trace has caught it being made, and the time for traces is used up."
+_tracing = threading.Lock()  # traced code is the whole process's, so one call has it at a time
+_traces: weakref.WeakValueDictionary[int, "LiveTrace"] = weakref.WeakValueDictionary()
+
+
+class BackEnd(Protocol):
+    """What traces one env."""
+
+    limit: float  # the size from which it follows finite values
+
+    def call(self, function: Callable[[], Any], clock: int, seconds: float) -> Any:
+        """Call it once, and return what it does."""
+
+    def origin(self, fault: Fault, found: Inspection, is_new: bool) -> Origin | None:
+        """That of a fault of the latest call. None, if a later fault may show more."""
 
 
 class LiveTrace:
-    """In a batch of torch tensors, a fault that comes again starts a try."""
+    """One guard's part in the search for the origins of its class's bugs."""
 
-    def __init__(self, size: int, record: Callable[[Fault, Origin], str]) -> None:
-        self.origins: dict[tuple[str, str], Origin] = {}  # by kind and field
-        self.is_on, self._size, self._record = False, size, record
-        self._tracer: Any = None
-        self._tensors: dict[str, list[Any]] = {}
-        self._first_seen: dict[tuple[str, str], int] = {}
-        self._settled: set[tuple[str, str]] = set()
-        self._tries, self._glances = Schedule(), Schedule(_GLANCES)
-        self._traced, self._is_glance, self._is_torch = 0, False, False
+    def __init__(self, env: object, is_enabled: bool) -> None:
+        self.env, self.is_enabled = env, is_enabled
+        self.is_on = False  # until it is, a guard need not go through `call`
+        self._torch_rows = 0  # of a batch that returns torch's tensors
+        self._back_end: BackEnd | None = None
+        self._class: type | None = None
+        self._kin: Kin | None = None
+        self._clock = self._calls = 0
+        self._suspects = Suspects(_PATIENCE)
+        self._has_had_fault = self._was_traced = False
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_tracer": None, "_tensors": {}, "is_on": False}
+    def __getstate__(self) -> tuple[object, bool]:
+        return self.env, self.is_enabled
 
-    def call(self, function: Callable[..., Any], *args: object, **kwargs: object) -> Any:
-        """Call it under the tracer, while the try lasts."""
-        self._tensors = {}
-        self._tracer.allowance.calls -= 1
-        if self._tracer.allowance.is_spent:
-            self.is_on, self._tracer, self._traced = False, None, 0
-            return function(*args, **kwargs)
-        self._traced += 1
-        self._tracer.forget_nodes()
-        with self._tracer:
-            return function(*args, **kwargs)
+    def __setstate__(self, state: tuple[object, bool]) -> None:
+        LiveTrace.__init__(self, *state)
 
-    def show(self, tensors: dict[str, list[Any]]) -> None:
-        """Give it the latest call's torch tensors by field. Final observations come second."""
-        self._tensors, self._is_torch = tensors if self.is_on else {}, True
+    def join(self) -> type:
+        """From now on, a fault of any env of its class starts this trace too. Returns the class."""
+        if self._class is None:
+            self._class, _traces[id(self)] = _class_of(self.env), self
+            if kin := bugs.current_kin(self._class):
+                self.adopt(self._class, kin)
+        return self._class
 
-    def hear(self, event: FaultEvent) -> None:
-        """The listener."""
-        for fault in event.faults if self._is_torch else ():
-            key = fault.kind, fault.field
-            if fault.kind in ("nan", "inf") and fault.side == "env" and key not in self._settled:
-                is_new = fault.sub_env not in event.lasting
-                if self._tensors.get(fault.field) and fault.sub_env is not None:
-                    self._look(fault, is_new)
-                has_come_before = (
-                    self._first_seen.setdefault(key, event.total_steps) < event.total_steps
-                )
-                if has_come_before and key not in self._settled:
-                    self._start(is_new)
+    def adopt(self, kind: type, kin: Kin) -> None:
+        """Take part in the search for these bugs, if they are those of its own class."""
+        if kind is self._class and kin is not self._kin and not self._has_had_fault:
+            self._kin, self._back_end = kin, None
+        self.is_on |= self.is_enabled and kin is self._kin
 
-    def _start(self, is_new: bool) -> None:
-        from .torch.rows import RowTracer
+    def enable(self, is_enabled: bool) -> None:
+        """Whether a fault starts it."""
+        self.is_enabled, self.is_on = is_enabled, self.is_on and is_enabled
 
-        is_running = self.is_on and self._tracer.allowance.calls > 0
-        schedule = self._tries if is_new else self._glances
-        if not schedule or (is_running and not (is_new and self._is_glance)):
-            return
-        allowance = schedule.next_try()
-        self._tracer = self._tracer or RowTracer(allowance, self._size)
-        self._tracer.allowance, self.is_on, self._is_glance = allowance, True, not is_new
+    def show_tensors(self, rows: int, tensors: dict[str, list[Any]]) -> None:
+        """For a batch that returns torch's: the latest call's by field, and then the final ones."""
+        self._torch_rows = rows
+        if self._back_end is not None and hasattr(self._back_end, "tensors"):
+            self._back_end.tensors = tensors
+        else:
+            self._back_end = None
 
-    def _look(self, fault: Fault, is_new: bool) -> None:
-        from .torch.wording import origin_of, predates_trace
+    def close(self) -> None:
+        """Let go of what the trace holds."""
+        self._back_end = None
 
-        source = self._tracer.source_in_row(self._tensors[fault.field], fault.sub_env)
-        if source is None:
-            return
-        key = fault.kind, fault.field
-        is_data = predates_trace(source)
-        if not is_data or (is_new and self._traced > _LONG_ENOUGH):
-            self._settled.add(key)
-        if self._settled >= self._first_seen.keys():
-            self._tracer.allowance.calls = 0
-        if is_data and (not is_new or key in self.origins):
-            return
-        causes = [messages.MADE_OUTSIDE_TORCH] if is_data else []
-        origin = self.origins[key] = origin_of(source, causes, fault.step, "env's step")
-        what = str(fault)
-        lines = [f"{what[0].upper()}{what[1:]}.", f"Origin: {origin}", self._record(fault, origin)]
-        warn("\n".join(filter(None, lines)))
+    def call(self, clock: int, function: Any, /, *args: object, **named: object) -> Any:
+        """Call a method of the env, exactly once. The `clock` counts its steps and resets."""
+        self._was_traced = False
+        open_bugs = self._open_bugs() if self.is_on else []
+        if not open_bugs:
+            self.is_on, self._back_end = False, None
+            return function(*args, **named)
+        is_next, self._clock = clock != self._clock, clock
+        self._calls += is_next
+        float_errors.start(self._hear_float_error)
+        try:
+            if hunted := [bug for bug in open_bugs if not bug.allowance.is_spent]:
+                return self._traced(functools.partial(function, *args, **named), hunted, is_next)
+            self._back_end = None
+            return function(*args, **named)
+        finally:
+            float_errors.stop(self._hear_float_error)
+
+    def hear(self, event: FaultEvent) -> dict[Fault, Bug]:
+        """Learn what the trace shows of each fault, or start one. Returns their bugs."""
+        kind, kin = self.join(), self._own_kin()
+        found_bugs = {fault: kin.bug(kind.__name__, fault) for fault in event.faults}
+        if not self.is_enabled or event.decision.response == "warned":  # an outlier is no fault
+            return found_bugs
+        for found in event.inspections:
+            for fault in found.faults:
+                if fault.side == "env" and not (bug := found_bugs[fault]).is_settled:
+                    self._pursue(bug, fault, found, found.raw.owner not in event.lasting)
+        for reference in _traces.valuerefs() if self._open_bugs() else ():
+            if trace := reference():
+                trace.adopt(kind, kin)
+        return found_bugs
+
+    def _pursue(self, bug: Bug, fault: Fault, found: Inspection, is_new: bool) -> None:
+        is_first, bug.is_pursued = not bug.is_pursued, True
+        suspect = self._suspects.take(fault.kind, self._clock)
+        # Until some calls have gone well, a line that errs in each of them looks like any other.
+        suspect = suspect if self._calls > 2 * _PATIENCE else None
+        origin: Origin | None
+        if has_workers(self.env):
+            origin = Origin.unknown(_IN_WORKERS, fault.step)
+        elif found.raw.error is not None:
+            origin = of_exception(found.raw.error, self._user_code, fault.step)
+        elif origin := beyond_tracing(fault):
+            may_have_suspect = fault.kind == "simulator"  # as when it was sent a force of NaN
+            origin = None if may_have_suspect and (is_first or not is_new) else origin
+        else:
+            origin = self._read(fault, found, is_new) if self._was_traced else None
+            if origin is None and bug.allowance.is_spent and (is_new or is_first):
+                origin = self._try_again(bug, fault)
+        has_trace_failed = origin.file is None if origin else not self._was_traced
+        if suspect and has_trace_failed:
+            bug.learn(suspect)
+        if origin:
+            bug.learn(origin)
+
+    def _read(self, fault: Fault, found: Inspection, is_new: bool) -> Origin | None:
+        try:
+            return self._back_end.origin(fault, found, is_new) if self._back_end else None
+        except Exception as error:  # an env can return anything, and the run matters more
+            return _failed(error)
+
+    def _try_again(self, bug: Bug, fault: Fault) -> Origin | None:
+        if not bug.schedule:
+            return Origin.unknown(_TOO_RARE, fault.step)
+        bug.allowance = bug.schedule.next_try()
+        return None
+
+    def _traced(self, function: Callable[[], Any], hunted: list[Bug], is_next: bool) -> Any:
+        if not _tracing.acquire(blocking=False):
+            self._back_end = None  # it would not know what this call has changed
+            return function()
+        began = time.thread_time()  # which leaves out what an env spends waiting
+        try:
+            self._back_end = self._back_end_for(hunted)
+            if self._back_end is None:
+                return function()
+            self._was_traced = True
+            seconds = max(bug.allowance.seconds for bug in hunted)
+            return self._back_end.call(function, self._clock, seconds)
+        finally:
+            _tracing.release()
+            for bug in hunted:
+                bug.allowance.seconds -= time.thread_time() - began
+                bug.allowance.calls -= is_next
+
+    def _back_end_for(self, hunted: list[Bug]) -> BackEnd | None:
+        try:
+            limit = min(limit_for(bug.fault) for bug in hunted)
+            if self._back_end is not None and self._back_end.limit <= limit:
+                return self._back_end
+            if self._torch_rows:
+                from .torch.batch_trace import BatchTrace
+
+                return BatchTrace(self._torch_rows, limit)
+            from .python.env_trace import EnvTrace
+
+            return EnvTrace(self.env, self._user_code, cast(Kin, self._kin), limit)
+        except Exception as error:  # an env can hold anything, and the run matters more
+            for bug in hunted:
+                bug.learn(_failed(error))
+            return None
+
+    def _open_bugs(self) -> list[Bug]:
+        known = self._kin.bugs.values() if self._kin else ()
+        return [bug for bug in known if bug.is_pursued and not bug.is_settled]
+
+    def _own_kin(self) -> Kin:
+        if not self._has_had_fault:
+            kind = self.join()
+            kin = bugs.by_class[kind] = bugs.current_kin(kind) or Kin()
+            self.adopt(kind, kin)
+            self._has_had_fault = True
+        return cast(Kin, self._kin)
+
+    @functools.cached_property
+    def _user_code(self) -> UserCode:
+        return UserCode(self.env, *local_sub_envs(self.env))
+
+    def _hear_float_error(self, message: str, frames: float_errors.Frames) -> None:
+        self._suspects.add(tuple(self._user_code.site_lines(frames)), message, self._clock)
+
+
+def _class_of(env: object) -> type:
+    kind = type(innermost(next(iter(local_sub_envs(env)), env)))
+    # What workers run is not known here, so such a batch shares its bugs with no other.
+    return type(kind.__name__, (), {}) if has_workers(env) else kind
+
+
+def _failed(error: Exception) -> Origin:
+    return Origin.unknown(f"Tracing failed with {type(error).__name__}.")

@@ -1,11 +1,15 @@
 import dataclasses
 from typing import Literal
 
-OriginKind = Literal["operation", "constant", "data", "exception", "policy", "hang", "unknown"]
+from ..readable import Readable
+
+OriginKind = Literal[
+    "operation", "constant", "data", "suspect", "exception", "policy", "hang", "unknown"
+]
 
 
 @dataclasses.dataclass(frozen=True)
-class Origin:
+class Origin(Readable):
     """Where a bad value was first made, and from what."""
 
     kind: OriginKind
@@ -22,10 +26,30 @@ class Origin:
     attribute: str | None = None
     """The state or data that held the value between steps, if any did."""
     index: tuple[int, ...] | None = None
+    callers: list[tuple[str, int, str]] = dataclasses.field(default_factory=list)
+    """The file, line and text of each of your own calls that led there, nearest first."""
+
+    @classmethod
+    def unknown(cls, why: str, step: int | None = None) -> "Origin":
+        """One that names no line."""
+        return cls("unknown", f"Cannot tell which line made it. {why}", step=step)
+
+    @property
+    def brief(self) -> str:
+        """Its place on one line, or else its explanation."""
+        if self.file is None:
+            return self.explanation
+        place = f"{self.file}:{self.line}" + (f"  {self.source}" if self.source else "")
+        if self.kind == "data":
+            return f"{self.attribute or 'data from outside'}, read at {place}"
+        return f"suspected at {place}" if self.kind == "suspect" else place
 
     def __str__(self) -> str:
         lines = [self.explanation]
         if self.file is not None:
-            lines += [f"  {self.file}:{self.line}", f"    {self.source}"]
+            lines.append(f"  {self.file}:{self.line}")
+        if self.source:
+            lines.append(f"    {self.source}")
         lines += [f"  {name} = {value}" for name, value in self.inputs.items()]
+        lines += [f"  called from {file}:{line}  {text}" for file, line, text in self.callers]
         return "\n".join(lines)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable
 
-TRIES = (10.0, 1000), (20.0, 10_000), (40.0, 100_000)  # the seconds and calls that each may take
+TRIES = (10.0, 5000), (20.0, 20_000), (40.0, 100_000)  # the seconds and calls that each may take
 
 
 @dataclasses.dataclass

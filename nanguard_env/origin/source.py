@@ -5,9 +5,14 @@ import linecache
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from .origin import OriginKind
+from ..faults import Fault, size_and_limit
+from ..user_code import Line
+from .origin import Origin, OriginKind
 
 HUGE, INF, NAN = 1, 2, 3  # how bad a value is; a healthy one has 0
+
+_CALLERS = 3
+_OVERFLOWING = 1e19  # from here a square overflows float32. No int64, such as a date, gets there
 
 SiteKind = Literal["arithmetic", "matmul", "call", "index", "attribute", "constant", "store"]
 
@@ -21,6 +26,7 @@ class Site:
     line: int
     text: str  # the expression, or the name of torch's operation
     module: str = ""  # the class of the torch module that ran it
+    callers: tuple[Line, ...] = dataclasses.field(default=(), compare=False)  # nearest first
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.file else "an unknown line"
@@ -28,6 +34,14 @@ class Site:
     @property
     def source(self) -> str:
         return linecache.getline(self.file, self.line).strip()
+
+    def origin(self, kind: OriginKind, explanation: str, **more: Any) -> Origin:
+        """One that has this place."""
+        if not self.file:
+            return Origin(kind, explanation, **more)
+        callers = [(*one, linecache.getline(*one).strip()) for one in self.callers[:_CALLERS]]
+        place = self.file, self.line, self.source or None
+        return Origin(kind, explanation, *place, callers=callers, **more)
 
 
 NOWHERE = Site("call", "", 0, "")
@@ -77,3 +91,9 @@ class Source:
         yield self
         if self.parent is not None:
             yield from self.parent.chain()
+
+
+def limit_for(fault: Fault) -> float:
+    """The size from which a trace of this fault follows finite values."""
+    is_finite = fault.kind in ("magnitude", "outlier")
+    return min(size_and_limit(fault)[1], _OVERFLOWING) if is_finite else _OVERFLOWING

@@ -3,5 +3,6 @@
 from . import summary
 from .counts import Stats, total
 from .event import FaultEvent, Listener
+from .news import Inbox, News
 from .rules import Response
 from .state import AgentState, BatchReturns

@@ -1,7 +1,7 @@
 """What a guard tells its listeners."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..faults import Fault, Inspection
 from . import messages
@@ -18,6 +18,7 @@ class FaultEvent(NamedTuple):
     lasting: Collection[Hashable]  # the agents or sub-envs whose last call was faulty too
     path: str | None = None  # of its incident, if one was written
     pointers: Mapping[Fault, str] = {}  # where to find an incident like each fault
+    bugs: Mapping[Fault, Any] = {}  # which are of the layer above this
 
     @property
     def faults(self) -> list[Fault]:
@@ -28,11 +29,26 @@ class FaultEvent(NamedTuple):
         """What the env raised, if that is the fault."""
         return self.inspections[0].raw.error
 
-    def message(self, fault: Fault) -> str:
-        """The warning or error for one of the faults."""
-        pointer = self.pointers.get(fault, messages.UNRECORDED)
+    def origin(self, fault: Fault) -> Any:
+        """That of the fault's bug, or None."""
+        return self.bugs[fault].origin if fault in self.bugs else None
+
+    def message(self, fault: Fault, more: str = "") -> str:
+        """The warning or error for one of the faults. `more` goes on its explanation."""
         others = dict.fromkeys(one.field for one in self.faults if one.field != fault.field)
-        return messages.about(fault, list(others), self.decision.explanation, pointer)
+        found = next(one for one in self.inspections if fault in one.faults)
+        explanation = messages.explained(fault, self.decision.explanation, found.check.scales)
+        body = f"{messages.symptom(fault, list(others))}\n{explanation} {more}".rstrip()
+        return messages.with_origin(body, self.origin(fault), self._pointer(fault))
+
+    def origin_message(self, fault: Fault) -> str:
+        """The warning for an origin that is found after its bug was told."""
+        origin = self.origin(fault)
+        body = f"{messages.symptom(fault, [])} {messages.remedy(fault, origin.kind)}".rstrip()
+        return messages.with_origin(body, origin, self._pointer(fault))
+
+    def _pointer(self, fault: Fault) -> str:
+        return self.pointers.get(fault, messages.UNRECORDED)
 
 
 Listener = Callable[[FaultEvent], None]

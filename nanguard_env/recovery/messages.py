@@ -1,9 +1,10 @@
 """What the guard tells people."""
 
 import re
+from typing import Any
 
-from ..errors import printable
-from ..faults import Fault, allowing_limit
+from ..faults import Fault, Scales, allowing_limit, has_blown_up, size_and_limit
+from ..readable import printable
 
 BRIDGED = "The guard repaired the step, and the episode goes on as the env says."
 CUT = "The guard cut the episode short, and the run goes on."
@@ -16,6 +17,8 @@ RETRIED = "The guard resets the env again."
 PASSED_ON = "The exception is passed on. To end only the episode, name it in recover_from=."
 UNRECORDED = "Nothing was recorded: pass record_dir= to get an incident to replay."
 COUNTED = "More faults like it are counted without a warning: see nanguard_env.stats(env)."
+WILL_TRACE = "If it comes again, the run names the line that made it."
+_REMEDIES = {"data": "Mend that data.", "suspect": "Look at that line first.", "unknown": ""}
 BAD_ACTION = (
     "The bad value never reached the env. The fault is on the policy's side: in its weights, its "
     "forward pass, or a wrapper above the guard. To tell which, add NanGuardCallback (SB3), "
@@ -51,18 +54,20 @@ BAD_RESTART = (
     "restart= must return the observations of the rows that it was given ({rows}), or those of "
     "the whole batch ({size}). It returned {found}, which has neither."
 )
-MADE_OUTSIDE_TORCH = (
-    "It was made before the trace, or in code that torch does not see, such as a physics engine."
-)
 WHOLE_BATCH = (
     "This is a fault of the whole batch, so no sub-env can be restarted for it. To go on after "
     "one sub-env's exception or malformed value, guard each sub-env."
 )
 OVER_BUDGET = (
-    "{overspent}, which is over fault_budget={budget:g}. The agent may be causing the fault. "
-    "Either replay the incident and fix the env, or teach the agent to avoid it: "
+    "{overspent}, which is over fault_budget={budget:g}. The agent may be causing the fault."
+)
+FIX_OR_PENALISE = (
+    "Either fix the env, or teach the agent to avoid the fault: "
     "guard(env, fault_reward={penalty:.6g}, fault_budget=None) makes a faulty step pay "
     "the worst running return seen so far (or -1, if none was negative)."
+)
+FIX_BLOW_UP = (
+    "Fix the env. Its rewards blow up before the fault, so no penalty would outweigh them."
 )
 ENDLESS_EPISODE = (
     "This episode has run for {steps:,} steps, and the env has no time limit. Trainers average the "
@@ -126,18 +131,47 @@ def never_fitted(fault: Fault) -> str:
     return _NEVER_FITTED.format(field=fault.field, way_out=way_out)
 
 
-def about(fault: Fault, other_fields: list[str], explanation: str, pointer: str) -> str:
-    """A whole message: the fault, what comes of it, and where its incident is."""
-    if fault.kind == "empty_mask":
-        explanation += " If the env means it, pass check_masks=False."
-    elif fault.kind == "outlier" and explanation != HANDED_ON:
-        explanation += " If the env means it, pass on_outlier='ignore'."
-    elif limit := allowing_limit(fault):
-        explanation += f" If the env means it, pass max_magnitude={{{fault.field!r}: {limit:g}}}."
-    elif fault.kind == "exception" and _OLD_API_ERROR.search(fault.detail):
-        explanation = f"The env seems to follow the old Gym API. {OLD_API}"
+def symptom(fault: Fault, other_fields: list[str]) -> str:
+    """One sentence."""
     what = str(fault)
     if other_fields:
         more = f" and {len(other_fields) - 2} more fields" if other_fields[3:] else ""
         what += f", with faults in {', '.join(other_fields[: 2 if more else 3])}{more} too"
-    return printable(f"{what[0].upper()}{what[1:]}. {explanation}\n{pointer}")
+    return f"{what[0].upper()}{what[1:]}."
+
+
+def explained(fault: Fault, explanation: str, scales: Scales) -> str:
+    """What comes of the fault, and the option to pass if the env means it."""
+    if fault.kind == "empty_mask":
+        return f"{explanation} If the env means it, pass check_masks=False."
+    if fault.kind == "outlier" and explanation != HANDED_ON:
+        return f"{explanation} If the env means it, pass on_outlier='ignore'."
+    if fault.kind == "exception" and _OLD_API_ERROR.search(fault.detail):
+        return f"The env seems to follow the old Gym API. {OLD_API}"
+    if limit := allowing_limit(fault):
+        is_from_start = fault.step <= 1
+        if is_from_start or not has_blown_up(scales, fault.field, size_and_limit(fault)[0]):
+            option = f"max_magnitude={{{fault.field!r}: {limit:g}}}"
+            return f"{explanation} If the env means it, pass {option}."
+    return explanation
+
+
+def remedy(fault: Fault, origin_kind: str) -> str:
+    """The one thing to do about an origin."""
+    can_fill = fault.kind in ("nan", "inf") and fault.field.startswith(("observation", "reward"))
+    if origin_kind == "constant" and can_fill:
+        key = "nan" if fault.kind == "nan" else "neginf" if "-" in fault.detail else "posinf"
+        option = f"fill={{{fault.field!r}: {{{key!r}: 0.0}}}}"
+        return f"Fix that line. If the env means it, choose a stand-in, as in {option}."
+    return _REMEDIES.get(origin_kind, "Fix that line.")
+
+
+def with_origin(body: str, origin: Any, pointer: str) -> str:
+    """A whole message. It begins with the cause, if that is known."""
+    if origin is None:
+        parts = [body, pointer]
+    elif origin.kind == "unknown":
+        parts = [body, f"Origin: {origin}", pointer]
+    else:
+        parts = [f"Origin: {origin}", body, pointer]
+    return printable("\n".join(parts))

@@ -6,13 +6,17 @@ import sys
 from collections import Counter
 
 from ..errors import chosen_action
+from ..readable import printable
 from .counts import Stats
 
 _owed: dict[int, dict[int, Stats]] = {}  # by process, since a forked one inherits this
 
 
 def owe(figures: Stats) -> None:
-    """Have the next summary take in these figures, as they are by then."""
+    """Have the next summary take in these figures, as they are by then.
+
+    Beside counts, they may have the "places" of bugs' origins, and a "listing" command.
+    """
     if os.getpid() not in _owed:
         multiprocessing.util.Finalize(None, tell, exitpriority=0)  # atexit misses forked workers
     _owed.setdefault(os.getpid(), {})[id(figures)] = figures
@@ -49,5 +53,17 @@ def _describe(parts: list[Stats]) -> str:
     if summed("cut"):
         text += " Returns and scores that hold cut episodes do not compare with others."
     if summed("incidents"):
-        text += f" Incidents written: {summed('incidents'):,}. See them with `nanguard list`."
-    return text
+        text += f" Incidents written: {summed('incidents'):,}."
+    if commands := dict.fromkeys(one["listing"] for one in parts if "listing" in one):
+        text += f" See them with `{'` and `'.join(commands)}`."
+    return printable("\n".join([text, *_origins(parts)]))
+
+
+def _origins(parts: list[Stats]) -> list[str]:
+    """A line for each, with the bugs that it is the origin of."""
+    bugs: dict[str, list[str]] = {}
+    for one in parts:
+        for bug, place in one.get("places", {}).items():
+            if place and bug not in bugs.setdefault(place, []):
+                bugs[place].append(bug)
+    return [f"  Origin of {', '.join(names)}: {place}" for place, names in bugs.items()]

@@ -7,7 +7,7 @@ import gymnasium as gym
 from .. import options as opt
 from ..core.single import EnvGuard, StepResult
 from ..options import CHECK_OPTIONS, MAX_MAGNITUDE, Options
-from ..recovery import Stats
+from ..recovery import News, Stats
 from ..spaces import ActionMap, require_known_fields, unchanged
 from ..stack import as_keywords
 from .base import GuardLayer
@@ -24,7 +24,7 @@ class CheckFinite(GuardLayer):
     >>> _ = env.reset(seed=0)
     >>> env.step(0)
     Traceback (most recent call last):
-    nanguard_env.NanGuardError: The env returned NaN in reward at step 1. ...
+    nanguard_env.NanGuardError: The env returned NaN in reward at step 1...
     """
 
     _guard: EnvGuard = None  # type: ignore[assignment]  # so that it stays on this layer
@@ -42,6 +42,7 @@ class CheckFinite(GuardLayer):
         check_masks: bool = True,
         annotate_info: opt.AnnotateInfo = True,
         on_outlier: opt.OnOutlier = "warn",
+        trace: bool = True,
     ) -> None:
         given = locals()
         options = Options(**{name: given[name] for name in CHECK_OPTIONS})
@@ -74,3 +75,7 @@ class CheckFinite(GuardLayer):
     def _nanguard_stats(self) -> Stats:
         """`stats` calls this by name, in a worker process."""
         return self._guard.stats()
+
+    def _nanguard_news(self, stays_quiet: bool) -> list[News]:
+        """So does a callback that speaks for the whole run."""
+        return self._guard.take_news(stays_quiet)

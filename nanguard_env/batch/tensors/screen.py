@@ -169,7 +169,7 @@ class TensorScreen(NumpyScreen):
         self._adopt_fields(copy.returned[0], guard)
         finals = self._layout.finals_in(returned[-1])
         if is_torch(self._model):
-            guard.trace.show(_by_field(returned[:-1], finals))
+            guard.trace.show_tensors(guard.size, _by_field(returned[:-1], finals))
         faults = guard.fault_count
         checked = check(copy.returned)
         is_intact = faults == guard.fault_count

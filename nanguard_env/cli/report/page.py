@@ -13,10 +13,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...errors import printable
 from ...faults import Fault, element_name
 from ...incidents import Incident, read_folder, without_message
 from ...options import Directory
+from ...readable import printable
 from ...spaces import leaves
 from ...values import as_numbers, number_or_nan
 

@@ -11,8 +11,9 @@ from ray.rllib.algorithms import Algorithm
 
 from ...errors import NanGuardError, warn
 from ...incidents import Folder
+from ...incidents.command import list_command
 from ...patches import replaced
-from ...recovery import Stats, summary
+from ...recovery import Inbox, Stats, summary
 from .mailbox import Mailbox
 
 
@@ -29,7 +30,7 @@ class Driver:
     ) -> None:
         self._mailbox, self._folder, self._figures = mailbox, folder, figures
         self._latest: Stats = {}
-        self._announced: set[object] = set()
+        self.inbox = Inbox()
         self._paths: dict[str, str] = {}  # of the copies, by those on the sender's node
         training_step, cleanup = algorithm.training_step, algorithm.cleanup
 
@@ -60,7 +61,9 @@ class Driver:
         """The figures for a result."""
         self.read_letters()
         figures = self._figures()
-        self._latest.update(figures)
+        self._latest.update(figures, places=self.inbox.places)
+        if figures["incidents"]:
+            self._latest["listing"] = list_command(self._folder.directory)
         if figures["faults"] or figures["outliers"] or figures.get("skipped"):
             summary.owe(self._latest)
         return figures
@@ -69,7 +72,7 @@ class Driver:
         """Copy their incidents here, and warn or raise as they ask."""
         letters = self._mailbox.take()
         for letter in letters:
-            if letter["path"]:
+            if "data" in letter:
                 name = PureWindowsPath(letter["path"]).name  # which knows both separators
                 write = operator.methodcaller("write", letter["data"])
                 if here := self._folder.put(name, write, replaces=letter["path"] in self._paths):
@@ -77,11 +80,15 @@ class Driver:
                     if "private" in letter:
                         self._folder.keep_private(*letter["private"])
         for letter in sorted(letters, key=lambda letter: letter["fatal"]):
-            message = letter["message"]
-            for there, here in self._paths.items():
-                message = message.replace(there, here)
+            news, message = letter["news"], self._with_own_paths(letter["message"])
             if letter["fatal"]:
                 raise NanGuardError(message)
-            if letter["topic"] is None or letter["topic"] not in self._announced:
-                self._announced.add(letter["topic"])
+            if news is not None:
+                self.inbox.read(news._replace(text=self._with_own_paths(news.text)))
+            elif message:
                 warn(message)
+
+    def _with_own_paths(self, text: str) -> str:
+        for there, here in self._paths.items():
+            text = text.replace(there, here)
+        return text

@@ -12,7 +12,7 @@ import gymnasium as gym
 
 from ...stack import layers
 from ...user_code import UserCode
-from .numbers import CONTAINERS, is_number, is_pandas
+from .numbers import CONTAINERS, is_number
 
 _MAX_OBJECTS = 2000
 
@@ -34,14 +34,6 @@ class Holder:
         except (AttributeError, LookupError, TypeError, ValueError):
             return None
         return value
-
-    def element(self, number: Any, at: tuple[int, ...], index: tuple[int, ...]) -> str:
-        """How to write one element of a number that is at `at` among the holder's items."""
-        name = self.name + "".join(f"[{position}]" for position in at)
-        if is_pandas(number):
-            column = f" (column {number.columns[index[1]]!r})" if number.ndim == 2 else ""
-            return f"{name}.iloc{list(index)}{column}"
-        return f"{name}{list(index)}" if index else name
 
     def then(self, is_attribute: bool, key: object) -> "Holder":
         name = f"{self.name}.{key}".lstrip(".") if is_attribute else f"{self.name}[{key!r}]"

@@ -1,38 +1,44 @@
-"""Recompiles the user's functions so that they report each operation to a tracer.
-
-A trace function sees only lines, and NumPy's error state misses Python floats and fires on
-harmless branches. Seeing each operation with its operands has neither problem. The functions
-still do the operations themselves, in their own frames.
-"""
+"""Swaps the code of the user's functions, for a while, for a twin that reports to a tracer."""
 
 import ast
 import contextlib
-import copy
 import functools
 import gc
 import linecache
 import sys
-from collections.abc import Iterator, Mapping
-from types import CodeType, FrameType, FunctionType
-from typing import Any
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FrameType, FunctionType, MethodType
+from typing import Any, NamedTuple
 
-from ...user_code import UserCode
-from ..source import Site, SiteKind
+from ...user_code import UserCode, file_of
+from .rewriter import HOOKS, Rewriter, compares_by_identity
 
-_HOOKS = "<the tracer>"
-_IN_PLACE = {ast.Add: "iadd", ast.Sub: "isub", ast.Mult: "imul", ast.Div: "itruediv"}
-_IN_PLACE |= {ast.FloorDiv: "ifloordiv", ast.Mod: "imod", ast.Pow: "ipow", ast.MatMult: "imatmul"}
+_REWRITTEN_ASSERT = "@pytest_ar"  # pytest's form of an assert does what the source says
+
+
+class _Compiled(NamedTuple):
+    """One file's functions, by `_identity`. It has none that shares that with another."""
+
+    plain: dict[object, list[CodeType]]  # in each way that Python may have compiled it
+    twins: dict[object, CodeType]
+    compares_by_identity: bool
 
 
 class Instrumenter:
-    """Swaps in a reporting twin of each function in `files`, which are those heard to run."""
+    """It has a twin for each function in `files`, which are those that it knows to run."""
 
     def __init__(self, hooks: object, user_code: UserCode, limit: float) -> None:
         """Literals beyond `limit` are reported, too."""
         self.files: set[str] = set()
-        self._globals: dict[int, dict[str, Any]] = {}  # of those files, which lead to the functions
+        self.compares_by_identity = False  # some code in them tells one NaN from another
         self._hooks, self._user_code, self._limit = hooks, user_code, limit
-        self._twins = functools.cache(self._compile)
+        self._globals: dict[int, dict[str, Any]] = {}  # of those files, which lead to the functions
+        self._compiled = functools.cache(self._compile)
+        self._codes: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, CodeType]]
+        self._codes = weakref.WeakKeyDictionary()  # each function's own, and its twin
+        self._met: set[type] = set()
+        self._is_swapped = False
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -57,45 +63,117 @@ class Instrumenter:
                 if file in self._user_code:
                     self.files.add(file)
                     self._globals[key] = space
+            self.find_functions()
+
+    def meet(self, value: Any) -> None:
+        """Add the files of a function, or of an object's class, before any of their code runs."""
+        kind = type(value)
+        if kind is FunctionType:
+            self._add([value])
+        elif kind is MethodType:
+            self.meet(value.__func__)
+        elif kind is functools.partial:
+            self.meet(value.func)
+        elif (kind := value if issubclass(kind, type) else kind) not in self._met:
+            self._met.add(kind)
+            members = (one for base in kind.__mro__ for one in vars(base).values())
+            self._add(one for one in members if type(one) is FunctionType)
+
+    def find_functions(self) -> None:
+        """Look for those of `files` that are new."""
+        left_alone = _compiled_by_numba()
+        for function in gc.get_referrers(*self._globals.values()):
+            is_new = type(function) is FunctionType and function not in self._codes
+            if is_new and file_of(function) in self.files and function not in left_alone:
+                self._pair(function)
+
+    def made(self, function: FunctionType) -> None:
+        """A twin has made this function, which must not keep the twin's code for good."""
+        twin = function.__code__
+        if own := self._compiled(twin.co_filename).plain.get(_identity(twin)):
+            self._codes[function] = own[0], twin
+            function.__code__ = twin if self._is_swapped else own[0]
 
     @contextlib.contextmanager
     def swapped(self) -> Iterator[None]:
         """While this lasts, those functions run their reporting form."""
-        functions = (
-            f for f in gc.get_referrers(*self._globals.values()) if type(f) is FunctionType
-        )
-        originals = [(f, f.__code__) for f in functions if f.__code__.co_filename in self.files]
+        self._is_swapped = True
         try:
-            for function, code in originals:
-                twins = self._twins(code.co_filename).get(_identity(code), [])
-                function.__code__ = twins[0] if len(twins) == 1 else code
+            for function, (own, twin) in list(self._codes.items()):
+                if function.__code__ is own:  # or somebody has reloaded it
+                    function.__code__ = twin
             yield
         finally:
-            for function, code in originals:
-                function.__code__ = code
+            self._is_swapped = False
+            for function, (own, twin) in list(self._codes.items()):
+                if function.__code__ is twin:
+                    function.__code__ = own
+
+    def reports(self, callee: object) -> bool:
+        """Whether it is a function or method that has a twin."""
+        function = callee.__func__ if type(callee) is MethodType else callee
+        return type(function) is FunctionType and function in self._codes
 
     def names(self) -> set[str]:
         """The globals, attributes and modules that the functions in `files` name."""
-        codes = (
-            code for file in self.files for some in self._twins(file).values() for code in some
-        )
+        codes = (code for file in self.files for code in self._compiled(file).twins.values())
         return {name for code in codes if code.co_name != "<module>" for name in code.co_names}
 
-    def _compile(self, file: str) -> dict[object, list[CodeType]]:
-        twins: dict[object, list[CodeType]] = {}
+    def _add(self, functions: Iterable[FunctionType]) -> None:
+        known = len(self.files), len(self._globals)
+        for function in functions:
+            if (file := file_of(function)) in self._user_code:
+                self.files.add(file)
+                self._globals[id(function.__globals__)] = function.__globals__
+            elif wrapped := vars(function).get("__wrapped__"):  # as by `torch.no_grad`
+                self.meet(wrapped)
+        if known != (len(self.files), len(self._globals)):
+            self.find_functions()
+
+    def _pair(self, function: FunctionType) -> None:
+        """The file may have been edited since it was imported, and then it has no true twin."""
+        own, compiled = function.__code__, self._compiled(file_of(function))
+        if (twin := compiled.twins.get(_identity(own))) is None:
+            return
+        is_as_written = _behaviour(own) in map(_behaviour, compiled.plain[_identity(own)])
+        if is_as_written or any(_REWRITTEN_ASSERT in one.co_names for one in _nested(own)):
+            self._codes[function] = own, twin
+            function.__code__ = twin if self._is_swapped else own
+
+    def _compile(self, file: str) -> _Compiled:
         linecache.checkcache(file)
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-            code = _reporting_code(file, "".join(linecache.getlines(file)), self._limit)
-            for twin in _nested(_with_constants(code, {_HOOKS: self._hooks})):
-                twins.setdefault(_identity(twin), []).append(twin)
-        return twins
+        try:
+            compiled = _compile(file, "".join(linecache.getlines(file)), self._limit)
+        except (SyntaxError, ValueError, RecursionError):
+            return _Compiled({}, {}, False)
+        self.compares_by_identity |= compiled.compares_by_identity
+        hooks = {HOOKS: self._hooks}
+        twins = {key: _with_constants(code, hooks) for key, code in compiled.twins.items()}
+        return compiled._replace(twins=twins)
 
 
 @functools.lru_cache(64)  # a folder of incidents is traced through the same few files
-def _reporting_code(file: str, source: str, limit: float) -> CodeType:
-    rewriter = _Rewriter(file, limit)
-    tree = ast.fix_missing_locations(rewriter.visit(ast.parse(source)))
-    return _with_constants(compile(tree, file, "exec", dont_inherit=True), rewriter.sites)
+def _compile(file: str, source: str, limit: float) -> _Compiled:
+    def codes_of(tree: ast.Module) -> CodeType:
+        return compile(tree, file, "exec", dont_inherit=True)
+
+    tree, rewriter = ast.parse(source), Rewriter(file, limit)
+    # A notebook compiles each statement by itself, which gives other bytecode.
+    modules = [tree, *(ast.Module([statement], []) for statement in tree.body)]
+    plain = _by_identity(code for module in modules for code in _nested(codes_of(module)))
+    by_identity = compares_by_identity(tree)
+    reporting = codes_of(ast.fix_missing_locations(rewriter.visit(tree)))
+    found = _by_identity(_nested(_with_constants(reporting, rewriter.sites)))
+    twins = {key: some[0] for key, some in found.items() if len(some) == 1 and key in plain}
+    return _Compiled({key: plain[key] for key in twins}, twins, by_identity)
+
+
+def _compiled_by_numba() -> set[object]:
+    """Numba reads their bytecode when it meets new types of arguments."""
+    if "numba" not in sys.modules:
+        return set()
+    own = (one for one in gc.get_objects() if str(type(one).__module__).startswith("numba."))
+    return {one.py_func for one in own if "py_func" in getattr(one, "__dict__", ())}
 
 
 def _with_constants(code: CodeType, objects: Mapping[str, object]) -> CodeType:
@@ -109,9 +187,22 @@ def _with_constants(code: CodeType, objects: Mapping[str, object]) -> CodeType:
     return code.replace(co_consts=tuple(map(replaced, code.co_consts)))
 
 
+def _by_identity(codes: Iterable[CodeType]) -> dict[object, list[CodeType]]:
+    found: dict[object, list[CodeType]] = {}
+    for code in codes:
+        found.setdefault(_identity(code), []).append(code)
+    return found
+
+
 def _identity(code: CodeType) -> object:
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return code.co_name, code.co_firstlineno, code.co_freevars, parameters
+
+
+def _behaviour(code: Any) -> object:
+    if not isinstance(code, CodeType):
+        return type(code), code
+    return code.co_code, code.co_names, tuple(map(_behaviour, code.co_consts))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -119,167 +210,3 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _nested(constant)
-
-
-def _hook(name: str, *arguments: Any) -> ast.Call:
-    nodes = [a if isinstance(a, ast.AST) else ast.Constant(a) for a in arguments]
-    return ast.Call(ast.Attribute(ast.Constant(_HOOKS), name, ast.Load()), nodes, [])  # type: ignore[arg-type]
-
-
-class _Rewriter(ast.NodeTransformer):
-    """Turns `a / b` into `finish(begin(site), operand(site, "a", a) / operand(site, "b", b))`."""
-
-    def __init__(self, file: str, limit: float) -> None:
-        self._file, self._limit = file, limit
-        self._aliases: dict[str, str] = {}
-        self.sites: dict[str, Site] = {}  # by the text that stands for each
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        kind: SiteKind = "matmul" if isinstance(node.op, ast.MatMult) else "arithmetic"
-        return self._operation(kind, node, "left", "right")
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        if not isinstance(node.op, ast.USub | ast.UAdd):
-            return self.generic_visit(node)
-        return self._operation("arithmetic", node, "operand")
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        site = self._site("call", node)
-        iterates = getattr(node.func, "id", None) in ("zip", "enumerate", "list", "tuple")
-        if isinstance(node.func, ast.Attribute):
-            node.func.value = self._operand(site, node.func.value)
-        else:
-            node.func = self.visit(node.func)
-        node.func = _hook("callee", site, node.func)
-        for at, argument in enumerate(node.args):
-            if isinstance(argument, ast.Starred):
-                argument.value = _hook("unpacked", self._operand(site, argument.value))
-            elif iterates:
-                node.args[at] = _hook("unpacked", self._operand(site, argument))
-            else:
-                node.args[at] = self._operand(site, argument)
-        for keyword in node.keywords:
-            keyword.value = self._operand(site, keyword.value, keyword.arg or "")
-        return self._reported(site, node)
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        return self._operation("index", node, "value", "slice")
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        return self._operation("attribute", node, "value")
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        if isinstance(node.ctx, ast.Load) and node.id in ("nan", "inf"):
-            return self._reported(self._site("constant", node), node)
-        return node
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        if type(node.value) in (int, float) and not abs(node.value) <= self._limit:  # type: ignore[arg-type]
-            return self._reported(self._site("constant", node), node)
-        return node
-
-    def visit_Starred(self, node: Any) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load):
-            node.value = _hook("unpacked", node.value)
-        return node
-
-    def visit_For(self, node: Any) -> ast.AST:
-        self.generic_visit(node)
-        node.iter = _hook("unpacked", node.iter)
-        return node
-
-    visit_comprehension = visit_For
-
-    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
-        text = self._text(node.elt)
-        self.generic_visit(node)
-        node.elt = _hook("yielded", text, node.elt)
-        return node
-
-    def visit_Assign(self, node: ast.Assign) -> Any:
-        parts = (part for whole in node.targets for part in getattr(whole, "elts", [whole]))
-        targets = [part for part in parts if isinstance(part, ast.Subscript)]
-        if not targets:
-            self.generic_visit(node)
-            if all(isinstance(whole, ast.Tuple | ast.List) for whole in node.targets):
-                node.value = _hook("unpacked", node.value)
-            return node
-        site = self._site("store", node)
-        is_unpacked = any(isinstance(whole, ast.Tuple | ast.List) for whole in node.targets)
-        node.value = self._operand(site, node.value, "unpacked" if is_unpacked else "")
-        for target in targets:
-            target.value = self._operand(site, target.value, "out")
-            target.slice = self._operand(site, target.slice, "out")
-        around = [ast.Expr(_hook(name, site)) for name in ("begin", "stored")]
-        before, after = (ast.copy_location(statement, node) for statement in around)
-        return [before, node, after]
-
-    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
-        if type(node.op) not in _IN_PLACE:
-            return self.generic_visit(node)
-        site = self._site("matmul" if isinstance(node.op, ast.MatMult) else "arithmetic", node)
-        target, statements = node.target, []
-        for part in ("value", "slice"):  # evaluated once, as in the original
-            if hasattr(target, part):
-                name, expression = f"_nanguard_{part}", getattr(target, part)
-                self._aliases[name] = self._text(expression)
-                statements.append(ast.Assign([ast.Name(name, ast.Store())], self.visit(expression)))
-                setattr(target, part, ast.Name(name, ast.Load()))
-        old = copy.deepcopy(target)
-        old.ctx = ast.Load()
-        operands = self._operand(site, old), self._operand(site, node.value)
-        new = ast.copy_location(_hook("in_place", _IN_PLACE[type(node.op)], *operands), node)
-        keep = ast.Assign([ast.Name("_nanguard_new", ast.Store())], self._reported(site, new))
-        self._aliases["_nanguard_new"] = self.sites[site].text
-        store = ast.Assign([target], ast.Name("_nanguard_new", ast.Load()))
-        for statement in (*statements, keep, store):
-            ast.copy_location(statement, node)
-        stored = self.visit(store)
-        return [*statements, keep, *(stored if isinstance(stored, list) else [stored])]
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if any(isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn) for op in node.ops):
-            return node  # `x is np.nan` must stay true
-        return self.generic_visit(node)
-
-    def visit_match_case(self, node: ast.match_case) -> ast.AST:
-        pattern, node.pattern = node.pattern, ast.MatchAs()
-        self.generic_visit(node)
-        node.pattern = pattern
-        return node
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        node.value = node.value and self.visit(node.value)
-        return node
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        body = self.generic_visit(ast.Module(node.body, []))  # and not the annotations
-        node.body = body.body  # type: ignore[attr-defined]
-        return node
-
-    def _text(self, node: ast.AST) -> str:
-        text = ast.unparse(node)
-        for name, meaning in self._aliases.items():
-            text = text.replace(name, meaning)
-        return text
-
-    def _operation(self, kind: SiteKind, node: ast.expr, *operands: str) -> ast.AST:
-        if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
-            return self.generic_visit(node)
-        site = self._site(kind, node)
-        for name in operands:
-            setattr(node, name, self._operand(site, getattr(node, name)))
-        return self._reported(site, node)
-
-    def _site(self, kind: SiteKind, node: ast.expr | ast.stmt) -> str:
-        name = f"<the tracer's site {len(self.sites)}>"
-        self.sites[name] = Site(kind, self._file, node.lineno, self._text(node))
-        return name
-
-    def _operand(self, site: str, node: ast.expr, role: str = "") -> ast.expr:
-        text = self._text(node)
-        return ast.copy_location(_hook("operand", site, text, self.visit(node), role), node)
-
-    def _reported(self, site: str, node: ast.expr) -> ast.expr:
-        return ast.copy_location(_hook("finish", _hook("begin", site), node), node)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...values import is_torch
-from ..source import HUGE, INF, NAN, Source
+from ..source import INF, NAN, Source
 from .numbers import as_floats
 
 BENIGN = Source("benign")
@@ -29,26 +29,30 @@ class Traced(NamedTuple):
 class Labels:
     """Sources by the identity of a number, or of an array's memory, which its views share."""
 
-    def __init__(self, limit: float | None) -> None:
-        """With a `limit`, what is bad is a value beyond it; without, NaN and infinity."""
-        self._limit = limit
+    def __init__(self, limit: float) -> None:
+        """A finite value is bad if it is beyond the `limit`."""
+        self.limit = limit
         self._known: dict[int, tuple[Any, np.ndarray]] = {}
 
     def badness_of(self, number: Any) -> np.ndarray:
         """For each element: NAN, INF, HUGE or 0."""
         values = as_floats(number)
-        if self._limit is not None:
-            return np.asarray((np.abs(values) > self._limit) * np.uint8(HUGE))
-        return np.asarray(np.isnan(values) * np.uint8(NAN) + np.isinf(values) * np.uint8(INF))
+        badness = np.asarray(~(np.abs(values) <= self.limit), np.uint8)  # HUGE is 1
+        if badness.any():
+            badness[np.isinf(values)], badness[np.isnan(values)] = INF, NAN
+        return badness
 
     def clear(self) -> None:
         self._known.clear()
 
     def prune(self) -> None:
-        """Forget the numbers that nothing else refers to."""
+        """Forget the numbers that nothing else refers to, and what an engine has written over."""
         alone = (np.zeros(1), None)
         count = sys.getrefcount(alone[0])
         self._known = {k: v for k, v in self._known.items() if sys.getrefcount(v[0]) > count}
+        for owner, sources in self._known.values():
+            if type(owner) is np.ndarray and owner.flags.forc and owner.size == sources.size:
+                sources[self.badness_of(owner.ravel("K")) == 0] = None
 
     def put(self, number: Any, sources: np.ndarray | None) -> None:
         """None says that the number is healthy now, whatever it held before."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...values import is_torch
-from ..source import NAN, Source
+from ..source import HUGE, INF, NAN, Source
 from .labels import BENIGN, UNTRACED, Traced, filled_with, lacking
 from .numbers import is_pandas, table_behind
 
@@ -56,6 +56,18 @@ def inherited(result: Traced, inputs: list[Traced], how: str, kind: int) -> np.n
         why = f"It came from {_name_of(source)}, or from a function that this was passed to."
         source = Source("unknown", why=why)
     return filled_with(source, shape)
+
+
+def parent(result: Traced, inputs: list[Traced], how: str, fresh: np.ndarray) -> Source | None:
+    """That of the infinity that these elements were made from, or of the value that overflowed."""
+    if result.badness[fresh].flat[0] != INF:
+        return inherited(result, inputs, how, INF)[fresh].flat[0]
+    if how == "elementwise" and _broadcast(inputs, fresh.shape):
+        operands = (np.broadcast_to(one.values, fresh.shape)[fresh].flat[0] for one in inputs)
+        if not all(operands):  # a division by 0 is no overflow
+            return None
+    huge = inherited(result, inputs, how, HUGE)[fresh].flat[0]
+    return huge if huge and huge.kind in ("operation", "stored") else None
 
 
 def merged(sources: Iterable[Source | None], all_flow: bool) -> Source | None:

@@ -1,9 +1,13 @@
 """Follows each bad element through the operations that instrumented code reports."""
 
 import contextlib
+import dataclasses
+import math
 import operator
 import sys
 import threading
+import time
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,23 +31,25 @@ _WRITTEN = Source("unknown")
 class Tracer:
     """Receives each operation of the user's instrumented code, and labels the bad values."""
 
-    def __init__(self, user_code: UserCode, limit: float | None) -> None:
-        """With a `limit` it follows finite values beyond that; without, NaN and infinity."""
+    def __init__(self, user_code: UserCode, limit: float) -> None:
+        """It follows NaN, infinity, and finite values beyond the `limit`."""
         self.labels = Labels(limit)
-        self.instrumenter = Instrumenter(self, user_code, limit or sys.float_info.max)
-        self._user_code = user_code
+        self.instrumenter = Instrumenter(self, user_code, limit)
+        self.user_code = user_code
         self._thread: int | None = None
         self._stack: list[Operation] = []
-        self._call = self._count = 0
+        self._call, self._count, self._deadline = 0, 0, math.inf
+        self.sizes: dict[Site, float] = {}
+        """The size of each result of the latest call that was beyond the limit; otherwise 0."""
         self.routine: dict[Site, float] = {}
-        """The size of each result that is beyond the limit even in a healthy step."""
-        self.learning_routine = False
+        """Those that healthy steps have too, such as a planet's mass."""
         self.breakpoint: tuple[Moment, Callable[[types.FrameType], None]] | None = None
 
     @contextlib.contextmanager
-    def tracing(self, call: int) -> Iterator[None]:
-        self._thread, self._stack = threading.get_ident(), []
-        self._call, self._count = call, 0
+    def tracing(self, call: int, seconds: float = math.inf) -> Iterator[None]:
+        """After the `seconds`, it forgets all, and lets the rest of the call go by."""
+        self._thread, self._stack, self.sizes = threading.get_ident(), [], {}
+        self._call, self._count, self._deadline = call, 0, time.monotonic() + seconds
         try:
             yield
         finally:
@@ -61,6 +67,10 @@ class Tracer:
     def begin(self, site: Site) -> Operation | None:
         if self._thread != threading.get_ident():
             return None
+        if time.monotonic() > self._deadline:
+            self._thread, self._stack = None, []
+            self.labels.clear()
+            return None
         self._stack.append(Operation(site))
         return self._stack[-1]
 
@@ -74,6 +84,12 @@ class Tracer:
     def callee(self, site: Site, function: Any) -> Any:
         if operation := self._open(site):
             operation.callee = function
+            with self.paused():
+                self.instrumenter.meet(function)
+        return function
+
+    def made(self, function: types.FunctionType) -> types.FunctionType:
+        self.instrumenter.made(function)
         return function
 
     def yielded(self, text: str, value: Any) -> Any:
@@ -86,17 +102,12 @@ class Tracer:
         if self._thread != threading.get_ident() or type(value) is not np.ndarray:
             return value
         sources = self.labels.of(value).sources if is_number(value) and value.ndim else None
-        if sources is None:
-            return value
-        items = list(value)
-        for item, source in zip(items, sources, strict=True):
-            self.labels.put(item, np.array(source, dtype=object))
-        return items
+        return value if sources is None else map(self._labelled, value, sources)
 
     def finish(self, operation: Operation | None, result: Any) -> Any:
         if operation is None or not self._close(operation):
             return result
-        with self._paused():
+        with self.paused():
             result = self._finished(operation, result)
         self._maybe_break()
         return result
@@ -105,8 +116,8 @@ class Tracer:
         operation = self._open(site)
         if operation is None or not self._close(operation):
             return
-        value, *targets = operation.operands
-        with self._paused():
+        with self.paused():
+            value, *targets = operation.operands
             for container, key in zip(targets[::2], targets[1::2], strict=False):
                 if _is_mutable(table := table_behind(container.value)):
                     sources = self._after_store(operation, container, key.value, value)
@@ -118,24 +129,31 @@ class Tracer:
         return getattr(operator, name)(left, right)
 
     @contextlib.contextmanager
-    def _paused(self) -> Iterator[None]:
-        """Looking at a value can run the user's code, such as a `__getattr__`."""
+    def paused(self) -> Iterator[None]:
+        """For a look at values. That can run the user's code, such as a `__getattr__`."""
         thread, self._thread = self._thread, None
         try:
             with np.errstate(all="ignore"):  # the env may run with float errors set to raise
                 yield
+        except Exception:  # a value can be of any kind, and the run matters more
+            self.labels.clear()  # since some of them may be stale now
         finally:
             self._thread = thread
+
+    def _labelled(self, item: Any, sources: Any) -> Any:
+        self.labels.put(item, np.array(sources, dtype=object))
+        return item
 
     def _finished(self, operation: Operation, result: Any) -> Any:
         site = operation.site
         holder = operation.operands[0].value if operation.operands else None
         if site.kind == "constant" or (site.kind == "attribute" and callees.is_math(holder)):
-            if type(result) is float:
+            if type(result) is float and not self.instrumenter.compares_by_identity:
                 result = float(repr(result))  # `np.nan` is one object, wherever it is used
             self._label_constant(site, result)
         else:
-            passes_on = site.kind in ("index", "attribute") or self._is_users(operation.callee)
+            is_traced = self.instrumenter.reports(operation.callee)
+            passes_on = is_traced or site.kind in ("index", "attribute")
             for _, number in numbers_in(result) if is_number(result) or not passes_on else ():
                 self._label(operation, number)
             if result is None and not passes_on and site.kind == "call":
@@ -155,18 +173,12 @@ class Tracer:
         return True
 
     def _take(self, operation: Operation, text: str, value: Any, role: str, unpack: bool) -> None:
-        with self._paused():
+        with self.paused():
+            self.instrumenter.meet(value)
             table = table_behind(value)
             numbers = numbers_in(table) if unpack or is_number(table) else ()
             traced = [self.labels.of(number) for _, number in numbers]
-        if is_pandas(table):
-            snapshot = table.copy(deep=table.size <= _SMALL)
-        elif is_torch(table):
-            snapshot = traced[0].values
-        else:
-            small = isinstance(value, np.ndarray) and value.size <= _SMALL
-            snapshot = value.copy() if small or type(value) is list else value
-        operation.operands.append(Operand(text, value, snapshot, traced, role))
+            operation.operands.append(Operand(text, value, _snapshot(value, traced), traced, role))
 
     def _after_store(
         self, operation: Operation, container: Operand, key: Any, value: Operand
@@ -190,10 +202,6 @@ class Tracer:
             sources[written] = self._derive(operation, part, inputs, how)
         return np.where(sources == sources, sources, filled_with(None, ()))  # pandas pads with NaN
 
-    def _is_users(self, function: Any) -> bool:
-        code = getattr(function, "__code__", None)
-        return code is not None and code.co_filename in self._user_code
-
     def _label_writes(self, operation: Operation) -> None:
         """A call that returns nothing, such as `np.copyto`, is there to change an argument."""
         if callees.is_math(operation.callee):
@@ -202,23 +210,29 @@ class Tracer:
                 if _is_mutable(one.value):
                     self._label(operation, one.value)
             return
-        for one in operation.arguments:  # it may have written a NaN over a placeholder
-            if _is_mutable(one.value) and (old := self.labels.of(one.value).sources) is not None:
-                stale = np.vectorize(lambda s: s is not None and s.kind == "constant", [bool])(old)
+        for one in operation.arguments:  # as an engine does, and perhaps over a placeholder
+            if _is_mutable(one.value) and (now := self.labels.of(one.value)).sources is not None:
+                is_stale = np.vectorize(lambda s: s is not None and s.kind == "constant", [bool])
+                written = is_stale(now.sources) | lacking(now.badness, now.sources)
                 unknown = filled_with(self._new_source(operation, np.nan), ())
-                self.labels.put(one.value, np.where(stale, unknown, old))
+                self.labels.put(one.value, np.where(written, unknown, now.sources))
 
     def _label_constant(self, site: Site, number: Any) -> None:
         if is_number(number) and (traced := self.labels.of(number)).sources is not None:
             source = Source("constant", self._moment(site), value=float(traced.values.flat[0]))
+            earlier = traced.sources.flat[0]
+            if earlier is not None and self.instrumenter.compares_by_identity:  # so it is no copy
+                source = provenance.merged([earlier, source], all_flow=False) or source
             routine = self._is_routine(site, traced)
             self.labels.put(number, filled_with(BENIGN if routine else source, traced.values.shape))
 
     def _label(self, operation: Operation, number: Any) -> None:
         result, site = self.labels.of(number), operation.site
         is_operand = any(number is one.value for one in operation.operands)
-        overwritten = _is_mutable(number) and is_operand and not self._is_users(operation.callee)
+        is_traced = self.instrumenter.reports(operation.callee)
+        overwritten = _is_mutable(number) and is_operand and not is_traced
         if result.sources is None:
+            self.sizes.setdefault(site, 0.0)
             if overwritten:
                 self.labels.put(number, None)
             return
@@ -272,8 +286,8 @@ class Tracer:
             if fresh.any():
                 element = fresh if how in ("elementwise", "selecting") else None
                 source = self._new_source(operation, float(result.values[fresh].flat[0]), element)
-                if kind == NAN and source.kind == "operation":
-                    source.parent = provenance.inherited(result, inputs, how, INF)[fresh].flat[0]
+                if source.kind == "operation":
+                    source.parent = provenance.parent(result, inputs, how, fresh)
                 sources[fresh] = source
         return sources
 
@@ -298,22 +312,22 @@ class Tracer:
             kind: OriginKind = "constant" if is_literal else "operation"
             return Source(kind, self._moment(site), shown, value)
         why = (
-            f"It was first seen coming out of `{site.text}` at {site.file}:{site.line}, "
-            "whose workings cannot be traced."
+            "It came out of code that cannot be traced, such as a physics engine, and was first "
+            f"seen in `{site.text}` at {site}."
         )
         return Source("unknown", self._moment(site), shown, value, why=why)
 
     def _is_routine(self, site: Site, result: Traced) -> bool:
         """Whether a large value is one that healthy steps have too, such as a planet's mass."""
-        if not (result.badness == HUGE).any():
+        if result.badness.max() != HUGE:
             return False
-        size = float(np.abs(result.values[result.badness == HUGE]).max())
-        if self.learning_routine:
-            self.routine[site] = max(size, self.routine.get(site, 0.0))
+        size = float(np.abs(result.values).max())
+        self.sizes[site] = max(size, self.sizes.get(site, 0.0))
         return size <= 10 * self.routine.get(site, 0.0)
 
     def _moment(self, site: Site) -> Moment:
-        return Moment(self._call, self._count, site)
+        lines = self.user_code.site_lines(traceback.walk_stack(sys._getframe()))  # noqa: SLF001
+        return Moment(self._call, self._count, dataclasses.replace(site, callers=tuple(lines[1:])))
 
     def _maybe_break(self) -> None:
         if self.breakpoint and self.breakpoint[0][:2] == (self._call, self._count):
@@ -329,6 +343,15 @@ def _picked(operation: Operation, result: Traced) -> np.ndarray | None:
     _, sources = provenance.stand_in(table.value, table.snapshot, table.numbers[0].sources)
     picked = np.array(sources[provenance.plain_key(key.value)], dtype=object)
     return picked if picked.shape == result.values.shape else None
+
+
+def _snapshot(value: Any, traced: list[Traced]) -> Any:
+    if is_pandas(table := table_behind(value)):
+        return table.copy(deep=table.size <= _SMALL)
+    if is_torch(table):
+        return traced[0].values
+    is_small = isinstance(value, np.ndarray) and value.size <= _SMALL
+    return value.copy() if is_small or type(value) is list else value
 
 
 def _is_mutable(value: Any) -> bool:

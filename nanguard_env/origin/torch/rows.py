@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..schedule import Allowance
 from ..source import INF, NAN, Source
-from .tracer import Tracer, floats_in, level_of
+from .tracer import Tracer, floats_in
 
 _IS_BAD = {INF: Tensor.isinf, NAN: Tensor.isnan}
 
@@ -17,8 +17,8 @@ _IS_BAD = {INF: Tensor.isinf, NAN: Tensor.isnan}
 class RowTracer(Tracer):
     """It keeps a source for each row, of every tensor that has a row for each sub-env."""
 
-    def __init__(self, allowance: Allowance, size: int) -> None:
-        super().__init__(allowance)
+    def __init__(self, allowance: Allowance, size: int, limit: float) -> None:
+        super().__init__(allowance, limit=limit)
         self._size = size
         self._by_row: Any = weakref.WeakKeyDictionary()  # by storage, then by level
 
@@ -26,9 +26,9 @@ class RowTracer(Tracer):
         """That of the first of these whose row is bad. Any other shape is taken as a whole."""
         for tensor in floats_in(tensors):
             part = tensor[row] if self._has_rows(tensor) else tensor
-            level = level_of(part.abs().max().item())
+            level = self.level_of(part.abs().max().item())
             known = self._by_row.get(tensor.untyped_storage(), {}).get(level)
-            if level in _IS_BAD:
+            if level:
                 own = known[row] if known is not None and part is not tensor else None
                 return own or self.source_of([part])
         return None

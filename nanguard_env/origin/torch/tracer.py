@@ -25,7 +25,7 @@ from ...libraries.torch import (
     starts_backward,
     written_arguments,
 )
-from ...user_code import PACKAGE, file_of
+from ...user_code import PACKAGE, file_of, is_library, own_lines
 from ..schedule import Allowance
 from ..source import HUGE, INF, NAN, NOWHERE, Moment, Site, Source
 
@@ -43,10 +43,13 @@ class Tracer(DispatchMode):
     supports_higher_order_operators = True
 
     def __init__(
-        self, allowance: Allowance, when_over: Callable[[], object] = lambda: None
+        self,
+        allowance: Allowance,
+        when_over: Callable[[], object] = lambda: None,
+        limit: float = MAX_NORM,
     ) -> None:
         super().__init__()
-        self.allowance, self._when_over = allowance, when_over
+        self.allowance, self._when_over, self.limit = allowance, when_over, limit
         self.latest: Source | None = None  # that of the latest result with a NaN
         self.largest_input = 0.0, 0  # to a linear layer from outside the graph, and its element
         self._sources: Any = weakref.WeakKeyDictionary()  # by storage, then by level
@@ -54,10 +57,8 @@ class Tracer(DispatchMode):
         self.forget_nodes()
 
     def __enter__(self) -> "Tracer":
-        # Compiled kernels would hide their operations. The setting is as old as torch 2.6.
-        stance = getattr(torch.compiler, "set_stance", contextlib.nullcontext)
         self._uncompiled = contextlib.ExitStack()
-        self._uncompiled.enter_context(stance("force_eager"))
+        self._uncompiled.enter_context(uncompiled())
         return super().__enter__()
 
     def __exit__(self, *error: Any) -> None:
@@ -69,13 +70,17 @@ class Tracer(DispatchMode):
         """Or torch would never again compile a function that it has met under this mode."""
         return True
 
+    def level_of(self, value: float) -> int:
+        """NAN, INF, HUGE or 0."""
+        return level_of(value, self.limit)
+
     def forget_nodes(self) -> None:
         """Call this between updates."""
         self._sites = {next_node_number() - 1: None}
 
     def source_of(self, tensors: Iterable[Tensor]) -> Source | None:
         """The earliest source of the worst values in these."""
-        known = [(level_of(_worst(one)), self._known(one)) for one in floats_in(list(tensors))]
+        known = [(self.level_of(_worst(one)), self._known(one)) for one in floats_in(list(tensors))]
         found = [(-level, by_level[level]) for level, by_level in known if level in by_level]
         return min(found, key=lambda pair: (pair[0], pair[1].order()))[1] if found else None
 
@@ -103,7 +108,7 @@ class Tracer(DispatchMode):
         """The tensors that it will write to, each with a copy. None if it needs no look."""
         # Autograd has just made this operation's node, if it needs one.
         if (number := next_node_number() - 1) not in self._sites:
-            self._sites[number] = _here()
+            self._sites[number] = here()
         name, writes = _signature(func)
         if name in _LAYER_INPUT and torch.is_grad_enabled():
             self._note_input(args[_LAYER_INPUT[name]])
@@ -115,8 +120,8 @@ class Tracer(DispatchMode):
     def _after(self, func: Any, arguments: list, written: list, result: object) -> None:
         before = {id(one): copy for one, copy in written}
         for output in {id(t): t for t in floats_in([result, [t for t, _ in written]])}.values():
-            if level_of(_worst(output)):
-                is_huge = (output.abs() > MAX_NORM) & output.isfinite()
+            if self.level_of(_worst(output)):
+                is_huge = (output.abs() > self.limit) & output.isfinite()
                 masks = {HUGE: is_huge, INF: output.isinf(), NAN: output.isnan()}
                 sources = {
                     level: self._derive(func, arguments, before, output, mask)
@@ -138,7 +143,7 @@ class Tracer(DispatchMode):
     ) -> Source:
         """The source of the output's elements under the mask, which are all of one level."""
         name, node, value = _signature(func)[0], running_node(), output[mask][0].item()
-        site, level = _here(), level_of(value)
+        site, level = here(), self.level_of(value)
         if site is None and node is not None:
             site = self._sites.get(number_of(node))
         moment = Moment(0, next(_NUMBERS), dataclasses.replace(site or NOWHERE, text=name))
@@ -152,11 +157,11 @@ class Tracer(DispatchMode):
             values = values.broadcast_to(output.shape)[mask] if is_aligned else values
             worst = _worst(values)
             made.operands.append(values[0].item() if is_aligned else worst)
-            if own := level_of(worst):
+            if own := self.level_of(worst):
                 known, shared = self._known(one), min(own, level)
                 untraced = dataclasses.replace(made, kind="data", value=worst, operands=[])
                 sources.append((shared, known.get(shared, known.get(own, untraced))))
-        if any(isinstance(one, float) and level_of(one) == level for one in arguments):
+        if any(isinstance(one, float) and self.level_of(one) == level for one in arguments):
             made.kind = "constant"
         if not sources or (made.kind == "constant" and level not in dict(sources)):
             return made
@@ -172,9 +177,15 @@ class Tracer(DispatchMode):
             self.largest_input = max(self.largest_input, (size.item(), int(element)))
 
 
-def level_of(value: float) -> int:
+def uncompiled() -> contextlib.AbstractContextManager[Any]:
+    """Compiled kernels would hide their operations. The setting is as old as torch 2.6."""
+    stance: Any = getattr(torch.compiler, "set_stance", contextlib.nullcontext)
+    return stance("force_eager")
+
+
+def level_of(value: float, limit: float = MAX_NORM) -> int:
     """NAN, INF, HUGE or 0."""
-    return NAN if math.isnan(value) else INF if math.isinf(value) else int(abs(value) > MAX_NORM)
+    return NAN if math.isnan(value) else INF if math.isinf(value) else int(abs(value) > limit)
 
 
 def _worst(tensor: Tensor) -> float:
@@ -201,17 +212,18 @@ def _signature(func: Any) -> tuple[str, list[tuple[int, str]] | None]:
     return name, written_arguments(func)
 
 
-def _here() -> Site | None:
+def here() -> Site | None:
     """The nearest line that is not torch's, and the class of the module that is running."""
-    line, module = None, ""
-    for frame in _frames():
-        if line is None and not file_of(frame).startswith((_TORCH, PACKAGE, "<frozen")):
-            line = file_of(frame), frame.f_lineno
-        if not module and frame.f_code.co_name == "forward" and "self" in frame.f_locals:
-            module = type(frame.f_locals["self"]).__name__
-        if line and module:
-            break
-    return line and Site("call", *line, "", module)
+    frames = list(_frames())
+    lines = own_lines(((frame, frame.f_lineno) for frame in frames), _is_above_torch)
+    forwards = (frame.f_locals for frame in frames if frame.f_code.co_name == "forward")
+    module = next((type(own["self"]).__name__ for own in forwards if "self" in own), "")
+    callers = tuple(line for line in lines[1:] if not is_library(line[0]))
+    return Site("call", *lines[0], "", module, callers) if lines else None
+
+
+def _is_above_torch(file: str) -> bool:
+    return not file.startswith((_TORCH, PACKAGE, "<frozen"))
 
 
 def _is_clipping() -> bool:

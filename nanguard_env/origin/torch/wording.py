@@ -1,6 +1,5 @@
 """What a traced source tells people."""
 
-import dataclasses
 import math
 import re
 from typing import cast
@@ -13,10 +12,12 @@ _LARGE_INPUT = 1e6
 _RATIO = re.compile(r"(?<![a-z])(log)?ratio|log_?p.*-.*log_?p", re.IGNORECASE)
 
 
-def root_of(source: Source) -> Source:
-    """The first operation that went wrong. A mask's -inf is there on purpose, and is not that."""
-    while source.parent is not None and not _is_mask(source.parent):
-        source = source.parent
+def root_of(source: Source, has_masks: bool = True) -> Source:
+    """The first operation that went wrong. A learner's data has -inf for a mask, on purpose."""
+    while (parent := source.parent) is not None and parent.kind != "constant":
+        if has_masks and parent.kind == "data" and parent.value == -math.inf:
+            break
+        source = parent
     return source
 
 
@@ -40,29 +41,23 @@ def came_from_outside(source: Source) -> bool:
     return root_of(source).kind == "data"
 
 
-def predates_trace(source: Source) -> bool:
-    """Whether the value was there before the trace began, so that a longer one may show more."""
-    return came_from_outside(source) and root_of(source).site.text != FROM_OUTSIDE
+def predates_trace(root: Source) -> bool:
+    """Whether its value was there before the trace began, so that a longer one may show more."""
+    return root.kind == "data" and root.site.text != FROM_OUTSIDE
 
 
-def origin_of(source: Source, causes: list[str], step: int, within: str = "forward pass") -> Origin:
+def origin_of(source: Source, causes: list[str], step: int, in_env: bool = False) -> Origin:
     """Its explanation ends with the causes."""
-    root = root_of(source)
-    sentences = [_what(root, within)]
+    root = root_of(source, has_masks=not in_env)
+    sentences = [_what(root, "env's step" if in_env else "forward pass")]
     if (given := root.parent) is not None:
         how = "is a constant from" if given.kind == "constant" else "was first seen at"
         sentences.append(f"The {given.value:g} {how} {given.site}.")
     if source is not root and level_of(source.value) == NAN:
         sentences.append(f"It became NaN in `{source.node or source.site.text}`, at {source.site}.")
     site, kind = root.site, cast(OriginKind, root.kind)
-    origin = Origin(kind, " ".join(sentences + causes), operation=root.node or site.text, step=step)
-    if not site.file:
-        return origin
-    return dataclasses.replace(origin, file=site.file, line=site.line, source=site.source or None)
-
-
-def _is_mask(source: Source) -> bool:
-    return source.kind == "constant" or (source.kind == "data" and source.value == -math.inf)
+    explanation = " ".join(sentences + causes)
+    return site.origin(kind, explanation, operation=root.node or site.text, step=step)
 
 
 def _what(source: Source, within: str) -> str:

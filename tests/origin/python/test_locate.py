@@ -296,13 +296,13 @@ def project(monkeypatch):
 
 
 def test_only_the_files_that_run_are_compiled(project, monkeypatch):
-    compiled, compile_ = set(), instrument._reporting_code
+    compiled, compile_ = set(), instrument._compile
 
     def counted(file, *rest):
         compiled.add(Path(file).stem)
         return compile_(file, *rest)
 
-    monkeypatch.setattr(instrument, "_reporting_code", counted)
+    monkeypatch.setattr(instrument, "_compile", counted)
     assert origin_in(project.Measuring).operation == "np.sqrt(self.volume)"
     assert compiled & {*PROJECT, "conftest"} == {"project_env", "project_parts"}
 

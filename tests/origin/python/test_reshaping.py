@@ -76,7 +76,7 @@ OTHERS = [
 
 @pytest.mark.parametrize("shape", slow_except(list(product((2, 3), repeat=2)), (2, 3)), ids=str)
 def test_reshaping_never_moves_the_blame(shape):
-    tracer, rng = Tracer(UserCode(Small()), None), np.random.default_rng(shape)
+    tracer, rng = Tracer(UserCode(Small()), 1e19), np.random.default_rng(shape)
     with tracer.instrumenter.listening():
         table(np.ones(1))
     with tracer.instrumenter.swapped():

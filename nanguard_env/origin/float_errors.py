@@ -1,0 +1,68 @@
+"""Hearing NumPy's float errors. Each still warns, raises or passes as the user has set it."""
+
+import contextlib
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+Frames = Iterator[tuple[FrameType, int]]
+Hear = Callable[[str, Frames], None]
+"""Takes NumPy's message, such as "invalid value encountered in log", and the stack."""
+_KINDS = "divide", "over", "invalid"
+
+
+class _Log(threading.local):
+    """Takes over the errors that would warn. NumPy's mode "log" writes their messages here."""
+
+    def __init__(self) -> None:
+        self.hearers: list[Hear] = []  # only the last of them hears
+        self.taken: list[str] = []
+        self.earlier: Any = None
+
+    def write(self, text: str) -> None:
+        message = text.removeprefix("Warning: ").strip()
+        if self.hearers:
+            self.hearers[-1](message, traceback.walk_stack(sys._getframe(1)))  # noqa: SLF001
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+_log = _Log()
+
+
+def start(hear: Hear) -> None:
+    """Listen in this thread until `stop`. A user's own handler of errors leaves nothing to hear."""
+    _log.hearers.append(hear)
+    modes: Any = np.geterr()
+    if "call" not in modes.values() and "log" not in modes.values():
+        _log.taken = [kind for kind in _KINDS if modes[kind] == "warn"]
+        _log.earlier = np.seterrcall(_log)
+        np.seterr(**dict.fromkeys(_log.taken, "log"))  # type: ignore[arg-type]
+
+
+def stop(hear: Hear) -> None:
+    """What the user has set in the meantime stays set."""
+    if hear not in _log.hearers:
+        return
+    _log.hearers.remove(hear)
+    if not _log.hearers:
+        modes: Any = np.geterr()
+        np.seterr(**{kind: "warn" for kind in _log.taken if modes[kind] == "log"})
+        _log.taken = []
+        if np.geterrcall() is _log:
+            np.seterrcall(_log.earlier)
+
+
+@contextlib.contextmanager
+def listening(hear: Hear) -> Iterator[None]:
+    """Listen while this lasts."""
+    start(hear)
+    try:
+        yield
+    finally:
+        stop(hear)
