@@ -5,6 +5,7 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any
 
+from . import last_words
 from .version import __version__
 
 if TYPE_CHECKING:
@@ -72,3 +73,4 @@ class _Package(types.ModuleType):
 
 
 sys.modules[__name__].__class__ = _Package
+last_words.install()

@@ -64,9 +64,14 @@ def parsed(source: str) -> ast.Module:
         return ast.Module([], [])
 
 
+def parsed_file(file: str) -> ast.Module:
+    """The syntax tree of a file, or of a notebook's cell."""
+    return parsed("".join(linecache.getlines(file)))
+
+
 def block_around(kind: Any, file: str, first: int, last: int) -> Any:
     """The innermost statement of this kind that spans those lines, or None."""
-    nodes: Any = ast.walk(parsed("".join(linecache.getlines(file))))
+    nodes: Any = ast.walk(parsed_file(file))
     around = [n for n in nodes if isinstance(n, kind) and n.lineno <= first <= last <= n.end_lineno]
     return around[-1] if around else None
 

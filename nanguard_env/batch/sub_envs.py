@@ -48,7 +48,7 @@ def stats_of_sub_envs(batch: object) -> list[Stats]:
     """The counts of each guarded sub-env of a batch."""
     if sub_envs := local_sub_envs(batch):
         return [guard.stats() for guard in map(find_guard, sub_envs) if guard]
-    if has_workers(batch) and (state := _unreachable(innermost(batch))):
+    if has_workers(batch) and (state := unreachable(innermost(batch))):
         raise NanGuardError(messages.WORKERS_UNREACHABLE.format(state=state))
     return list(ask()) if (ask := sub_env_method(batch, "_nanguard_stats")) else []
 
@@ -58,7 +58,7 @@ def local_guards(env: object) -> list[Guard]:
     return [guard for guard in map(find_guard, [env, *local_sub_envs(env)]) if guard]
 
 
-def _unreachable(batch: Any) -> str | None:
+def unreachable(batch: Any) -> str | None:
     """Why the workers cannot be asked. To ask during a step would mix up their answers."""
     if batch.closed:
         return "are closed"

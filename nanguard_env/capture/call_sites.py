@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..stack import layers
+from ..stack import is_env, layers
 from ..user_code import file_of, is_library, parsed
 from ..values import Unstored
 
@@ -224,6 +224,8 @@ def _enclosing(frame: types.FrameType) -> Factory | None:
     required = names[: len(parameters.args) - len(parameters.defaults)]
     # A thunk has only the variables that it uses.
     values = {n: frame.f_locals.get(n) for n in names if n in frame.f_locals or n in required}
+    if any(is_env(values[name]) for name in required):
+        return None  # it needs the env, and so does not make it
     values |= frame.f_locals.get(parameters.kwarg.arg, {}) if parameters.kwarg else {}
     by_identity = {id(value): name for name, value in frame.f_globals.items()}
     links = {

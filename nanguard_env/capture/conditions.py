@@ -3,9 +3,8 @@
 import linecache
 from typing import Any
 
-import numpy as np
-
 from ..errors import filters_in_force
+from ..origin.float_errors import users_modes
 from ..user_code import file_of, last_own_line
 
 
@@ -18,7 +17,7 @@ def conditions(error: Exception | None) -> dict[str, Any]:
     while filters and not filters[-1][0]:
         filters.pop()
     place = raised_at(error)
-    return {"errstate": dict(np.geterr()), "filters": filters, "raised_at": place and place[1:]}
+    return {"errstate": dict(users_modes()), "filters": filters, "raised_at": place and place[1:]}
 
 
 def raised_at(error: Exception | None) -> tuple[str, str, str] | None:

@@ -5,9 +5,11 @@ from typing import Any
 
 from ..batch.sub_envs import stats_of_sub_envs
 from ..errors import NanGuardError
+from ..faults import FLAGS, Fault
 from ..options import Options
-from ..stack import has_sub_envs, is_simulator
-from .search import Search
+from ..patches import replaced
+from ..stack import has_sub_envs, has_workers, is_simulator
+from .search import UNSEEN, Finding, Search
 
 
 def options_for_batch(env: object, options: Options) -> Options:
@@ -23,11 +25,38 @@ def options_for_batch(env: object, options: Options) -> Options:
 
 
 def review_batch(search: Search) -> list[str]:
-    """Give the findings the origins that a trace has shown. Returns the notes on the batch."""
+    """The notes on the batch."""
     guard: Any = search.guard
     notes = [f"Each step was one of all {guard.size:,} sub-envs."]
-    if search.findings and has_sub_envs(guard.env):
+    if search.findings and has_workers(guard.env):
         notes.append("To find the line that makes a fault, check what makes one sub-env.")
     if guard.limits.restart:
         notes.append("No way is known to restart one sub-env, so a lasting fault needs restart=.")
     return notes
+
+
+def add_deciding_nans(search: Search) -> None:
+    """Search a batch of torch's tensors once more, for a NaN that only decides an ending."""
+    from ..origin.torch.decisions import DecisionTracer
+    from ..origin.torch.wording import origin_of
+
+    env: Any = search.guard.env
+    tracer, step, found = DecisionTracer(), env.step, {}
+
+    def traced_step(*args: object, **keywords: object) -> Any:
+        tracer.forget_nodes()
+        with tracer:
+            returned = step(*args, **keywords)
+        strategy, at = search.latest_call
+        for flag, flags in zip(FLAGS, returned[2:-1], strict=False):
+            if flag not in found and (source := tracer.deciding(flags)):
+                origin = origin_of(source, [UNSEEN], at, in_env=True)
+                found[flag] = Finding(Fault("unseen_nan", flag, step=at), strategy, None, origin)
+        return returned
+
+    with replaced(env, "step", traced_step):
+        search.run()
+    known = {one.origin.brief for one in search.findings if one.origin}  # those are returned too
+    search.findings += [
+        one for one in found.values() if one.origin and one.origin.brief not in known
+    ]

@@ -43,10 +43,9 @@ def review_magnitudes(findings: list[Finding], limits: dict[str, float]) -> list
                 f"{fault.field} passes max_magnitude, but with no limit it stayed under "
                 f"{limits[fault.field] / 10:g}. The recommended call therefore raises its limit."
             )
-        elif limit := allowing_limit(fault):
+        elif allowing_limit(fault):  # any limit that these values suggest is of the blow-up
             notes.append(
-                f"{fault.field} jumps or grows past max_magnitude, which looks like a bug. If the "
-                f"env means it, pass max_magnitude={{{fault.field!r}: {limit:g}}}."
+                f"{fault.field} jumps or grows past max_magnitude, which looks like a bug."
             )
     return notes
 

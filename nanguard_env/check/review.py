@@ -33,6 +33,7 @@ class Ranges:
         self._rows = rows  # of a batch
         self.by_field: dict[str, Range] = {}
         self.largest: dict[str, str] = {}  # the element, by field
+        self.strays: dict[str, str] = {}  # the first element that left its space, by field
         self.notes: dict[tuple[str, str], str] = {}  # by field and topic
         self._latest: dict[tuple[object, str], tuple[Any, np.ndarray]] = {}  # with a copy
         self._buffers: dict[object, list[tuple[str, tuple, spaces.Box, list]]] = {}
@@ -66,6 +67,13 @@ class Ranges:
             outside = ((cast < box.low) | (cast > box.high)).reshape(len(values), -1)
             self._widen(name, float(values.min()), float(values.max()))
             self.by_field[name].outside += int(outside.any(axis=1).sum())
+            if outside.any() and name not in self.strays:
+                step, flat = np.argwhere(outside)[0]
+                at = np.unravel_index(flat, box.shape)
+                bounds = f"[{box.low[at]:.4g}, {box.high[at]:.4g}]"
+                self.strays[name] = (
+                    f"{element_name(name, at)} was {values[step][at]:.4g}, not in {bounds}"
+                )
             sizes = np.abs(values.astype(float)).max(axis=0)
             if sizes.max() >= max(-self.by_field[name].low, self.by_field[name].high):
                 index = np.unravel_index(sizes.argmax(), sizes.shape)
@@ -147,12 +155,15 @@ def review_api(env: Any, faults: list[Fault]) -> list[str]:
     return notes
 
 
-def review_ranges(ranges: dict[str, Range], largest: dict[str, str]) -> list[str]:
+def review_ranges(
+    ranges: dict[str, Range], largest: dict[str, str], strays: dict[str, str]
+) -> list[str]:
     """Notes on values that left their space, or are too large to learn from."""
     notes = []
     for name, span in ranges.items():
         if span.outside:
-            notes.append(f"{name} was outside its declared space on {span.outside:,} steps.")
+            steps = f"{name} was outside its declared space on {span.outside:,} steps."
+            notes.append(f"{steps} On the first, {strays[name]}.")
         size = max(-span.low, span.high)
         if size >= LARGE:
             notes.append(

@@ -9,13 +9,14 @@ from ..capture import Recipe
 from ..errors import NanGuardError
 from ..incidents import Folder, Recording, load, temporary_folder
 from ..options import Directory, Options, with_limits
+from ..readable import Readable
 from ..replay.isolation import isolated
 from ..replay.player import Player
 from ..replay.rebuild.sources import EnvSource, source_for
 from ..replay.run import Replay
 from ..replay.shield import outside
 from ..stack import is_batch
-from .batches import options_for_batch, review_batch
+from .batches import add_deciding_nans, options_for_batch, review_batch
 from .magnitudes import healthy_limits, review_magnitudes
 from .outer_wrappers import findings_above
 from .review import Range, review_api
@@ -24,7 +25,7 @@ from .survey import Survey
 
 
 @dataclasses.dataclass
-class CheckResult:
+class CheckResult(Readable):
     """What `check` found, and the call of `guard` that it recommends."""
 
     findings: list[Finding]
@@ -41,6 +42,12 @@ class CheckResult:
     def ok(self) -> bool:
         """Whether it found no fault."""
         return not self.findings
+
+    def __str__(self) -> str:
+        found = f"Faults found in {self.steps:,} steps and {self.episodes:,} episodes"
+        lines = [f"{found}: {len(self.findings)}.", *map(str, self.findings)]
+        notes = (f"- {note}" for note in self.notes)
+        return "\n".join([*lines, *notes, f"Recommended: {self.recommendation}"])
 
 
 class Target(NamedTuple):
@@ -131,7 +138,18 @@ class _Check:
                 notes += review_batch(search) if is_batch(env) else review_api(env, faults)
             finally:  # also when the env hangs
                 self._survey = Survey(search, notes)
+            if is_batch(env):  # which does not replay
+                self._trace_batch(search)
         return sample
+
+    def _trace_batch(self, search: Search) -> None:
+        self._quota.renew()
+        search.trace(search.findings)
+        search.guard.trace.enable(False)
+        if search.guard.trace.is_of_torch and self._options.trace:
+            self._quota.renew()
+            add_deciding_nans(search)
+        self._quota.wait_long()
 
     def _options_for(self, env: object) -> Options:
         self._given = {**self._source.guard_options, **self._given}
@@ -150,6 +168,13 @@ class _Check:
             if finding.incident is not None:
                 again = Replay(load(finding.incident), source, progress=quota.report)
                 finding.origin = again.run(locate=True).origin
+        if untraced := [one for one in survey.findings if one.origin is None]:  # they do not replay
+            quota.renew()
+            with source.looked_at() as env:
+                Search(env, dataclasses.replace(options, record_dir=None), seed, quota).trace(
+                    untraced
+                )
+            quota.wait_long()
         survey.findings += findings_above(source, options, seed, quota)
 
     def _result(self, survey: Survey) -> CheckResult:

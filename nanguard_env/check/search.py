@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import linecache
 import time
 from collections.abc import Callable
 
@@ -16,9 +15,12 @@ from ..faults import Fault
 from ..incidents import Recording
 from ..options import Options, positive
 from ..origin import Origin
+from ..origin.source import Site
+from ..readable import Readable
 from ..recovery import FaultEvent
 from ..replay.player import Progress
 from ..replay.shield import stop_if_denied
+from ..stack import has_time_limit, is_batch
 from .drivers import driver_for
 from .float_errors import FloatErrors
 from .policies import STRATEGIES, Policy
@@ -27,17 +29,24 @@ from .watchdog import Watchdog
 
 _FIRST_EPISODE_CAP = 250  # it doubles with each round of the strategies
 _RESETS_A_ROUND = 50
+_LONG_EPISODE = 3  # times a strategy's share of the quota
+UNSEEN = "A NaN is neither less nor more than anything, and equals nothing."
 _GRACE, _LONG_GRACE = 5, 120  # seconds beyond the quota, after which a call counts as a hang
 
 
 @dataclasses.dataclass
-class Finding:
+class Finding(Readable):
     """A fault that `check` found, and the way of playing that led to it."""
 
     fault: Fault
     strategy: str
     incident: str | None  # the path of its incident file
     origin: Origin | None = None
+
+    def __str__(self) -> str:
+        origin, incident = f"Origin: {self.origin}", f"Incident: {self.incident}"
+        lines = [self.origin and origin, self.incident and incident]
+        return "\n".join([f"With {self.strategy}, {self.fault}.", *filter(None, lines)])
 
 
 class Quota:
@@ -98,6 +107,7 @@ class Search:
         if options.record_dir is not None:
             self._recorder = Recorder(options, self.guard.recipe, self._journal)
         self.findings: list[Finding] = []
+        self._origins: dict[tuple[str, str], Origin | None] = {}  # by kind and field
         self.errors: list[type[Exception]] = []
         self.ranges, self.float_errors = Ranges(getattr(self.guard, "size", 1)), FloatErrors(env)
         self.longest_finished = self.longest_unfinished = 0
@@ -122,6 +132,26 @@ class Search:
                     steps = 2 if resets else min(cap, self._quota.episode_cap())
                     if not self._play(strategy, steps):
                         return
+            if not round_ and self.seems_endless:  # its episodes may only be long
+                self._play(STRATEGIES[0], _LONG_EPISODE * self._quota.episode_cap())
+
+    def trace(self, findings: list[Finding]) -> None:
+        """Bring each of these faults about again, until the run has named its origin."""
+        self.guard.trace.enable(self._options.trace)
+        while self._options.trace and (left := [one for one in findings if one.origin is None]):
+            for finding in left:
+                fault, is_of_resets = finding.fault, finding.strategy == "many resets"
+                cap = 2 if is_of_resets else max(2 * fault.step, _FIRST_EPISODE_CAP)
+                has_quota = self._play(finding.strategy, cap)
+                finding.origin = self._origins.get((fault.kind, fault.field))
+                if not has_quota:
+                    return
+
+    @property
+    def seems_endless(self) -> bool:
+        """Whether an episode has outlasted all that have ended, with no time limit in sight."""
+        is_longest = self.longest_unfinished > self.longest_finished
+        return is_longest and not has_time_limit(self.guard.env) and not is_batch(self.guard.env)
 
     @property
     def latest_call(self) -> tuple[str, int]:
@@ -132,13 +162,11 @@ class Search:
         """Add each NaN that has decided a flag. Returns a note on each float error that has."""
         notes = []
         for error, flag in self.float_errors.deciding():
-            file, line = error.lines[0]
-            source = linecache.getline(file, line).strip()
+            site = Site("call", *error.lines[0], "", callers=error.lines[1:])
             what = f"NumPy reported a float error ({error.what}) whose result decides {flag}"
-            notes.append(f"{what}, and is never returned: `{source}` at {file}:{line}.")
+            notes.append(f"{what}, and is never returned: `{site.source}` at {site}.")
             if error.what == "invalid value":  # an infinity still compares as it should
-                why = f"{what}. A NaN is neither less nor more than anything, and equals nothing."
-                origin = Origin("operation", why, file, line, source, step=error.step)
+                origin = site.origin("operation", f"{what}. {UNSEEN}", step=error.step)
                 fault = Fault("unseen_nan", flag, step=error.step)
                 self.findings.append(Finding(fault, error.strategy, None, origin))
         return notes
@@ -146,6 +174,7 @@ class Search:
     def _hear(self, event: FaultEvent) -> None:
         stop_if_denied(event.error)
         self._faulted, fault = True, event.faults[0]
+        self._origins |= {(one.kind, one.field): event.origin(one) for one in event.faults}
         if (fault.kind, fault.field) in {(f.fault.kind, f.fault.field) for f in self.findings}:
             return
         # A built-in error is a bug to fix. A simulator's own may be a fact of life.

@@ -9,7 +9,7 @@ from ..batch.guard import BatchGuard
 from ..faults import Fault
 from ..origin import Origin
 from ..spaces import boxes, is_unbounded
-from ..stack import has_time_limit, is_batch, is_simulator
+from ..stack import is_batch, is_simulator
 from .drivers import EnvDriver
 from .review import review_actions, review_ranges
 from .search import Finding, Search
@@ -24,21 +24,20 @@ class Survey:
         self.healthy_steps, self.episodes = search.healthy_steps, stats["episodes"]
         self.steps: int = getattr(driver, "steps", 0) or stats["steps"]  # a batch's as a whole
         self.ranges, self._latest_call = search.ranges.finish(), search.latest_call
-        self.notes = notes + ([] if self.is_batch else search.add_deciding_errors())
+        self.notes = notes + search.add_deciding_errors()
         self.action_bounds = None
         if not is_simulator(env):  # its actions are left as they are
             self.action_bounds = _bounds_in_use(search)
             actions = (driver.spaces(agent)[1] for agent in driver.agents)
             self.notes += dict.fromkeys(note for one in actions for note in review_actions(one))
-        unfinished = search.longest_unfinished
-        is_endless = unfinished > search.longest_finished and not has_time_limit(env)
-        self.needs_time_limit = is_endless and type(driver) is EnvDriver
-        if is_endless and not self.is_batch:
+        self.needs_time_limit = search.seems_endless and type(driver) is EnvDriver
+        if search.seems_endless:
             self.notes.append(
-                f"There seems to be no time limit: an episode was still running after "
-                f"{unfinished:,} steps. Until one ends, trainers report a NaN mean return."
+                "There seems to be no time limit: an episode was still running after "
+                f"{search.longest_unfinished:,} steps. Until one ends, trainers report a NaN mean "
+                "return. If its episodes are only longer than that, add none."
             )
-        self.notes += review_ranges(self.ranges, search.ranges.largest)
+        self.notes += review_ranges(self.ranges, search.ranges.largest, search.ranges.strays)
         self.notes += search.ranges.notes.values()
 
     def add_hang(self, origin: Origin) -> None:

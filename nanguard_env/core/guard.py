@@ -133,12 +133,12 @@ class Guard:
     def listen_alone(self, listener: Listener) -> None:
         """Leave all to this listener. Nothing then warns or raises, and no reset is tried again."""
         self._listeners, self._retries_resets = [listener], False
-        self.trace.enable(False)
+        self.trace.stand_alone()
 
     def silence(self) -> None:
         """From now on it only repairs."""
         self._listeners, self._recorder = [], None
-        self.trace.enable(False)
+        self.trace.stand_alone()
 
     def traced(self, method: Callable[..., Any]) -> Callable[..., Any]:
         """A method of the env, under the trace if there is one."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..faults import Fault, Kind
 from ..origin import Origin
+from ..readable import Readable
 from ..recovery import Response
 from .command import quoted, replay_command
 from .recording import Recording
@@ -26,7 +27,7 @@ class Step(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Incident:
+class Incident(Readable):
     """A fault, the transition that had it, and what led up to it."""
 
     faults: list[Fault]
@@ -101,6 +102,9 @@ class Incident:
         if not isinstance(self._recording, Recording):
             return f"nanguard show {quoted(self.path)}"
         return replay_command(self.path, self._recipe)
+
+    def __str__(self) -> str:
+        return f"{self!r}\nOrigin: {self.origin}" if self.origin else repr(self)
 
     def __repr__(self) -> str:
         return f"<Incident of {self.env_name}: {self.fault}>"

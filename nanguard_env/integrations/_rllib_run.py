@@ -15,6 +15,7 @@ from ray.rllib.policy import Policy
 from ..compose import guard
 from ..core.guard import Guard, find_guard, guard_of
 from ..core.listeners import fatal_message
+from ..death import verdict
 from ..errors import warn
 from ..incidents import Folder, private_file
 from ..learner.evidence import Trainer
@@ -72,7 +73,8 @@ class Run:
     def on_environment_created(self, *, env_runner: EnvRunner, **_: object) -> None:
         self._runner = env_runner
         scores = Scores(lambda text: self._send("", news=News(text, text, "", None)))
-        vars(env_runner).setdefault(_SCORES, scores)
+        if vars(env_runner).setdefault(_SCORES, scores) is scores:
+            ray.on_failure_to_sample(env_runner, self._heard_error)
         self._post_env_counts()  # so that the driver that is being built claims this runner
 
     def on_sub_environment_created(self, *, worker: EnvRunner, **_: object) -> None:
@@ -96,6 +98,12 @@ class Run:
             bug.follow(lambda _: self._send("", path))  # the driver's copy gets the origin too
         if fatal and self._runner is not None and self._driver is None:
             ray.exit_at_once_on_failure(self._runner)
+
+    def _heard_error(self, error: Exception) -> None:
+        if (death := verdict.look(error)) is not None:
+            death.env = death.env or total(one.stats() for one in self._guards)
+            text = verdict.message(death)
+            self._heard_news(News(text, verdict.TOPIC, "", None))
 
     def _heard_news(self, news: News) -> None:
         if self._driver is not None:  # now: an iteration can last long enough for the run to die

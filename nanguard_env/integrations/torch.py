@@ -47,6 +47,7 @@ def guard_optimizer(
     >>> guard_optimizer(optimizer, model).stats()["skipped"]
     0
     """
+    optimizer = _torchs_own(optimizer)
     named = list(model.named_parameters()) if model is not None else []
     owner = optimizer if model is None else uncompiled(model)
     trainer = Trainer(type(owner).__name__, lambda: stats_or_none(env))
@@ -57,3 +58,17 @@ def guard_optimizer(
     if max_log_std is not None and not watch.log_std.parameters:
         raise ValueError("max_log_std needs a model with a parameter named like 'log_std'.")
     return OptimizerGuard(watch)
+
+
+def _torchs_own(given: object) -> torch.optim.Optimizer:
+    """Tianshou and others keep it within an object of their own."""
+    own = getattr(given, "__dict__", {}).values()
+    inner = [one for one in own if isinstance(one, torch.optim.Optimizer)]
+    if isinstance(given, torch.optim.Optimizer):
+        return given
+    if len(inner) != 1:
+        raise TypeError(
+            "guard_optimizer takes a torch.optim.Optimizer, or an object that holds exactly one. "
+            f"This is a {type(given).__name__}, which holds {len(inner)}."
+        )
+    return inner[0]

@@ -1,20 +1,21 @@
 """What the learner's guard does once something is wrong: it looks for the cause, and tells it."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from ..death.verdict import Death
 from ..faults import Fault, Kind
 from ..incidents import LearnerResponse
 from ..origin import Origin
-from ..origin.source import Source
 from ..origin.torch.hunt import Hunt
-from ..origin.torch.wording import origin_of, predates_trace, root_of
-from .announcer import Announcer
+from ..origin.torch.wording import came_from_outside, origin_of, predates_trace, root_of
+from ..readable import printable
+from .announcer import Announcer, worded
 from .evidence import Evidence
-from .log_std import LogStd
 
 _SKIPPED = "The update was skipped, and more like it are counted."
 _TRACING = "The next updates are traced, and are slower, until one shows the line that made it."
@@ -22,14 +23,16 @@ _STOPPED = (
     "{skips} recent updates were skipped, and skipping never recovers, so the run stops here, "
     "before any such gradient reaches the weights."
 )
+_DEATH = "the policy's output is invalid"
+_FINITE_PASS = "Its input and weights were finite, so look at its forward pass."
 _UNKNOWN = "No figure points to a cause. torch.autograd.set_detect_anomaly(True) may show the line."
 
 
 class Diagnosis:
     """One for each learner."""
 
-    def __init__(self, evidence: Evidence, announcer: Announcer, log_std: LogStd) -> None:
-        self.evidence, self._announcer, self._log_std = evidence, announcer, log_std
+    def __init__(self, evidence: Evidence, announcer: Announcer) -> None:
+        self.evidence, self._announcer = evidence, announcer
         self.hunt = Hunt()
         self.said: set[str] = set()  # the fields of warnings, and the kinds of bad gradient
         self._origin: Origin | None = None
@@ -59,7 +62,7 @@ class Diagnosis:
         causes = self._untraced_causes(overflowed) if is_news or fatal_skips else []
         self.review(fault.step)
         if fatal_skips:
-            self.hunt.stop()
+            self.hunt.end()
             advice = _STOPPED.format(skips=fatal_skips)
             advice += "" if causes or self._origin else f" {_UNKNOWN}"
             self._announce(fault, causes, advice, "raised", self._origin)
@@ -71,28 +74,51 @@ class Diagnosis:
             advice = f"{_SKIPPED} {_TRACING}" if is_tracing else _SKIPPED
             self._announce(fault, causes, advice, "skipped", self._origin)
 
-    def crash(self, source: Source | None, update: int) -> None:
-        """The trainer is dying of its policy's output. Without evidence this says nothing."""
+    def crash(self, death: Death, update: int) -> None:
+        """The trainer is dying of bad numbers."""
+        causes, origin = self._causes_of(death, update)
+        kind: Kind = "magnitude" if death.has_finite_pass and not origin else "nan"
+        fault = Fault(kind, "input" if death.input else "output", detail=_DEATH, step=update)
+        self._announce(
+            fault, causes, _FINITE_PASS if death.has_finite_pass else "", "warned", origin
+        )
+
+    def describe(self, death: Death) -> str:
+        """The same verdict as text, for a process that is exiting."""
+        causes, origin = self._causes_of(death, 0)
+        symptom = f"{_DEATH}. Verdict: {self.evidence.verdict(death.env)}."
+        return printable(
+            worded(causes, origin, symptom, _FINITE_PASS if death.has_finite_pass else "")
+        )
+
+    def _causes_of(self, death: Death, update: int) -> tuple[list[str], Origin | None]:
         sure = self.evidence.sure_cause() or self.evidence.state.spoilt_buffer()
-        causes = [sure] if sure else self.evidence.causes(source, False)
-        origin = origin_of(source, causes, update) if source and not sure else None
-        if origin or causes:
-            kind: Kind = "nan" if source else "magnitude"
-            fault = Fault(kind, "output", detail="the policy's output is invalid", step=update)
-            self._announce(fault, [] if origin else causes, "", "warned", origin)
+        if sure := death.input or sure or death.weights:
+            return [sure], death.suspect
+        causes = self.evidence.causes(death.source, False)
+        if death.source is None:
+            return causes, None if causes else death.suspect
+        return [], origin_of(death.source, causes, update)
 
     def _read_trace(self, fault: Fault, gradients: list[Tensor]) -> None:
-        tracer = self.hunt.tracer
-        if tracer is None or (source := tracer.source_of(gradients)) is None:
+        tracer, is_new = self.hunt.tracer, self._origin is None
+        source = tracer and tracer.source_of(gradients)
+        root = source and root_of(source)
+        kind = "inf" if root and math.isinf(root.value) else fault.kind
+        suspect = self.hunt.suspect("nan" if root and math.isnan(root.value) else kind)
+        if suspect and (came_from_outside(source) if source else is_new):
+            origin = suspect  # NumPy made it, and torch only took it in
+        elif source and root and (is_new or not predates_trace(root)):
+            self.hunt.pause()
+            origin = origin_of(source, self.evidence.causes(source, False, tracer), fault.step)
+        else:
             return
-        if not predates_trace(root_of(source)):
+        if root and (origin is suspect or not predates_trace(root)):
             self.hunt.end()
-        elif self._origin is not None:
-            return
-        self.hunt.pause()
-        causes = self.evidence.causes(source, False, tracer.largest_input)
-        self._origin = origin_of(source, causes, fault.step)
-        self._announcer.add_origin(f"{fault.detail} at update {fault.step:,}", self._origin)
+        is_told = self._origin is not None and self._origin.brief == origin.brief
+        self._origin = origin
+        if not is_told:
+            self._announcer.add_origin(f"{fault.detail} at update {fault.step:,}.", origin)
 
     def _untraced_causes(self, overflowed: bool) -> list[str]:
         if sure := self.evidence.sure_cause():
@@ -109,6 +135,6 @@ class Diagnosis:
         origin: Origin | None,
     ) -> None:
         when = f"at update {fault.step:,}" if fault.step else "before the first update"
-        sentences = [f"{fault.detail} {when}.", f"Verdict: {self.evidence.verdict()}.", *causes]
-        fault = dataclasses.replace(fault, detail=" ".join(sentences).removesuffix("."))
-        self._announcer.announce(fault, advice, response, self._log_std.latest, origin)
+        symptom = f"{fault.detail} {when}. Verdict: {self.evidence.verdict()}."
+        fault = dataclasses.replace(fault, detail=symptom)
+        self._announcer.announce(fault, advice, response, causes, origin)

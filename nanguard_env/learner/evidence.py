@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..death.verdict import env_verdict
 from ..faults import element_name
 from ..origin.outer_wrappers import OuterWrappers, first_non_finite
 from ..origin.source import HUGE, NAN, Source
-from ..origin.torch.tracer import level_of
+from ..origin.torch.tracer import Tracer, level_of
 from ..origin.torch.wording import came_from_outside, is_overflow, is_ratio, root_of
 from ..spaces import leaves
 from ..values import as_numbers
@@ -50,20 +51,9 @@ class Evidence:
         self._trainer, self._log_std, self._names = trainer, log_std, names
         self.state = ModelState(trainer.models, names)
 
-    def verdict(self) -> str:
-        """What is always known."""
-        env = self._trainer.env_stats()
-        if env is None:
-            verdict = "the env is not guarded, so it cannot be ruled out"
-        elif env["faults"]:
-            verdict = (
-                f"the env had {env['faults']:,} faults in {env['steps']:,} steps, "
-                "which the guard kept from the learner"
-            )
-        else:
-            verdict = f"the env's output was finite for all {env['steps']:,} steps"
-        if env and env["outliers"]:
-            verdict += f", with {env['outliers']:,} outliers handed on"
+    def verdict(self, counts: dict[str, Any] | None = None) -> str:
+        """What is always known. `counts` are an env's, for a trainer that was given none."""
+        verdict = env_verdict(self._trainer.env_stats() or counts)
         return "; ".join(filter(None, [verdict, self._log_std.course()]))
 
     def sure_cause(self) -> str | None:
@@ -79,21 +69,25 @@ class Evidence:
             self._trainer.wrappers.watch()
 
     def causes(
-        self, source: Source | None, overflowed: bool, largest_input: tuple[float, int] = (0, 0)
+        self, source: Source | None, overflowed: bool, tracer: Tracer | None = None
     ) -> list[str]:
-        """`largest_input` is the tracer's, for a trainer that cannot show its data."""
+        """The `tracer` has seen the network's inputs, if the trainer cannot show its data."""
+        largest_input = tracer.largest_input if tracer else (0.0, 0)
         if source is not None and came_from_outside(source):
             if level_of(root_of(source).value) == HUGE:
                 return list(filter(None, [self._scale(True, False, largest_input)]))
             return [self.state.spoilt_buffer() or self.made_above("")]
         overflowed = is_overflow(source) if source else overflowed
         root = source and root_of(source)
+        underflowed = bool(root and tracer and tracer.has_saturated and 0 in root.operands)
         is_domain_error = root and level_of(root.value) == NAN and 0 not in root.operands
         spread = (
             None if is_domain_error else self._log_std.cause(self._names, self._trainer.suspects)
         )
         has_ratio = source is not None and is_ratio(source)
-        deeper = spread or self._scale(overflowed, has_ratio, largest_input)
+        deeper = spread or self._scale(
+            overflowed or underflowed, has_ratio or underflowed, largest_input
+        )
         deeper = deeper or (self._growth() if overflowed else None)
         if not has_ratio:
             return [deeper] if deeper else []

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from ..compose import stats
+from ..death import at_exit
 from ..faults import Fault, Kind
 from ..libraries.torch import uncompiled_name
 from ..options import Directory, finite, positive
@@ -73,10 +74,11 @@ class LearnerGuard:
         self.names: dict[Tensor, str] = {}
         announcer = Announcer(trainer.name, record_dir, tell)
         evidence = Evidence(trainer, self.log_std, self.names)
-        self.diagnosis = Diagnosis(evidence, announcer, self.log_std)
+        self.diagnosis = Diagnosis(evidence, announcer)
         self._history, self._hunt = announcer.history, self.diagnosis.hunt
         self._log_std_outputs: list[Tensor] = []
         self.updates, self._review_at, self._counts = 0, 0, {"skipped": 0}
+        self._owed: dict[str, Any] = announcer.notes
         self._streaks: dict[int, int] = {}
         self._overflows: dict[int, Overflows] = defaultdict(Overflows)
         self._recent_skips: deque[int] = deque()
@@ -87,12 +89,17 @@ class LearnerGuard:
         latest = {"grad_norm": norm, "log_std": self.log_std.latest}
         return figures | {name: value for name, value in latest.items() if math.isfinite(value)}
 
+    def summary_notes(self) -> dict[str, Any]:
+        """What a summary says of this learner."""
+        return self._owed
+
     def leave_summary(self) -> None:
         """Leave the skips so far to another's summary."""
-        summary.forget(self._counts)
+        summary.forget(self._owed)
 
     def remove(self) -> None:
-        self._hunt.stop()
+        self._hunt.end()
+        at_exit.learners.pop(id(self), None)
         while self.hooks:
             self.hooks.pop().remove()
 
@@ -105,6 +112,7 @@ class LearnerGuard:
         own = [p for p, name in names.items() if is_log_std(name)]
         self.log_std.parameters += own
         self.diagnosis.evidence.state.optimizers.append(optimizer)
+        at_exit.learners[id(self)] = self.diagnosis
         self.hooks.append(optimizer.register_step_pre_hook(self._before_step))
         self.hooks.append(OverflowHook(optimizer, self._screen))
         if own and (cap := self.cap) is not None:
@@ -181,10 +189,11 @@ class LearnerGuard:
         else:
             total, log_stds = squares.item(), []
         norm = math.sqrt(abs(total))
-        if log_stds and self.log_std.is_running_away(max(log_stds)):
+        is_running_away = bool(log_stds) and self.log_std.is_running_away(max(log_stds))
+        self._history.append((self.updates + 1, norm, self.log_std.latest))
+        if is_running_away:
             self._warn_of_log_std()
         self.updates += 1
-        self._history.append((self.updates, norm, self.log_std.latest))
         stream = id(optimizer)
         if not norm <= limit(gradients[0], optimizer):
             gradients = list(map(dense, gradients))
@@ -195,7 +204,7 @@ class LearnerGuard:
                 return False
         self._streaks[stream] = 0
         self._overflows.pop(stream, None)
-        if self._hunt.tracer is not None:
+        if self._hunt.is_on:
             self._hunt.after_update()
         return True
 
@@ -225,8 +234,9 @@ class LearnerGuard:
         self, parameters: list[Any], gradients: list[Any], bad: list[int], stream: int
     ) -> None:
         self._counts["skipped"] += 1
+        self._owed["skipped"] = self._counts["skipped"]
         if self._owes_summary:
-            summary.owe(self._counts)
+            summary.owe(self._owed)
         streak = self._streaks[stream] = self._streaks.get(stream, 0) + 1
         self._recent_skips.append(self.updates)
         while self._recent_skips[0] <= self.updates - _SKIP_WINDOW:

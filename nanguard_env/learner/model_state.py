@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..death.verdict import spoilt_weights
 from ..libraries.torch import norms, uncompiled_name
 
 # The learning rate is blamed only if the largest weight has grown so many times, and this far.
@@ -40,13 +41,11 @@ class ModelState:
         return None
 
     def spoilt_parameter(self) -> str | None:
-        """Two sentences on the first that is not finite."""
+        """Two sentences on those that are not finite."""
         parameters = self._parameters()
         for name, size in self._sizes(parameters).items():
             if not size.isfinite():
-                return (
-                    f"The parameter {name} is not finite. {self._spoiler(name, parameters[name])}"
-                )
+                return f"{spoilt_weights(parameters)} {self._spoiler(name, parameters[name])}"
         return None
 
     def growth(self) -> str | None:
@@ -60,7 +59,7 @@ class ModelState:
 
     def _spoiler(self, name: str, parameter: Tensor) -> str:
         if not self._first[name].isfinite():
-            return "It was so before the first update: look at its checkpoint or initialisation."
+            return "That was so before the first update: look at the checkpoint or initialisation."
         for group in (group for one in self.optimizers for group in one.param_groups):
             is_own = any(one is parameter for one in group["params"])
             eps = group.get("eps")
@@ -69,7 +68,7 @@ class ModelState:
                     f"The optimizer's eps={eps:g} is 0 in {parameter.dtype}, so a gradient "
                     "near 0 makes it divide by 0. Raise eps."
                 )
-        return "No bad gradient reached it, so the optimizer's own step or another write did that."
+        return "No bad gradient did that, so it was the optimizer's own step or another write."
 
     def _buffers(self) -> dict[str, Tensor]:
         named = (pair for model in self._models() for pair in model.named_buffers())

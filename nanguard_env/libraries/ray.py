@@ -94,6 +94,22 @@ def exit_at_once_on_failure(runner: Any) -> None:
     runner.config = config.fault_tolerance(delay_between_env_runner_restarts_s=0)
 
 
+def on_failure_to_sample(runner: Any, hear: Callable[[Exception], None]) -> None:
+    """An actor's public methods are called past its own attributes, so this takes the inner one."""
+    name = "_sample" if hasattr(runner, "_sample") else "sample"
+    method = getattr(runner, name)
+
+    @functools.wraps(method)
+    def telling(*arguments: object, **keywords: object) -> Any:
+        try:
+            return method(*arguments, **keywords)
+        except Exception as error:
+            hear(error)
+            raise
+
+    setattr(runner, name, telling)
+
+
 def learner_parameters(learner: Any) -> dict[Any, Any]:
     """By the keys of its gradients. Some, such as SAC's alpha, are in no module."""
     return learner._params

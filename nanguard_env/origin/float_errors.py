@@ -51,11 +51,16 @@ def stop(hear: Hear) -> None:
         return
     _log.hearers.remove(hear)
     if not _log.hearers:
-        modes: Any = np.geterr()
-        np.seterr(**{kind: "warn" for kind in _log.taken if modes[kind] == "log"})
+        np.seterr(**users_modes())
         _log.taken = []
         if np.geterrcall() is _log:
             np.seterrcall(_log.earlier)
+
+
+def users_modes() -> dict[str, Any]:
+    """What `np.geterr` would say if nobody were listening."""
+    modes: Any = np.geterr()
+    return modes | {kind: "warn" for kind in _log.taken if modes[kind] == "log"}
 
 
 @contextlib.contextmanager

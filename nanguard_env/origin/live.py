@@ -74,9 +74,20 @@ class LiveTrace:
             self._kin, self._back_end = kin, None
         self.is_on |= self.is_enabled and kin is self._kin
 
+    def stand_alone(self) -> None:
+        """For a guard that is no part of the run: it shares no bug, and is off until enabled."""
+        self._class, self._kin = type(self.join().__name__, (), {}), None
+        self._has_had_fault = False
+        self.enable(False)
+
     def enable(self, is_enabled: bool) -> None:
         """Whether a fault starts it."""
         self.is_enabled, self.is_on = is_enabled, self.is_on and is_enabled
+
+    @property
+    def is_of_torch(self) -> bool:
+        """Whether the env is a batch that returns torch's tensors."""
+        return self._torch_rows > 0
 
     def show_tensors(self, rows: int, tensors: dict[str, list[Any]]) -> None:
         """For a batch that returns torch's: the latest call's by field, and then the final ones."""

@@ -66,9 +66,7 @@ FIX_OR_PENALISE = (
     "guard(env, fault_reward={penalty:.6g}, fault_budget=None) makes a faulty step pay "
     "the worst running return seen so far (or -1, if none was negative)."
 )
-FIX_BLOW_UP = (
-    "Fix the env. Its rewards blow up before the fault, so no penalty would outweigh them."
-)
+FIX_BLOW_UP = "Fix the env. Its rewards blow up before the fault, so they show no fair penalty."
 ENDLESS_EPISODE = (
     "This episode has run for {steps:,} steps, and the env has no time limit. Trainers average the "
     "returns of finished episodes, so until one ends they report a mean return of NaN, or none at "

@@ -8,6 +8,7 @@ from ..capture import circumstances
 from ..faults import Fault
 from ..incidents import Incident
 from ..origin import Origin
+from ..readable import Readable
 from .attempt import ABSOLUTE, RELATIVE, Attempt
 from .comparison import Comparison
 from .states import listed, spelled
@@ -18,7 +19,7 @@ _NOT_RECORDED = "something that is not recorded, such as the clock or a file"
 
 
 @dataclasses.dataclass
-class ReplayResult:
+class ReplayResult(Readable):
     """What came of a replay. docs/debugging.md says what each outcome means."""
 
     outcome: Outcome
@@ -33,6 +34,9 @@ class ReplayResult:
     def reproduced(self) -> bool:
         """Whether every step matched, and the same fault came again."""
         return self.outcome == "reproduced"
+
+    def __str__(self) -> str:
+        return f"{self.message}\nOrigin: {self.origin}" if self.origin else self.message
 
 
 def impossible(reason: str) -> ReplayResult:

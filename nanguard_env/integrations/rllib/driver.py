@@ -9,11 +9,12 @@ from typing import Any
 
 from ray.rllib.algorithms import Algorithm
 
+from ...death import verdict
 from ...errors import NanGuardError, warn
 from ...incidents import Folder
 from ...incidents.command import list_command
 from ...patches import replaced
-from ...recovery import Inbox, Stats, summary
+from ...recovery import Inbox, News, Stats, summary
 from .mailbox import Mailbox
 
 
@@ -39,8 +40,11 @@ class Driver:
         def guarded_training_step() -> Any:
             try:
                 result = training_step()
-            except Exception:
+            except Exception as error:
                 self.read_letters()
+                if (death := verdict.look(error)) is not None:  # as of a learner in this process
+                    death.env = figures()
+                    self.inbox.read(News(verdict.message(death), verdict.TOPIC, "", None))
                 raise
             if is_due():
                 self.read_letters()

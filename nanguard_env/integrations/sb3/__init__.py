@@ -14,6 +14,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.sac.policies import LOG_STD_MAX
 
 from ...batch.sub_envs import local_guards
+from ...death.scene import Pass
+from ...death.verdict import look
 from ...errors import NanGuardError, NanGuardWarning, warn
 from ...faults import Fault
 from ...learner.evidence import Trainer
@@ -23,10 +25,11 @@ from ...options import Directory
 from ...origin.outer_wrappers import OuterWrappers, first_non_finite
 from ...recovery import summary
 from ...stack import is_a, layers
-from .crash import is_of_the_policy, listen, stop_listening, trace_policy
+from .crash import listen, stop_listening
 from .data import data_of
 from .health import Health
 from .scores import CleanReturns, EvaluationWatch, evaluation_callbacks, review_scoring
+from .workers import Workers
 
 __all__ = ["NanGuardCallback"]
 
@@ -106,6 +109,7 @@ class NanGuardCallback(BaseCallback):
         if not model.ep_info_buffer or not self.n_calls:  # as SB3 keeps its own from the last run
             self._clean = CleanReturns(getattr(model.ep_info_buffer, "maxlen", None) or 100)
         self._earlier_faults = _troubles(stats_or_none(self.training_env) or {})
+        self._workers = Workers(self.training_env)
         self._stop_watching()
         self._evaluations = list(map(EvaluationWatch, scoring))
 
@@ -118,6 +122,7 @@ class NanGuardCallback(BaseCallback):
             self._clean.see(row, info)
             if "nanguard" in info:
                 self._refresh_at = 0
+                self._workers.read()
         return True
 
     def _on_rollout_start(self) -> None:
@@ -133,15 +138,20 @@ class NanGuardCallback(BaseCallback):
         self._guard.diagnosis.hunt.resume()
 
     def _on_error(self, error: BaseException) -> None:
-        self._guard.diagnosis.hunt.stop()
+        self._guard.diagnosis.hunt.end()
         self._wrappers.stop_watching()
         with _as_an_aside():
-            if not is_of_the_policy(error):
-                return
-            if what := first_non_finite(last_observations(self.model), "observation", rows=1):
-                self._blame_wrappers("observation", what, "input")
-            else:
-                self._guard.diagnosis.crash(trace_policy(self.model), self._guard.updates)
+            seen = last_observations(self.model)
+            last_pass = Pass(self.model.policy.predict, [seen], {"deterministic": True})
+            if (death := look(error, [self.model.policy], last_pass)) is not None:
+                if what := first_non_finite(seen, "observation", rows=1):
+                    self._blame_wrappers("observation", what, "input")
+                else:
+                    self._guard.diagnosis.crash(death, self._guard.updates)
+        with _as_an_aside():
+            self._workers.release()
+            if self._workers.notes:  # a local guard owes its own
+                summary.owe((stats_or_none(self.training_env) or {}) | self._workers.notes)
 
     def _on_training_end(self) -> None:
         stop_listening(self.model)
@@ -150,12 +160,17 @@ class NanGuardCallback(BaseCallback):
         self._record()
         self._guard.remove()
         self._stop_watching()
+        self._workers.release()
+        notes = [self._guard.summary_notes(), self._workers.notes]
         self._guard.leave_summary()
         for guard in local_guards(self.training_env):
             guard.leave_summary()
-        figures = (stats_or_none(self.training_env) or {}) | self._guard.stats()
-        is_news = figures["skipped"] or _troubles(figures) > self._earlier_faults
-        summary.tell(figures if is_news else {})
+            notes.append(guard.summary_notes())
+        figures = stats_or_none(self.training_env) or {}
+        if self._guard.stats()["skipped"] or _troubles(figures) > self._earlier_faults:
+            summary.tell(figures, *notes)
+        else:
+            summary.tell()
 
     def _check_step(self) -> None:
         """What the wrappers above the guard have made of the step."""
@@ -186,6 +201,7 @@ class NanGuardCallback(BaseCallback):
 
     def _refresh(self) -> None:
         self._refresh_at = self.n_calls + _REFRESH_CALLS
+        self._workers.read()
         model: Any = self.model
         counts = stats_or_none(self.training_env) or {}
         figures: dict[str, float] = {k: v for k, v in counts.items() if isinstance(v, int)}

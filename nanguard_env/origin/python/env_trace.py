@@ -76,18 +76,16 @@ class EnvTrace:
         self._sizes = {}
         source = self._source_of(fault, found.raw)
         root, is_fresh = root_of(source), is_new or not fault.step
-        if root.kind == "stored" and not self._is_as_it_was(root.holder):
-            why = (
-                f"{root.element or root.holder.name} held it {_SINCE}, and no reset has cleared it."
-            )
-            return self._doubt(Origin.unknown(why, fault.step), is_new)
-        if root.kind == "stored" and not self._is_table(root.holder):
-            if root is source or not self._is_finite(root.holder):
-                why = f"{root.element or root.holder.name} held it {_SINCE}."
-                return self._doubt(Origin.unknown(why, fault.step), is_new)
-            list(source.chain())[-2].parent = None  # it is only a large constant of the env's
-        elif root.kind == "stored" and not (is_fresh or is_pandas(self._value(root.holder))):
-            return None  # a reset may yet show the line that fills it
+        if root.kind == "stored":
+            holder, is_unchanged = root.holder, self._is_as_it_was(root.holder)
+            if is_unchanged and self._is_table(holder):
+                if not (is_fresh or is_pandas(self._value(holder))):
+                    return None  # a reset may yet show the line that fills it
+            elif is_unchanged and root is not source and self._is_finite(holder):
+                list(source.chain())[-2].parent = None  # it is only a large constant of the env's
+            else:
+                why = f"{root.element or holder.name} held it {_SINCE}, and no reset clears it."
+                return self._doubt(Origin.unknown(why, fault.step), is_fresh)
         origin = origin_of(source, functools.partial(self._when, fault), _SINCE)
         if root is UNTRACED:
             return self._doubt(origin, is_new)

@@ -1,14 +1,22 @@
 """Tracing the updates that follow a bad one. The weights are as they were, so it may come again."""
 
+import os
 import sys
 import threading
 import weakref
 
+import numpy as np
 import torch
 
 from ...libraries.torch import current_mode, is_in_backward
+from ...user_code import PACKAGE, file_of, is_library
+from .. import Origin, float_errors
 from ..schedule import Allowance, Schedule
+from ..suspects import Suspects
 from .tracer import Tracer
+
+_NUMPY = os.path.dirname(np.__file__) + os.sep
+_GUARDS = tuple(f"{PACKAGE}{folder}{os.sep}" for folder in ("core", "batch"))
 
 
 class Hunt:
@@ -18,6 +26,7 @@ class Hunt:
         self.tracer: Tracer | None = None
         self._schedule = Schedule()
         self._own: _LastingTrace | None = None  # None while it shares another learner's
+        self._errors: _FloatErrors | None = None  # which are heard until the source is known
 
     def start(self) -> bool:
         """Returns whether the next updates are traced."""
@@ -31,12 +40,26 @@ class Hunt:
                 weakref.finalize(self, allowance.end).atexit = False
             elif isinstance(mode, Tracer):  # another learner's, which sees these updates too
                 self.tracer, self._own = mode, None
+        if self._errors is None and (self.tracer is not None or self._schedule):
+            self._errors = _FloatErrors(self)
         self.resume()
         return self.tracer is not None
 
+    def suspect(self, kind: str) -> Origin | None:
+        """Call this at each bad update. The line at which NumPy has made such a value for it."""
+        errors = self._errors
+        return errors and errors.suspects.take(kind, errors.updates)
+
+    @property
+    def is_on(self) -> bool:
+        """Whether it needs to hear of healthy updates."""
+        return self.tracer is not None or self._errors is not None
+
     @torch.compiler.disable
     def after_update(self) -> None:
-        """Call this while there is a tracer."""
+        """Call this after each healthy one, while it `is_on`."""
+        if self._errors is not None:
+            self._errors.updates += 1
         if self._own is not None:
             self._own.tracer.allowance.calls -= 1
         if self.tracer is None or self.tracer.allowance.is_spent:
@@ -45,7 +68,10 @@ class Hunt:
             self.tracer.forget_nodes()
 
     def end(self) -> None:
-        """For good, as the source is known."""
+        """For good, as the source is known or the run is over."""
+        if self._errors is not None:
+            self._errors.stop()
+        self._errors = None
         self._schedule.end()
         self.stop()
 
@@ -65,6 +91,22 @@ class Hunt:
         if self._own is not None:
             self._own.tracer.allowance.end()
             self._own.leave()
+
+
+class _FloatErrors:
+    """NumPy's, outside any guarded env. One that a healthy update has followed is routine."""
+
+    def __init__(self, hunt: Hunt) -> None:
+        self.suspects, self.updates = Suspects(0), 0
+        float_errors.start(self._hear)
+        self.stop = weakref.finalize(hunt, float_errors.stop, self._hear)
+
+    def _hear(self, message: str, frames: float_errors.Frames) -> None:
+        stack = [(file_of(frame), line) for frame, line in frames]
+        if not any(file.startswith(_GUARDS) for file, _ in stack):  # which keep it from the learner
+            lines = [one for one in stack if not one[0].startswith((_NUMPY, PACKAGE))]
+            own = [one for one in lines[1:] if not is_library(one[0])]
+            self.suspects.add((*lines[:1], *own), message, self.updates)
 
 
 class _LastingTrace:

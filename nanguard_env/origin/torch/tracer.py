@@ -34,6 +34,7 @@ FROM_OUTSIDE = "lift_fresh"  # the operation that takes in an array or a Python 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _UNINITIALISED = ("empty", "new_empty", "resize", "set_")
 _LAYER_INPUT = {"addmm": 1, "mm": 0}  # which argument that is
+_EXPONENTIALS, _SATURATING = ("exp", "_softmax", "sigmoid", "tanh", "softplus"), 9
 _NUMBERS = itertools.count()  # which put the operations in order
 
 
@@ -52,6 +53,7 @@ class Tracer(DispatchMode):
         self.allowance, self._when_over, self.limit = allowance, when_over, limit
         self.latest: Source | None = None  # that of the latest result with a NaN
         self.largest_input = 0.0, 0  # to a linear layer from outside the graph, and its element
+        self.has_saturated = False  # an exponential has had an input that it cannot tell from inf
         self._sources: Any = weakref.WeakKeyDictionary()  # by storage, then by level
         self._sites: dict[int, Site | None] = {}  # by autograd node
         self.forget_nodes()
@@ -112,6 +114,8 @@ class Tracer(DispatchMode):
         name, writes = _signature(func)
         if name in _LAYER_INPUT and torch.is_grad_enabled():
             self._note_input(args[_LAYER_INPUT[name]])
+        if name in _EXPONENTIALS and not self.has_saturated:
+            self.has_saturated = bool((args[0].nan_to_num(0, 0, 0).abs() > _SATURATING).any())
         if writes is None:
             return None
         written = [args[at] if at < len(args) else kwargs.get(key) for at, key in writes]

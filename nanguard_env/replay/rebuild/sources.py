@@ -1,5 +1,6 @@
 """Sources of fresh envs: an incident's recipe, or what the user gives or names."""
 
+import ast
 import contextlib
 import copy
 import functools
@@ -200,7 +201,7 @@ def _named(target: str, recipe: Data) -> object:
     """The class or function that it names, or else the id, once that is registered."""
     place, _, name = target.rpartition(":")
     if target.endswith(".py"):
-        raise NanGuardError(f"Name what makes the env, too: {target}:make_env.")
+        place, name = target, _only_env(target)
     path = Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py")
     try:
         if place.endswith(".py") or (place and path.is_file()):
@@ -220,6 +221,31 @@ def _named(target: str, recipe: Data) -> object:
             f"Cannot find the env {target!r}: {why.rstrip('.')}. An env is {ENV_FORMS}."
         ) from None
     return name
+
+
+def _only_env(file: str) -> str:
+    """The name of the file's one class of env that no other there extends."""
+    script = script_at(Path(file))
+    body = ast.parse(Path(file).read_bytes()).body
+    classes = [node for node in body if isinstance(node, ast.ClassDef)]
+    bases = {ast.unparse(base) for node in classes for base in node.bases}
+    envs = [
+        one.name for one in classes if one.name not in bases and _is_env_class(script.get(one.name))
+    ]
+    if len(envs) == 1:
+        return envs[0]
+    choices = (
+        " or ".join(f"{file}:{name}" for name in envs) or f"{file}:NAME, for a function or an id"
+    )
+    raise NanGuardError(f"{file} has {len(envs)} classes of env. Name what makes it: {choices}.")
+
+
+def _is_env_class(kind: Any) -> bool:
+    """A wrapper needs an env, and so makes none."""
+    has_methods = hasattr(kind, "step") and (
+        hasattr(kind, "reset") or hasattr(kind, "get_observations")
+    )
+    return has_methods and not any("Wrapper" in base.__name__ for base in kind.__mro__)
 
 
 class _Variable:

@@ -1,0 +1,1 @@
+"""One look at a run that is dying of bad numbers, whichever library runs it."""
