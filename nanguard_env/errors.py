@@ -9,7 +9,6 @@ from types import FrameType
 from typing import Any
 
 from .readable import printable
-from .user_code import file_of, is_library
 
 ENV_FORMS = "an id, module:id, module:callable or script.py:name"  # for errors, and the help
 
@@ -31,6 +30,8 @@ def warn(message: str) -> None:
 
     Some packages turn all warnings into errors on import. Only a filter that names ours may.
     """
+    from .user_code import file_of, is_library  # the command starts without Gymnasium
+
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]  # noqa: SLF001
     own = (frame for frame in frames if not is_library(file_of(frame)))
     others = (frame for frame in frames if not _is_of_a_wrapper(frame))  # as in a worker

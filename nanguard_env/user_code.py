@@ -16,6 +16,8 @@ from .stack import layers
 
 Line = tuple[str, int]  # a file, and the number of a line
 PACKAGE = str(Path(__file__).parent) + os.sep
+GUARDS = tuple(f"{PACKAGE}{folder}{os.sep}" for folder in ("core", "batch"))  # which call envs
+_INTEGRATIONS = f"{PACKAGE}integrations{os.sep}"  # which come between a script and its trainer
 # Not from sysconfig, which spells it otherwise under Homebrew and on Windows.
 _STANDARD = os.path.dirname(traceback.__file__) + os.sep
 _LIBRARIES = (PACKAGE, _STANDARD, "<frozen")
@@ -50,7 +52,7 @@ def own_lines(frames: Iterable[tuple[FrameType, int]], is_own: Callable[[str], b
     for frame, line in frames:
         if is_own(file := file_of(frame)):
             lines.append((file, line))
-        elif lines and file.startswith(PACKAGE):
+        elif lines and file.startswith(PACKAGE) and not file.startswith(_INTEGRATIONS):
             break
     return list(dict.fromkeys(lines))
 

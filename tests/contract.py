@@ -80,7 +80,8 @@ class Contract:
         assert (observation.tolist(), ended) == ([3, 2, 3], False)
         assert reward <= np.float32(-0.3) + 1e-6
         assert (note["kind"], note["field"], note["response"]) == (kind, "observation", "bridged")
-        assert sum(w.category is ng.NanGuardWarning for w in caught) == 1
+        _, *later = (str(w.message) for w in caught if w.category is ng.NanGuardWarning)
+        assert ["Origin: " in text for text in later] in ([], [True])
         assert ng.stats(self.env)["by_kind"] == {kind: 2}
         incident = ng.load(note["incident"])
         assert (incident.agent, incident.sub_env, incident.index) == (*self.who, (1,))

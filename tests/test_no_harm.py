@@ -149,14 +149,16 @@ def test_one_fault_in_many_keys_is_one_warning_and_one_quota_of_files():
     env = ng.guard(wide(lambda t: range(300) if t % 4 == 0 else ()))
     with said() as messages:
         episode(env)
-    assert (len(messages), len(files())) == (1, 5)
+    assert (len(messages), len(files())) == (2, 5)
+    assert "Origin: " in messages[1]
     assert "observation.k1, observation.k10 and 297 more fields too" in messages[0]
 
 
 def test_a_fault_that_moves_through_the_keys_is_ten_warnings():
     with said() as messages:
         episode(ng.guard(wide(lambda t: [t] if t % 2 else ()), record_dir=None))
-    assert len(messages) == 10
+    assert sum("counted without a warning" in message for message in messages) == 10
+    assert len(messages) == 11  # one more says that no line is known
 
 
 class Tunable(Scripted):
@@ -320,7 +322,7 @@ def test_action_bounds_replace_only_the_huge_ones():
 
 def test_a_large_value_is_told_a_limit_that_lets_it_through():
     def orbit():
-        return Scripted({3: bad(7.5e12)})
+        return Scripted(dict.fromkeys(range(3), bad(9e9)) | {3: bad(7.5e12)})
 
     with said() as messages:
         episode(ng.guard(orbit()))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .arguments import is_secret
-from .attributes import PASSED_OVER, SCALARS, Attributes, Snapshot, entry_of, roots_of
+from .attributes import PASSED_OVER, SCALARS, Attributes, Snapshot, count_bad, entry_of, roots_of
 
 SHARE = 1 / 16
 """How much of `max_history_mb` one snapshot may take."""
@@ -60,6 +60,13 @@ class Checkpoints:
     @property
     def size(self) -> int:
         return 2 * len(self._birth) + len(self._checkpoint)  # it also holds on to first values
+
+    def was_bad_at_birth(self, address: tuple[Any, ...]) -> bool | None:
+        """Whether the value there held a NaN or an infinity. None, if that is not known."""
+        for path, kind, _, value, _ in pickle.loads(self._birth):
+            if path == address and value is not None and kind in ("large", "plain", "tensor"):
+                return bool(value if kind == "large" else count_bad(value))
+        return None
 
     def take(self) -> bool:
         """Replace the checkpoint with one of this moment. Returns whether that worked."""

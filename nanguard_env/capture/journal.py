@@ -101,6 +101,10 @@ class Journal:
             self._draws = GlobalDraws(checkpoints.uses_torch)
             self._room = self._max_bytes * 0.75 - checkpoints.size
 
+    def was_bad_at_birth(self, address: tuple[Any, ...]) -> bool | None:
+        """Whether an attribute held a NaN or an infinity then. None, if that is not known."""
+        return self._checkpoints.was_bad_at_birth(address) if self._checkpoints else None
+
     def before_reset(self, seed: int | None, options: object) -> None:
         self._mark_newborn()
         self._keep_actions(self._entries)

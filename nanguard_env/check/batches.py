@@ -7,6 +7,7 @@ from ..batch.sub_envs import stats_of_sub_envs
 from ..errors import NanGuardError
 from ..faults import FLAGS, Fault
 from ..options import Options
+from ..origin import brief
 from ..patches import replaced
 from ..stack import has_sub_envs, has_workers, is_simulator
 from .search import UNSEEN, Finding, Search
@@ -56,7 +57,7 @@ def add_deciding_nans(search: Search) -> None:
 
     with replaced(env, "step", traced_step):
         search.run()
-    known = {one.origin.brief for one in search.findings if one.origin}  # those are returned too
+    known = {brief(one.origin) for one in search.findings if one.origin}  # those are returned too
     search.findings += [
-        one for one in found.values() if one.origin and one.origin.brief not in known
+        one for one in found.values() if one.origin and brief(one.origin) not in known
     ]

@@ -1,10 +1,9 @@
 """Float errors whose result the env never returns, but which decide whether an episode ends."""
 
 import ast
-import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..faults import FLAGS
@@ -35,8 +34,9 @@ class FloatErrors:
         self._first_by_lines: dict[Lines, FloatError] = {}
         self._with_faults: set[Lines] = set()
 
-    def listening(self) -> contextlib.AbstractContextManager[None]:
-        return float_errors.listening(self._hear)
+    def during(self, function: Callable[..., Any], *args: object) -> Any:
+        """Call it, and listen."""
+        return float_errors.call(self._hear, function, args, {})
 
     def end_episode(self, had_fault: bool) -> None:
         if had_fault:

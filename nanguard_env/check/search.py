@@ -44,9 +44,12 @@ class Finding(Readable):
     origin: Origin | None = None
 
     def __str__(self) -> str:
-        origin, incident = f"Origin: {self.origin}", f"Incident: {self.incident}"
-        lines = [self.origin and origin, self.incident and incident]
-        return "\n".join([f"With {self.strategy}, {self.fault}.", *filter(None, lines)])
+        lines = [f"With {self.strategy}, {self.fault}."]
+        if self.origin:
+            lines.append(f"Origin: {self.origin}")
+        if self.incident:
+            lines.append(f"Incident: {self.incident}")
+        return "\n".join(lines)
 
 
 class Quota:
@@ -185,8 +188,7 @@ class Search:
 
     def _play(self, strategy: str, cap: int) -> bool:
         """Play one episode, up to its first fault. Returns whether there is quota left."""
-        with self.float_errors.listening():
-            has_quota = self._play_episode(strategy, cap)
+        has_quota = self.float_errors.during(self._play_episode, strategy, cap)
         self.float_errors.end_episode(self._faulted)
         return has_quota
 

@@ -6,24 +6,24 @@ import sys
 import tempfile
 import warnings
 from argparse import Namespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..compose import guard, stats
 from ..errors import NanGuardWarning
 from ..incidents import read_folder
+from ..incidents.command import quoted
 from ..origin import Origin
-from ..replay.verdict import ReplayResult
 from .demo_env import Docking
 from .output import Output
-from .replay import print_replay
 
 _EPISODES = 40
+_MENDED = "nanguard_env.cli.demo_env:MendedDocking"
 
 
 def demo(arguments: Namespace, output: Output) -> tuple[int, Any]:
-    """`nanguard demo`: a fault caught, recorded, and replayed in a new process."""
+    """`nanguard demo`: a fault caught, its line named, and the fix proved in a new process."""
     output.prose("1. A robot wanders toward its charger, in an env that has a bug.", "bold")
     bad_steps, _ = _wander(Docking())
     output.prose(f"Without the guard, {bad_steps} observations hold NaN. One would kill a run.")
@@ -33,18 +33,22 @@ def demo(arguments: Namespace, output: Output) -> tuple[int, Any]:
     env = guard(Docking(), record_dir=folder, max_incidents=1)
     bad_steps, messages = _wander(env)
     output.prose(messages[0].partition("\n")[0], "yellow")
+    incident = next(found for found in read_folder(folder) if not isinstance(found, str))
+    output.prose("When it comes again, the run names the line:")
+    output.origin(cast(Origin, incident.origin))
     counts = stats(env)
     finished = f"{counts['episodes']} episodes finished, with {counts['faults']} faults caught"
     output.prose(f"{finished}. {bad_steps} observations hold NaN.")
 
-    path = next(found.path for found in read_folder(folder) if not isinstance(found, str))
-    output.line(f"\n3. In a new process: nanguard replay {path}", "bold")
-    command = [sys.executable, "-m", "nanguard_env", "replay", str(path), "--json"]
-    process = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    replayed = json.loads(process.stdout)
-    origin = Origin(**replayed["origin"]) if replayed["origin"] else None
-    print_replay(ReplayResult(replayed["outcome"], replayed["message"], origin=origin), output)
-    return process.returncode, {"stats": counts, "incident": path, "replay": replayed}
+    output.line()
+    output.prose("3. That line is fixed in MendedDocking, and replay proves it:", "bold")
+    words = ["replay", str(incident.path), "--env", _MENDED]
+    output.line(f"nanguard {' '.join(map(quoted, words))}")
+    command = [sys.executable, "-m", "nanguard_env", *words, "--json"]
+    replayed = json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout)
+    output.prose(replayed["message"], "bold green")
+    data = {"stats": counts, "incident": incident.path, "origin": incident.origin}
+    return int(replayed["outcome"] != "fixed"), {**data, "replay": replayed}
 
 
 def _wander(env: Any) -> tuple[int, list[str]]:

@@ -27,3 +27,13 @@ class Docking(gym.Env):
         distance = np.linalg.norm(offset)
         heading = offset / distance
         return np.array([*heading, distance], np.float32)
+
+
+class MendedDocking(Docking):
+    """On the charger it has no heading."""
+
+    def _observe(self) -> np.ndarray:
+        offset = self.charger - self.position
+        distance = np.linalg.norm(offset)
+        heading = offset / distance if distance else offset
+        return np.array([*heading, distance], np.float32)

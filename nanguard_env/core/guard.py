@@ -125,6 +125,8 @@ class Guard:
         if options.record_dir is not None:
             journal = self.keep_journal(options.max_history_mb)
             self._recorder = Recorder(options, self.recipe, journal)
+            if isinstance(journal, Journal):
+                self.trace.birth = journal.was_bad_at_birth
 
     def listen(self, listener: Listener) -> None:
         """Tell the listener of each fault, once it is recorded, and before any warning or error."""

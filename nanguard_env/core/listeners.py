@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import NanGuardError, warn
 from ..incidents.command import list_command
 from ..libraries.sb3 import raise_in_parent
+from ..origin import brief
 from ..origin.bugs import Bug
 from ..recovery import FaultEvent, News, Stats, messages, summary
 
@@ -20,7 +21,7 @@ class Teller:
 
     def __init__(self) -> None:
         self.outlet: Callable[[News], object] | None = None  # takes the place of a warning
-        self._warnings_left = MAX_WARNINGS
+        self._warnings_left = self._origins_left = MAX_WARNINGS
 
     def __call__(self, event: FaultEvent) -> None:
         if event.decision.is_fatal:
@@ -35,11 +36,12 @@ class Teller:
             more = f"{messages.COUNTED} {messages.WILL_TRACE if is_traced else ''}"
             self._tell(event.message(untold[0], more), bug, event)
         for fault, bug in event.bugs.items():
-            if bug.origin is not None and _place(bug) not in bug.told:
+            if bug.origin is not None and _topic(bug) not in bug.told and self._origins_left:
+                self._origins_left -= 1
                 self._tell(event.origin_message(fault), bug, event)
 
     def _tell(self, text: str, bug: Bug, event: FaultEvent) -> None:
-        bug.told.add(_place(bug))
+        bug.told.add(_topic(bug))
         if self.outlet is None:
             warn(text)
         else:
@@ -61,8 +63,13 @@ class OweSummary:
             summary.owe(self._counts)
 
 
+def _topic(bug: Bug) -> object:
+    """Bugs that share a line are told as one, and so are those that have none."""
+    return bug.origin and (bug.origin.file, bug.origin.line)
+
+
 def _place(bug: Bug) -> str:
-    return bug.origin.brief if bug.origin else ""
+    return brief(bug.origin) if bug.origin else ""
 
 
 def fatal_message(event: FaultEvent) -> str:

@@ -82,9 +82,11 @@ class Scene:
         return firsts[0], Site("call", *place, "", callers=tuple(callers))
 
     def _held(self, is_wanted: Callable[[object], bool]) -> list[Any]:
+        """A function's own variables come first, then their attributes, and last a script's."""
         found: dict[int, Any] = {}
-        for frame, _ in reversed(self.frames):
-            values = list(frame.f_locals.values())
+        for is_global in (False, True):
+            frames = (one for one, _ in self.frames[::-1] if _is_global(one) == is_global)
+            values = [value for frame in frames for value in frame.f_locals.values()]
             for _ in range(_DEPTH + 1):
                 found |= {id(one): one for one in values if is_wanted(one)}
                 values = [part for one in values if not is_wanted(one) for part in _parts(one)]
@@ -135,6 +137,10 @@ def _parts(value: object) -> list[Any]:
     return [] if is_code else list(_attributes(value).values())
 
 
+def _is_global(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "<module>"
+
+
 def _is_plumbing(frame: FrameType) -> bool:
     library = str(frame.f_globals.get("__name__")).partition(".")[0]
     return library in ("torch", "numpy") or file_of(frame).startswith(PACKAGE)
@@ -143,8 +149,9 @@ def _is_plumbing(frame: FrameType) -> bool:
 def _nodes(frame: FrameType, line: int) -> Iterator[Any]:
     """Those of the frame's own function or module, and not of the functions within that."""
     file = file_of(frame)
-    is_module = frame.f_code.co_name == "<module>"
-    scope = parsed_file(file) if is_module else block_around(ast.FunctionDef, file, line, line)
+    scope = (
+        parsed_file(file) if _is_global(frame) else block_around(ast.FunctionDef, file, line, line)
+    )
     left = list(reversed(scope.body)) if scope else []
     while left:
         if not isinstance(node := left.pop(), ast.FunctionDef | ast.ClassDef | ast.Lambda):

@@ -16,6 +16,7 @@ from ..origin.outer_wrappers import OuterWrappers
 from ..origin.source import Source
 from ..readable import printable
 from ..recovery import Stats
+from ..user_code import GUARDS
 from .scene import Pass, Scene
 
 _BAD_NUMBERS = re.compile(
@@ -60,12 +61,13 @@ def env_verdict(counts: Stats | None) -> str:
     """What the guard's counts say of the env."""
     if counts is None:
         return "the env is not guarded, so it cannot be ruled out"
-    verdict = f"the env's output was finite for all {counts['steps']:,} steps"
-    if counts["faults"]:
-        verdict = (
-            f"the env had {counts['faults']:,} faults in {counts['steps']:,} steps, "
-            "which the guard kept from the learner"
-        )
+    steps, fields = counts["steps"], counts["by_field"].items()
+    policys = sum(count for field, count in fields if field.partition(".")[0] == "action")
+    faults = counts["faults"] - policys
+    verdict = f"the env's output was finite for all {steps:,} steps"
+    if faults > 0:
+        verdict = f"the env had {faults:,} faults in {steps:,} steps"
+        verdict += ", which the guard kept from the learner"
     outliers = counts["outliers"]
     return f"{verdict}, with {outliers:,} outliers handed on" if outliers else verdict
 
@@ -75,9 +77,10 @@ def spoilt_weights(named: dict[str, Any]) -> str | None:
     bad = [name for name, one in named.items() if not one.isfinite().all()]
     if not bad[1:]:
         return f"The parameter {bad[0]} is not finite." if bad else None
-    some = "All" if len(bad) == len(named) else f"{len(bad)} of the"
-    return f"{some} {len(named)} parameters are not finite." + (
-        "" if len(bad) == len(named) else f" They include {', '.join(bad[:3])}."
+    if len(bad) == len(named):
+        return f"None of the {len(bad)} parameters is finite."
+    return (
+        f"{len(bad)} of the {len(named)} parameters are not finite, such as {bad[0]} and {bad[-1]}."
     )
 
 
@@ -91,7 +94,11 @@ def message(death: Death) -> str:
     sides = [env_verdict(death.env)] if death.env else []
     sides += ["the policy's input and weights were finite"] if death.has_finite_pass else []
     verdict = f" Verdict: {'; '.join(sides)}." if sides else ""
-    lines = [cause, origin and f"Origin: {origin}", f"The run died of bad numbers.{verdict}"]
+    lines = [
+        cause,
+        f"Origin: {origin}" if origin else None,
+        f"The run died of bad numbers.{verdict}",
+    ]
     return printable("\n".join(filter(None, lines)))
 
 
@@ -101,6 +108,8 @@ def _is_of_bad_numbers(error: BaseException) -> bool:
     if not isinstance(error, ValueError | RuntimeError | AssertionError | ArithmeticError):
         return False
     lines = [(frame.f_code.co_filename, at) for frame, at in traceback.walk_tb(error.__traceback__)]
+    if any(file.startswith(GUARDS) for file, _ in lines):  # the env's, which its guard has told
+        return False
     asserted = linecache.getline(*lines[-1]) if lines and type(error) is AssertionError else ""
     return bool(_BAD_NUMBERS.search(f"{error} {asserted}"))
 
@@ -110,7 +119,7 @@ def _examine(scene: Scene, death: Death, models: list[Any], given: Pass | None) 
     with contextlib.suppress(ValueError):  # it has no guard, or its workers are gone
         death.env = stats(env)
     found, frame = scene.last_pass() or (given, None)
-    owner = found and getattr(found.function, "__self__", found.function)
+    owner = getattr(found.function, "__self__", found.function) if found else None
     models = models or [one for one in scene.models() if not owner or owner in [*one.modules()]]
     named = {name: one for model in models for name, one in model.named_parameters()}
     death.weights = spoilt_weights(named)

@@ -184,7 +184,9 @@ def _fault(stored: dict[str, Any]) -> Fault:
 
 def _origin(stored: dict[str, Any]) -> Origin:
     callers = [(str(file), int(line), str(text)) for file, line, text in stored.get("callers", ())]
-    origin = Origin(**stored | {"callers": callers, "index": tuples(stored.get("index"))})
+    origin = dataclasses.replace(
+        Origin(**stored), callers=callers, index=tuples(stored.get("index"))
+    )
     texts = origin.kind, origin.explanation, origin.file or "", origin.source or ""
     require(all(type(v) is str for v in texts) and type(origin.inputs) is dict, "origin")
     return origin

@@ -13,7 +13,7 @@ from ..faults import Fault
 from ..incidents import Folder, Incident, LearnerResponse
 from ..incidents.command import list_command
 from ..options import Directory, Options
-from ..origin import Origin
+from ..origin import Origin, brief
 from ..readable import printable
 
 Tell = Callable[[str, str | None, bool], None]
@@ -69,7 +69,7 @@ class Announcer:
         self, text: str, origin: Origin | None, incident: Incident | None, is_fatal: bool
     ) -> None:
         if origin:
-            self.notes["places"] = {f"bad numbers in the learner of {self._name}": origin.brief}
+            self.notes["places"] = {f"bad numbers in the learner of {self._name}": brief(origin)}
         if incident and self._folder:
             self.notes["listing"] = list_command(self._folder.directory)
             text += f"\nIncident: {incident.path}\nNext: {incident.command()}"
@@ -78,7 +78,8 @@ class Announcer:
 
 def worded(causes: Sequence[str], origin: Origin | None, symptom: str, advice: str) -> str:
     """A message that begins with the cause, if that is known."""
-    lines = [" ".join(causes), origin and f"Origin: {origin}", f"In the learner, {symptom}", advice]
+    place = f"Origin: {origin}" if origin else ""
+    lines = [" ".join(causes), place, f"In the learner, {symptom}", advice]
     return "\n".join(filter(None, lines))
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..death.verdict import Death
 from ..faults import Fault, Kind
 from ..incidents import LearnerResponse
-from ..origin import Origin
+from ..origin import Origin, brief
 from ..origin.torch.hunt import Hunt
 from ..origin.torch.wording import came_from_outside, origin_of, predates_trace, root_of
 from ..readable import printable
@@ -23,8 +23,8 @@ _STOPPED = (
     "{skips} recent updates were skipped, and skipping never recovers, so the run stops here, "
     "before any such gradient reaches the weights."
 )
-_DEATH = "the policy's output is invalid"
-_FINITE_PASS = "Its input and weights were finite, so look at its forward pass."
+_DEATH = "the run is dying of bad numbers"
+_FINITE_PASS = "The policy's input and weights were finite."
 _UNKNOWN = "No figure points to a cause. torch.autograd.set_detect_anomaly(True) may show the line."
 
 
@@ -107,15 +107,17 @@ class Diagnosis:
         kind = "inf" if root and math.isinf(root.value) else fault.kind
         suspect = self.hunt.suspect("nan" if root and math.isnan(root.value) else kind)
         if suspect and (came_from_outside(source) if source else is_new):
-            origin = suspect  # NumPy made it, and torch only took it in
+            causes = self.evidence.causes(source, False) if source else []
+            explanation = " ".join([suspect.explanation, *causes])
+            origin = dataclasses.replace(suspect, explanation=explanation)  # torch only took it in
         elif source and root and (is_new or not predates_trace(root)):
             self.hunt.pause()
             origin = origin_of(source, self.evidence.causes(source, False, tracer), fault.step)
         else:
             return
-        if root and (origin is suspect or not predates_trace(root)):
+        if root and (origin.kind == "suspect" or not predates_trace(root)):
             self.hunt.end()
-        is_told = self._origin is not None and self._origin.brief == origin.brief
+        is_told = self._origin is not None and brief(self._origin) == brief(origin)
         self._origin = origin
         if not is_told:
             self._announcer.add_origin(f"{fault.detail} at update {fault.step:,}.", origin)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import filters_in_force
+from ..errors import NanGuardWarning, filters_in_force
 from ..faults import Fault
 from .origin import Origin
 from .schedule import Allowance, Schedule
@@ -77,4 +77,5 @@ def current_kin(kind: type) -> Kin | None:
 def _audience() -> tuple[object, ...]:
     """A forked process, a notebook's next cell and a test that catches warnings each start anew."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return filters_in_force(), os.getpid(), getattr(shell, "execution_count", None)
+    ours = [one for one in filters_in_force() if one[2] is NanGuardWarning]
+    return filters_in_force(), ours, os.getpid(), getattr(shell, "execution_count", None)

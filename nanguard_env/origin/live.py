@@ -16,8 +16,8 @@ from ..stack import has_workers, innermost, local_sub_envs
 from ..user_code import UserCode
 from . import bugs, float_errors
 from .bugs import Bug, Kin
-from .origin import Origin
-from .source import limit_for
+from .origin import Origin, unknown
+from .source import Birth, limit_for
 from .suspects import Suspects
 from .untraced import beyond_tracing, of_exception
 
@@ -46,6 +46,7 @@ class LiveTrace:
     def __init__(self, env: object, is_enabled: bool) -> None:
         self.env, self.is_enabled = env, is_enabled
         self.is_on = False  # until it is, a guard need not go through `call`
+        self.birth: Birth = lambda address: None
         self._torch_rows = 0  # of a batch that returns torch's tensors
         self._back_end: BackEnd | None = None
         self._class: type | None = None
@@ -55,6 +56,7 @@ class LiveTrace:
         self._has_had_fault = self._was_traced = False
 
     def __getstate__(self) -> tuple[object, bool]:
+        """A copy starts afresh, and joins the others at its own first fault."""
         return self.env, self.is_enabled
 
     def __setstate__(self, state: tuple[object, bool]) -> None:
@@ -110,19 +112,17 @@ class LiveTrace:
             return function(*args, **named)
         is_next, self._clock = clock != self._clock, clock
         self._calls += is_next
-        float_errors.start(self._hear_float_error)
-        try:
-            if hunted := [bug for bug in open_bugs if not bug.allowance.is_spent]:
-                return self._traced(functools.partial(function, *args, **named), hunted, is_next)
+        if hunted := [bug for bug in open_bugs if not bug.allowance.is_spent]:
+            untraced = functools.partial(function, *args, **named)
+            function, args, named = self._traced, (untraced, hunted, is_next), {}
+        else:
             self._back_end = None
-            return function(*args, **named)
-        finally:
-            float_errors.stop(self._hear_float_error)
+        return float_errors.call(self._hear_float_error, function, args, named)
 
     def hear(self, event: FaultEvent) -> dict[Fault, Bug]:
         """Learn what the trace shows of each fault, or start one. Returns their bugs."""
         kind, kin = self.join(), self._own_kin()
-        found_bugs = {fault: kin.bug(kind.__name__, fault) for fault in event.faults}
+        found_bugs = {fault: kin.bug(self._name_for(fault), fault) for fault in event.faults}
         if not self.is_enabled or event.decision.response == "warned":  # an outlier is no fault
             return found_bugs
         for found in event.inspections:
@@ -141,7 +141,7 @@ class LiveTrace:
         suspect = suspect if self._calls > 2 * _PATIENCE else None
         origin: Origin | None
         if has_workers(self.env):
-            origin = Origin.unknown(_IN_WORKERS, fault.step)
+            origin = unknown(_IN_WORKERS, fault.step)
         elif found.raw.error is not None:
             origin = of_exception(found.raw.error, self._user_code, fault.step)
         elif origin := beyond_tracing(fault):
@@ -151,8 +151,8 @@ class LiveTrace:
             origin = self._read(fault, found, is_new) if self._was_traced else None
             if origin is None and bug.allowance.is_spent and (is_new or is_first):
                 origin = self._try_again(bug, fault)
-        has_trace_failed = origin.file is None if origin else not self._was_traced
-        if suspect and has_trace_failed:
+        is_shown = origin is not None and self._was_traced and fault.kind != "simulator"
+        if suspect and is_new and not is_shown:
             bug.learn(suspect)
         if origin:
             bug.learn(origin)
@@ -165,7 +165,7 @@ class LiveTrace:
 
     def _try_again(self, bug: Bug, fault: Fault) -> Origin | None:
         if not bug.schedule:
-            return Origin.unknown(_TOO_RARE, fault.step)
+            return unknown(_TOO_RARE, fault.step)
         bug.allowance = bug.schedule.next_try()
         return None
 
@@ -198,11 +198,16 @@ class LiveTrace:
                 return BatchTrace(self._torch_rows, limit)
             from .python.env_trace import EnvTrace
 
-            return EnvTrace(self.env, self._user_code, cast(Kin, self._kin), limit)
+            return EnvTrace(self.env, self._user_code, cast(Kin, self._kin), limit, self.birth)
         except Exception as error:  # an env can hold anything, and the run matters more
             for bug in hunted:
                 bug.learn(_failed(error))
             return None
+
+    def _name_for(self, fault: Fault) -> str:
+        if fault.sub_env is not None and (sub_envs := local_sub_envs(self.env)):
+            return type(innermost(sub_envs[fault.sub_env])).__name__
+        return self.join().__name__
 
     def _open_bugs(self) -> list[Bug]:
         known = self._kin.bugs.values() if self._kin else ()
@@ -231,4 +236,4 @@ def _class_of(env: object) -> type:
 
 
 def _failed(error: Exception) -> Origin:
-    return Origin.unknown(f"Tracing failed with {type(error).__name__}.")
+    return unknown(f"Tracing failed with {type(error).__name__}.")

@@ -29,21 +29,6 @@ class Origin(Readable):
     callers: list[tuple[str, int, str]] = dataclasses.field(default_factory=list)
     """The file, line and text of each of your own calls that led there, nearest first."""
 
-    @classmethod
-    def unknown(cls, why: str, step: int | None = None) -> "Origin":
-        """One that names no line."""
-        return cls("unknown", f"Cannot tell which line made it. {why}", step=step)
-
-    @property
-    def brief(self) -> str:
-        """Its place on one line, or else its explanation."""
-        if self.file is None:
-            return self.explanation
-        place = f"{self.file}:{self.line}" + (f"  {self.source}" if self.source else "")
-        if self.kind == "data":
-            return f"{self.attribute or 'data from outside'}, read at {place}"
-        return f"suspected at {place}" if self.kind == "suspect" else place
-
     def __str__(self) -> str:
         lines = [self.explanation]
         if self.file is not None:
@@ -53,3 +38,18 @@ class Origin(Readable):
         lines += [f"  {name} = {value}" for name, value in self.inputs.items()]
         lines += [f"  called from {file}:{line}  {text}" for file, line, text in self.callers]
         return "\n".join(lines)
+
+
+def unknown(why: str, step: int | None = None) -> Origin:
+    """One that names no line."""
+    return Origin("unknown", f"Cannot tell which line made it. {why}", step=step)
+
+
+def brief(origin: Origin) -> str:
+    """Its place on one line, or else its explanation."""
+    if origin.file is None:
+        return origin.explanation
+    place = f"{origin.file}:{origin.line}" + (f"  {origin.source}" if origin.source else "")
+    if origin.kind == "data":
+        return f"{origin.attribute or 'a value from outside'}, read at {place}"
+    return f"suspected at {place}" if origin.kind == "suspect" else place

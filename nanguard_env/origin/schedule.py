@@ -16,7 +16,7 @@ class Allowance:
 
     @property
     def is_spent(self) -> bool:
-        return self.seconds <= 0 or self.calls < 0
+        return self.seconds <= 0 or self.calls <= 0
 
     def end(self) -> None:
         self.seconds = 0

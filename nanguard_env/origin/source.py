@@ -2,7 +2,8 @@
 
 import dataclasses
 import linecache
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from ..faults import Fault, size_and_limit
@@ -12,8 +13,10 @@ from .origin import Origin, OriginKind
 HUGE, INF, NAN = 1, 2, 3  # how bad a value is; a healthy one has 0
 
 _CALLERS = 3
-_OVERFLOWING = 1e19  # from here a square overflows float32. No int64, such as a date, gets there
+OVERFLOWING = 1e19  # from here a square overflows float32. No int64, such as a date, gets there
 
+Birth = Callable[[tuple[Any, ...]], bool | None]
+"""Whether an env's value, by the keys to it, was bad when the guard was made. None if unknown."""
 SiteKind = Literal["arithmetic", "matmul", "call", "index", "attribute", "constant", "store"]
 
 
@@ -80,6 +83,11 @@ class Source:
     def site(self) -> Site:
         return self.made.site if self.made else NOWHERE
 
+    @property
+    def is_large_data(self) -> bool:
+        """Whether the env has merely kept it, and it is finite."""
+        return self.kind == "stored" and math.isfinite(self.value)
+
     def order(self) -> tuple[int, int]:
         return (self.made.call, self.made.operation) if self.made else (-2, 0)
 
@@ -96,4 +104,4 @@ class Source:
 def limit_for(fault: Fault) -> float:
     """The size from which a trace of this fault follows finite values."""
     is_finite = fault.kind in ("magnitude", "outlier")
-    return min(size_and_limit(fault)[1], _OVERFLOWING) if is_finite else _OVERFLOWING
+    return min(size_and_limit(fault)[1], OVERFLOWING) if is_finite else OVERFLOWING

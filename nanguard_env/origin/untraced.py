@@ -4,7 +4,7 @@ import traceback
 
 from ..faults import Fault
 from ..user_code import UserCode
-from .origin import Origin
+from .origin import Origin, unknown
 from .source import Site
 
 _NOT_A_NUMBER = {
@@ -19,7 +19,7 @@ _NOT_A_NUMBER = {
 def beyond_tracing(fault: Fault) -> Origin | None:
     """For a fault of the env's that no operation on numbers makes."""
     if fault.kind in _NOT_A_NUMBER and "complex" not in fault.detail:
-        return Origin.unknown(_NOT_A_NUMBER[fault.kind], fault.step)
+        return unknown(_NOT_A_NUMBER[fault.kind], fault.step)
     return None
 
 
@@ -27,7 +27,7 @@ def of_exception(error: BaseException | None, user_code: UserCode, step: int) ->
     """The user's line that is nearest to where it was raised."""
     frames = list(traceback.walk_tb(error.__traceback__ if error else None))
     if not (lines := user_code.site_lines(reversed(frames))):
-        return Origin.unknown("The exception did not pass through your code.", step)
+        return unknown("The exception did not pass through your code.", step)
     explanation = (
         f"{type(error).__name__} was raised here at {f'step {step}' if step else 'reset'}."
     )

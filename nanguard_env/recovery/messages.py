@@ -18,7 +18,11 @@ PASSED_ON = "The exception is passed on. To end only the episode, name it in rec
 UNRECORDED = "Nothing was recorded: pass record_dir= to get an incident to replay."
 COUNTED = "More faults like it are counted without a warning: see nanguard_env.stats(env)."
 WILL_TRACE = "If it comes again, the run names the line that made it."
-_REMEDIES = {"data": "Mend that data.", "suspect": "Look at that line first.", "unknown": ""}
+_REMEDIES = {
+    "data": "Mend that data, or the code that makes it.",
+    "suspect": "Look at that line first.",
+    "unknown": "",
+}
 BAD_ACTION = (
     "The bad value never reached the env. The fault is on the policy's side: in its weights, its "
     "forward pass, or a wrapper above the guard. To tell which, add NanGuardCallback (SB3), "

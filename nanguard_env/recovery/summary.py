@@ -9,6 +9,7 @@ from ..errors import chosen_action
 from ..readable import printable
 from .counts import Stats
 
+_MAX_ORIGINS = 10
 _owed: dict[int, dict[int, Stats]] = {}  # by process, since a forked one inherits this
 
 
@@ -55,7 +56,8 @@ def _describe(parts: list[Stats]) -> str:
     if summed("incidents"):
         text += f" Incidents written: {summed('incidents'):,}."
     if commands := dict.fromkeys(one["listing"] for one in parts if "listing" in one):
-        text += f" See them with `{'` and `'.join(commands)}`."
+        which = "them" if summed("incidents") else "the incidents"
+        text += f" See {which} with `{'` and `'.join(commands)}`."
     return printable("\n".join([text, *_origins(parts)]))
 
 
@@ -66,4 +68,9 @@ def _origins(parts: list[Stats]) -> list[str]:
         for bug, place in one.get("places", {}).items():
             if place and bug not in bugs.setdefault(place, []):
                 bugs[place].append(bug)
-    return [f"  Origin of {', '.join(names)}: {place}" for place, names in bugs.items()]
+    lines = [f"  Origin of {_listed(names)}: {place}" for place, names in bugs.items()]
+    return lines[:_MAX_ORIGINS]
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"

@@ -17,7 +17,7 @@ from typing import Any
 
 from ..faults import Fault
 from ..incidents import Call, Recording
-from ..origin import Origin
+from ..origin import Origin, unknown
 from ..origin.python.holders import Holder
 from ..origin.python.labels import UNTRACED
 from ..origin.python.numbers import numbers_in
@@ -67,9 +67,9 @@ class Locator:
                 player.play_all(self._recording[self._calls.start :])
             source = self._follow()
         except Exception as error:  # the verdict of the replay stands all the same
-            return Origin.unknown(f"Tracing failed with {error!r}.")
+            return unknown(f"Tracing failed with {error!r}.")
         if source is None:
-            return Origin.unknown("The fault did not come again while it was being traced.")
+            return unknown("The fault did not come again while it was being traced.")
         if fault.kind == "exception":
             return self._exception_origin()
         self._source = root_of(source)

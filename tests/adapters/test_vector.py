@@ -94,7 +94,7 @@ def test_a_natively_batched_env():
     assert ng.stats(env)["faults"] == 0
     env.reset(seed=0)
     bare.state[1, 5] = NAN
-    with pytest.raises(ng.NanGuardError, match=r"sub-env 5.*CartPoleVectorEnv. Pass restart="):
+    with pytest.raises(ng.NanGuardError, match=r"sub-env 5.*\n.*CartPoleVectorEnv. Pass restart="):
         for _ in range(3):
             assert np.isfinite(env.step(np.zeros(8, int))[0]).all()
 

@@ -26,9 +26,9 @@ def test_a_healthy_native_batch_passes_and_is_told_of_restart():
 def test_a_fault_is_found_with_its_sub_env(mode):
     result = ng.check(lambda: batch({7: bad()}, mode), max_steps=200)
     (finding,) = result.findings
-    assert (finding.fault.sub_env, finding.fault.step, finding.origin) == (1, 7, None)
+    assert (finding.fault.sub_env, finding.fault.step) == (1, 7)
+    assert "self.script[7]['observation'][1] held it" in finding.origin.explanation
     assert ng.load(finding.incident).index == (1,)
-    assert "check what makes one sub-env" in str(result.notes)
 
 
 def test_an_exception_is_a_finding():

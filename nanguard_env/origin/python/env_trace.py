@@ -13,9 +13,9 @@ from ...faults import Fault, Inspection, Transition
 from ...patches import replaced
 from ...stack import layers, local_sub_envs
 from ...user_code import UserCode
-from .. import Origin
+from .. import Origin, unknown
 from ..bugs import Kin
-from ..source import Source
+from ..source import Birth, Source
 from .holders import Holder
 from .labels import UNTRACED
 from .numbers import as_floats, is_number, is_pandas, numbers_in
@@ -31,24 +31,29 @@ _SINCE = "before the trace began"
 class EnvTrace:
     """The code is swapped for each call alone, since a trainer may pickle it between calls."""
 
-    def __init__(self, env: object, user_code: UserCode, kin: Kin, limit: float) -> None:
+    def __init__(
+        self, env: object, user_code: UserCode, kin: Kin, limit: float, birth: Birth
+    ) -> None:
         tracer = kin.tracer()
-        if tracer is None or tracer.labels.limit > limit:
+        if tracer is None or tracer.limit > limit:
             tracer = Tracer(user_code, limit)
             kin.tracer = weakref.ref(tracer)
-        self.limit = tracer.labels.limit
-        self.tracer, self._sub_envs = tracer, local_sub_envs(env)
+        self.limit, self._birth = tracer.limit, birth
+        self.tracer = tracer
+        self._sub_envs: list[Any] = local_sub_envs(env)
         # A batch of sub-envs only gathers what they return, so its own code is left as it is.
         wrappers = list(layers(env))[: -1 if self._sub_envs else None]
         tracer.user_code.add(env, *self._sub_envs)
         for layer in [*wrappers, *(layer for one in self._sub_envs for layer in layers(one))]:
             tracer.instrumenter.meet(layer)
-        self._roots, self._known_files = self._sub_envs or [env], 0
+        self._roots: list[Any] = [*self._sub_envs] if self._sub_envs else [env]
+        self._known_files = 0
         self._stored: dict[Holder, list[tuple[object, list[np.ndarray]]]] = {}  # by each root
         self._answers: dict[tuple[int, bool], Fields] = {}  # by sub-env, and whether of a reset
         self._rewards: Any = None  # of a batch
         self._sizes: dict[Any, float] = {}  # of the latest call, unless it was faulty
-        self._clock, self._has_been_healthy, self._doubts = -1, False, 0
+        self._clock, self._steps, self._has_been_healthy = -1, 0, False
+        self._doubts: set[int] = set()  # the times of the new faults that showed nothing
         self._label_state(0)
 
     def call(self, function: Callable[[], Any], clock: int, seconds: float) -> Any:
@@ -76,16 +81,22 @@ class EnvTrace:
         self._sizes = {}
         source = self._source_of(fault, found.raw)
         root, is_fresh = root_of(source), is_new or not fault.step
+        # Large state that was there before the trace has grown somewhere that it has not seen.
+        growing = (
+            s for s in source.chain() if s.is_large_data and not self._is_as_it_was(s.holder)
+        )
+        root = next(growing, root)
         if root.kind == "stored":
-            holder, is_unchanged = root.holder, self._is_as_it_was(root.holder)
-            if is_unchanged and self._is_table(holder):
-                if not (is_fresh or is_pandas(self._value(holder))):
-                    return None  # a reset may yet show the line that fills it
-            elif is_unchanged and root is not source and self._is_finite(holder):
-                list(source.chain())[-2].parent = None  # it is only a large constant of the env's
-            else:
-                why = f"{root.element or holder.name} held it {_SINCE}, and no reset clears it."
-                return self._doubt(Origin.unknown(why, fault.step), is_fresh)
+            is_unchanged = self._is_as_it_was(root.holder)
+            if not (is_unchanged and self._is_data(root.holder)):
+                why = (
+                    f"{root.element or root.holder.name} held it {_SINCE}, and no reset clears it."
+                )
+                has_seen_reset = is_unchanged and is_new and fault.step < self._steps
+                origin = unknown(why, fault.step)
+                return origin if has_seen_reset else self._doubt(origin, is_fresh)
+            if not (is_fresh or is_pandas(self._value(root.holder))):
+                return None  # a reset may yet show the line that fills it
         origin = origin_of(source, functools.partial(self._when, fault), _SINCE)
         if root is UNTRACED:
             return self._doubt(origin, is_new)
@@ -94,14 +105,16 @@ class EnvTrace:
         return self._doubt(origin, is_fresh) if is_early and root.made else origin
 
     def _doubt(self, origin: Origin, counts: bool) -> Origin | None:
-        self._doubts += counts
-        return origin if counts and self._doubts >= _MAX_DOUBTS else None
+        if counts:
+            self._doubts.add(self._clock)
+        return origin if counts and len(self._doubts) >= _MAX_DOUBTS else None
 
     def _begin_step(self, clock: int) -> None:
         self._has_been_healthy |= bool(self._sizes)
         for site, size in self._sizes.items():  # what is large from its first sight on is usual
             self.tracer.routine.setdefault(site, size)
         self._clock, self._sizes, self._answers = clock, {}, {}
+        self._steps += 1
         with self.tracer.paused():
             self.tracer.labels.prune()
             self._label_state(clock)
@@ -160,12 +173,14 @@ class EnvTrace:
     def _value(self, holder: Holder) -> Any:
         return holder.read(self._stored[holder][0][0])
 
-    def _is_finite(self, holder: Holder) -> bool:
-        return all(np.isfinite(part).all() for part in self._stored[holder][0][1])
-
-    def _is_table(self, holder: Holder) -> bool:
+    def _is_data(self, holder: Holder) -> bool:
+        """Whether it was bad at birth; where nobody looked then, whether it is like a table."""
+        address = "self", *(key for _, key in holder.steps)
         value = self._value(holder)
         finite = [np.isfinite(as_floats(number)) for _, number in numbers_in(value)]
+        was_bad = self._birth(address) if holder.root == 0 else None
+        if was_bad is not None and not all(one.all() for one in finite):
+            return was_bad
         is_large = sum(one.size for one in finite) > _TABLE_SIZE
         return is_pandas(value) or (is_large and any(one.any() for one in finite))
 

@@ -2,6 +2,8 @@
 
 import functools
 import sys
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from ...values import is_torch
 from ..source import INF, NAN, Source
 from .numbers import as_floats
 
+_MAX_BUFFER = 100_000  # elements. A larger array is taken for data, which nothing writes over
 BENIGN = Source("benign")
 UNTRACED = Source("unknown", why="The trace lost track of it.")
 
@@ -33,6 +36,12 @@ class Labels:
         """A finite value is bad if it is beyond the `limit`."""
         self.limit = limit
         self._known: dict[int, tuple[Any, np.ndarray]] = {}
+        self._deferred: dict[int, tuple[object, Callable[[Any], None]]] = {}
+
+    def defer(self, table: Any, label: Callable[[Any], None]) -> None:
+        """Have `label` put a table's sources only once somebody asks for them."""
+        key, deferred = id(table), self._deferred
+        deferred[key] = weakref.ref(table, lambda _: deferred.pop(key, None)), label
 
     def badness_of(self, number: Any) -> np.ndarray:
         """For each element: NAN, INF, HUGE or 0."""
@@ -44,6 +53,7 @@ class Labels:
 
     def clear(self) -> None:
         self._known.clear()
+        self._deferred.clear()
 
     def prune(self) -> None:
         """Forget the numbers that nothing else refers to, and what an engine has written over."""
@@ -51,7 +61,8 @@ class Labels:
         count = sys.getrefcount(alone[0])
         self._known = {k: v for k, v in self._known.items() if sys.getrefcount(v[0]) > count}
         for owner, sources in self._known.values():
-            if type(owner) is np.ndarray and owner.flags.forc and owner.size == sources.size:
+            is_buffer = type(owner) is np.ndarray and owner.flags.forc
+            if is_buffer and owner.size == sources.size <= _MAX_BUFFER:
                 sources[self.badness_of(owner.ravel("K")) == 0] = None
 
     def put(self, number: Any, sources: np.ndarray | None) -> None:
@@ -64,6 +75,8 @@ class Labels:
         self._known[key][1][cells()] = None if sources is None else np.ravel(sources)
 
     def of(self, number: Any) -> Traced:
+        if deferred := self._deferred.pop(id(number), None):
+            deferred[1](number)
         values = as_floats(number)
         badness = self.badness_of(values)
         if not badness.any():

@@ -1,27 +1,51 @@
 """One operation of the user's code: what it read, what it wrote to, and how to show that."""
 
 import dataclasses
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import numpy as np
 
+from ...values import is_torch
 from ..source import Site, Source
 from . import callees
-from .labels import Traced, filled_with
-from .numbers import is_number, show
+from .labels import Labels, Traced, filled_with
+from .numbers import is_number, is_pandas, numbers_in, show, table_behind
 
+SMALL = 10_000  # elements, which are cheap to copy
 _SHOWN_WHOLE = 12
 _HIDDEN = Source("unknown", why="It came out of a masked array, which hides some of its elements.")
 
 
-class Operand(NamedTuple):
-    """One input or target, as it was before the operation."""
+@dataclasses.dataclass(eq=False)
+class Operand:
+    """One input or target. It is looked at when that is first needed, or else at `freeze`."""
 
     text: str
     value: Any
-    snapshot: Any
-    numbers: list[Traced]
     role: str  # the keyword that it was passed by, "out" or "unpacked" in a store, or ""
+    labels: Labels
+    unpacks: bool  # the numbers within a list or a dict count
+
+    @functools.cached_property
+    def numbers(self) -> list[Traced]:
+        table = table_behind(self.value)
+        found = numbers_in(table) if self.unpacks or is_number(table) else ()
+        return [self.labels.of(number) for _, number in found]
+
+    @functools.cached_property
+    def snapshot(self) -> Any:
+        value, table = self.value, table_behind(self.value)
+        if is_pandas(table):
+            return table.copy(deep=table.size <= SMALL)
+        if is_torch(table):
+            return self.numbers[0].values
+        is_small = isinstance(value, np.ndarray) and value.size <= SMALL
+        return value.copy() if is_small or type(value) is list else value
+
+    def freeze(self) -> None:
+        """Look now, before an operation that may change it."""
+        _ = self.numbers, self.snapshot
 
 
 @dataclasses.dataclass(eq=False)

@@ -58,16 +58,22 @@ def inherited(result: Traced, inputs: list[Traced], how: str, kind: int) -> np.n
     return filled_with(source, shape)
 
 
-def parent(result: Traced, inputs: list[Traced], how: str, fresh: np.ndarray) -> Source | None:
-    """That of the infinity that these elements were made from, or of the value that overflowed."""
-    if result.badness[fresh].flat[0] != INF:
-        return inherited(result, inputs, how, INF)[fresh].flat[0]
-    if how == "elementwise" and _broadcast(inputs, fresh.shape):
-        operands = (np.broadcast_to(one.values, fresh.shape)[fresh].flat[0] for one in inputs)
-        if not all(operands):  # a division by 0 is no overflow
-            return None
-    huge = inherited(result, inputs, how, HUGE)[fresh].flat[0]
-    return huge if huge and huge.kind in ("operation", "stored") else None
+def parent(
+    result: Traced, inputs: list[Traced], how: str, fresh: np.ndarray, call: int
+) -> Source | None:
+    """That of the infinity, or of the large value, that these elements were made from."""
+    kind = result.badness[fresh].flat[0]
+    if kind != INF and (infinite := inherited(result, inputs, how, INF)[fresh].flat[0]):
+        return infinite
+    sizes = [float(_sizes(one, how, fresh.shape)[fresh].flat[0]) for one in inputs]
+    if kind == NAN or not sizes or min(sizes) * max(sizes) < 1:  # as in a division by nearly 0
+        return None
+    largest = inputs[sizes.index(max(sizes))]
+    found = inherited(result, [largest], how, HUGE)[fresh].flat[0]
+    if found is None or found is UNTRACED or found.kind in ("constant", "benign", "data"):
+        return None
+    is_state = found.kind != "operation" or found.order()[0] < call  # the env's, or an engine's
+    return found if is_state or kind == INF else None
 
 
 def merged(sources: Iterable[Source | None], all_flow: bool) -> Source | None:
@@ -85,12 +91,19 @@ def merged(sources: Iterable[Source | None], all_flow: bool) -> Source | None:
     return first
 
 
-def without_amplified(found: np.ndarray, result: Traced, inputs: list[Traced]) -> np.ndarray:
-    """A large constant or stored value is not to blame for a product that is larger still."""
-    largest = max((np.abs(one.values).max(initial=0.0) for one in inputs), default=0.0)
+def without_amplified(
+    found: np.ndarray, result: Traced, inputs: list[Traced], how: str, limit: float
+) -> np.ndarray:
+    """An operation is the source of what it takes past the limit.
+
+    Nor is a large constant or stored value to blame for a product that is larger still.
+    """
+    size, shape = np.abs(result.values), result.values.shape
+    largest = np.max([np.zeros(shape), *(_sizes(one, how, shape) for one in inputs)], axis=0)
     passive = np.vectorize(lambda s: s is not None and s.kind in ("stored", "constant"), [bool])
     blameless = found == filled_with(BENIGN, ())
-    blameless |= passive(found) & (np.abs(result.values) > largest * 1.001)
+    blameless |= passive(found) & (size > largest * 1.001)
+    blameless |= (size > limit) & (largest <= limit)
     return np.where(blameless, filled_with(None, ()), found)
 
 
@@ -107,6 +120,13 @@ def plain_key(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(map(plain_key, key))
     return key.cpu().numpy() if is_torch(key) else key
+
+
+def _sizes(one: Traced, how: str, shape: tuple[int, ...]) -> np.ndarray:
+    """For each element of a result, the size of what this input has given to it."""
+    sizes = np.abs(one.values)
+    is_aligned = how in ("elementwise", "selecting") and _broadcast([one], shape)
+    return np.broadcast_to(sizes if is_aligned else sizes.max(initial=0.0), shape)
 
 
 def _own(one: Traced, kind: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...faults import FLAGS, Fault, Transition
 from ...spaces import leaves
-from .. import Origin, OriginKind
+from .. import Origin, OriginKind, unknown
 from ..source import NOWHERE, Source
 from .labels import UNTRACED, Labels, Traced
 from .numbers import numbers_in
@@ -39,8 +39,11 @@ def source_of(fault: Fault, fields: Fields) -> Source | None:
 
 
 def root_of(last: Source) -> Source:
-    """An infinity that was written down on purpose is not to blame for the NaN made from it."""
-    return [s for s in last.chain() if s is last or s.kind not in ("constant", "benign")][-1]
+    """An infinity that is there on purpose, or a large value that is data, is not to blame."""
+    blamable = (
+        s for s in last.chain() if s.kind not in ("constant", "benign") and not s.is_large_data
+    )
+    return [last, *blamable][-1]
 
 
 def origin_of(last: Source, when: When, since: str) -> Origin:
@@ -65,7 +68,7 @@ def origin_of(last: Source, when: When, since: str) -> Origin:
         kind, explanation = "data", f"It was in the data: {loaded}.{kept}{then}"
     elif source.made is None or source.kind == "unknown":
         why = f"{source.why or UNTRACED.why}{kept}{then}"
-        return dataclasses.replace(Origin.unknown(why), **known)
+        return dataclasses.replace(unknown(why), **known)
     else:
         kind = "operation" if source.kind == "operation" else "constant"
         verb = "gave" if kind == "operation" else "is the constant"

@@ -37,13 +37,18 @@ def label_state(
             badness = labels.badness_of(number)
             if not badness.any() or labelled.get(id(number), holder) != holder:
                 continue
-            sources, name = filled_with(whole, badness.shape), _Names(holder, at, number, tables)
+            values = as_floats(number)
+            sources, name = (
+                filled_with(whole, badness.shape),
+                _Names(_path(holder, value, at), number, tables),
+            )
             is_repeated = id(number) in labelled  # as `np.nan` is in a list, so it has no one place
             indices = np.argwhere(badness)[: 0 if is_repeated else _MAX_NAMED_ELEMENTS]
             for index in map(tuple, indices.tolist()):
                 source = (known[at][index] if known.get(at) is not None else None) or stored
                 if source.holder is None:
                     place: Any = {"holder": holder, "index": (*at, *index), "element": name(index)}
+                    place |= {"value": float(values[index])} if source is stored else {}
                     source = dataclasses.replace(source, **place)
                 sources[index] = source
             labelled[id(number)] = holder
@@ -55,8 +60,8 @@ def label_state(
 class _Names:
     """Writes an element of one array or table as people would."""
 
-    def __init__(self, holder: Holder, at: Index, number: Any, tables: list[Any]) -> None:
-        self._name = holder.name + "".join(f"[{position}]" for position in at)
+    def __init__(self, name: str, number: Any, tables: list[Any]) -> None:
+        self._name = name
         self._number, self._tables = number, tables
         self._column = functools.cache(self._copied_column)
 
@@ -73,7 +78,7 @@ class _Names:
     def _copied_column(self, at: Index) -> tuple[Any, object] | None:
         """Envs keep a table's values in an array too. This is the one column that has the same."""
         tables = [table for table in self._tables if len(table) == len(self._number)]
-        values = as_floats(self._number)[(slice(None), *at)] if tables else np.empty(0)
+        values = as_floats(self._number).T[at] if tables else np.empty(0)
         with np.errstate(all="ignore"):
             alike = {
                 name: table
@@ -82,6 +87,16 @@ class _Names:
                 if np.allclose(as_floats(column), values, equal_nan=True)
             }
         return next((table, name) for name, table in alike.items()) if len(alike) == 1 else None
+
+
+def _path(holder: Holder, value: Any, at: Index) -> str:
+    """That of the number at these positions among the holder's lists and dicts."""
+    name = holder.name
+    for position in at:
+        key = list(value)[position] if isinstance(value, dict) else position
+        name += f"[{key!r}]"
+        value = value[key] if isinstance(value, dict | list | tuple) else list(value)[position]
+    return name
 
 
 def _cell(table: Any, column: object, position: int) -> str:

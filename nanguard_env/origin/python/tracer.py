@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import operator
 import sys
@@ -15,16 +16,17 @@ from typing import Any
 import numpy as np
 
 from ...user_code import UserCode
-from ...values import is_torch
 from .. import OriginKind
-from ..source import HUGE, INF, NAN, Moment, Site, Source
+from ..source import HUGE, INF, NAN, OVERFLOWING, Moment, Site, Source
 from . import callees, moves, provenance
 from .instrument import Instrumenter
 from .labels import BENIGN, Labels, Traced, filled_with, lacking
 from .numbers import is_number, is_pandas, is_transparent, numbers_in, table_behind
-from .operation import Operand, Operation
+from .operation import SMALL, Operand, Operation
 
-_SMALL = 10_000
+_GROWN = 1e3
+_LOOK_ONLY = len, isinstance, hasattr, type
+_IMMUTABLE = {int, float, bool, str, slice, type(None), types.ModuleType, np.float64, np.float32}
 _WRITTEN = Source("unknown")
 
 
@@ -33,8 +35,10 @@ class Tracer:
 
     def __init__(self, user_code: UserCode, limit: float) -> None:
         """It follows NaN, infinity, and finite values beyond the `limit`."""
-        self.labels = Labels(limit)
-        self.instrumenter = Instrumenter(self, user_code, limit)
+        # A state that diverges has grown for a while when its square, say, passes the limit.
+        self.limit, lower = limit, min(limit, _GROWN) if limit < OVERFLOWING else limit
+        self.labels = Labels(lower)
+        self.instrumenter = Instrumenter(self, user_code, lower)
         self.user_code = user_code
         self._thread: int | None = None
         self._stack: list[Operation] = []
@@ -107,8 +111,13 @@ class Tracer:
     def finish(self, operation: Operation | None, result: Any) -> Any:
         if operation is None or not self._close(operation):
             return result
-        with self.paused():
-            result = self._finished(operation, result)
+        if type(result) in (bool, str) or _is_plain(result, self.labels.limit):
+            self.sizes.setdefault(operation.site, 0.0)
+        elif _is_large(result) and is_pandas(result) and operation.site.kind == "index":
+            self.labels.defer(result, functools.partial(self._label, operation))
+        elif not _is_kept_table(operation, result):
+            with self.paused():
+                result = self._finished(operation, result)
         self._maybe_break()
         return result
 
@@ -173,12 +182,22 @@ class Tracer:
         return True
 
     def _take(self, operation: Operation, text: str, value: Any, role: str, unpack: bool) -> None:
+        operand = Operand(text, value, role, self.labels, unpack)
+        operation.operands.append(operand)
+        if type(value) in _IMMUTABLE:
+            return
         with self.paused():
             self.instrumenter.meet(value)
-            table = table_behind(value)
-            numbers = numbers_in(table) if unpack or is_number(table) else ()
-            traced = [self.labels.of(number) for _, number in numbers]
-            operation.operands.append(Operand(text, value, _snapshot(value, traced), traced, role))
+            # An env may index a large table in each step, and that must not copy the table.
+            if operation.site.kind not in ("index", "attribute") and not self._is_passive(
+                operation
+            ):
+                operand.freeze()
+
+    def _is_passive(self, operation: Operation) -> bool:
+        """Whether it is a call that makes no values of its own, or reports them by itself."""
+        callee = operation.callee
+        return any(callee is one for one in _LOOK_ONLY) or self.instrumenter.reports(callee)
 
     def _after_store(
         self, operation: Operation, container: Operand, key: Any, value: Operand
@@ -240,6 +259,10 @@ class Tracer:
             sources = filled_with(BENIGN, result.values.shape)
         elif site.kind == "index" and (picked := _picked(operation, result)) is not None:
             sources = picked
+            if (unseen := lacking(result.badness, picked)).any():
+                sources = np.where(
+                    unseen, filled_with(self._new_source(operation, np.nan), ()), picked
+                )
         elif overwritten or lacking(result.badness, result.sources).any():
             inputs, how = self._flow(operation, result)
             sources = self._derive(operation, result, inputs, how)
@@ -250,7 +273,7 @@ class Tracer:
         else:
             sources = result.sources
         self.labels.put(number, sources)
-        if site.kind != "attribute" or not sources.shape:
+        if (site.kind != "attribute" and not _is_large(number)) or not sources.shape:
             for source in set(sources[result.badness > 0].flat):
                 if source is not None and source.holder is not None and source.read is None:
                     source.read = self._moment(site)
@@ -280,14 +303,14 @@ class Tracer:
                 continue
             found = provenance.inherited(result, inputs, how, kind)
             if kind == HUGE:
-                found = provenance.without_amplified(found, result, inputs)
+                found = provenance.without_amplified(found, result, inputs, how, self.limit)
             sources[wanted] = found[wanted]
             fresh = lacking(wanted, sources)
             if fresh.any():
                 element = fresh if how in ("elementwise", "selecting") else None
                 source = self._new_source(operation, float(result.values[fresh].flat[0]), element)
                 if source.kind == "operation":
-                    source.parent = provenance.parent(result, inputs, how, fresh)
+                    source.parent = provenance.parent(result, inputs, how, fresh, self._call)
                 sources[fresh] = source
         return sources
 
@@ -345,13 +368,19 @@ def _picked(operation: Operation, result: Traced) -> np.ndarray | None:
     return picked if picked.shape == result.values.shape else None
 
 
-def _snapshot(value: Any, traced: list[Traced]) -> Any:
-    if is_pandas(table := table_behind(value)):
-        return table.copy(deep=table.size <= _SMALL)
-    if is_torch(table):
-        return traced[0].values
-    is_small = isinstance(value, np.ndarray) and value.size <= _SMALL
-    return value.copy() if is_small or type(value) is list else value
+def _is_plain(result: Any, limit: float) -> bool:
+    """Whether it is one healthy number, as most results are."""
+    return isinstance(result, float | int) and -limit <= result <= limit
+
+
+def _is_large(result: Any) -> bool:
+    return (type(result) is np.ndarray or is_pandas(result)) and result.size > SMALL // 10
+
+
+def _is_kept_table(operation: Operation, result: Any) -> bool:
+    """For `self.prices`. Its labels are its own already, or its elements get some when read."""
+    is_attribute = _is_large(result) and operation.site.kind == "attribute"
+    return is_attribute and not is_number(table_behind(operation.operands[0].value))
 
 
 def _is_mutable(value: Any) -> bool:

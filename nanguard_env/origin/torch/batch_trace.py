@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...faults import Fault, Inspection
-from .. import Origin
+from .. import Origin, unknown
 from ..schedule import Allowance
 from .rows import RowTracer
 from .wording import origin_of, predates_trace, root_of
@@ -36,7 +36,7 @@ class BatchTrace:
         is_late = is_new and len(self._clocks) > _LONG_ENOUGH
         tensors = self.tensors.get(fault.field, [])
         if (source := self._tracer.source_in_row(tensors, fault.sub_env or 0)) is None:
-            return Origin.unknown(_UNSEEN, fault.step) if is_late else None
+            return unknown(_UNSEEN, fault.step) if is_late else None
         root = root_of(source, has_masks=False)
         if predates_trace(root) and not is_late:
             return None

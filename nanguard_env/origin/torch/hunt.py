@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from ...libraries.torch import current_mode, is_in_backward
-from ...user_code import PACKAGE, file_of, is_library
+from ...user_code import GUARDS, PACKAGE, file_of, is_library
 from .. import Origin, float_errors
 from ..schedule import Allowance, Schedule
 from ..suspects import Suspects
 from .tracer import Tracer
 
+_PATIENCE = 2  # healthy updates. SAC steps three optimizers on each batch
 _NUMPY = os.path.dirname(np.__file__) + os.sep
-_GUARDS = tuple(f"{PACKAGE}{folder}{os.sep}" for folder in ("core", "batch"))
 
 
 class Hunt:
@@ -48,7 +48,7 @@ class Hunt:
     def suspect(self, kind: str) -> Origin | None:
         """Call this at each bad update. The line at which NumPy has made such a value for it."""
         errors = self._errors
-        return errors and errors.suspects.take(kind, errors.updates)
+        return errors.suspects.take(kind, errors.updates) if errors else None
 
     @property
     def is_on(self) -> bool:
@@ -94,16 +94,16 @@ class Hunt:
 
 
 class _FloatErrors:
-    """NumPy's, outside any guarded env. One that a healthy update has followed is routine."""
+    """NumPy's, outside any guarded env. One that healthy updates have followed is routine."""
 
     def __init__(self, hunt: Hunt) -> None:
-        self.suspects, self.updates = Suspects(0), 0
+        self.suspects, self.updates = Suspects(_PATIENCE), 0
         float_errors.start(self._hear)
         self.stop = weakref.finalize(hunt, float_errors.stop, self._hear)
 
     def _hear(self, message: str, frames: float_errors.Frames) -> None:
         stack = [(file_of(frame), line) for frame, line in frames]
-        if not any(file.startswith(_GUARDS) for file, _ in stack):  # which keep it from the learner
+        if not any(file.startswith(GUARDS) for file, _ in stack):  # which keep it from the learner
             lines = [one for one in stack if not one[0].startswith((_NUMPY, PACKAGE))]
             own = [one for one in lines[1:] if not is_library(one[0])]
             self.suspects.add((*lines[:1], *own), message, self.updates)

@@ -108,7 +108,7 @@ def test_an_env_that_ignores_time_outs_is_reset_by_row():
 
 @pytest.mark.parametrize("kind", [timeless(Direct), timeless(Rsl), Vector])
 def test_with_no_way_to_restart_the_run_stops_and_is_told_of_restart(kind):
-    with pytest.raises(ng.NanGuardError, match=r"sub-env 1.*Pass restart="):
+    with pytest.raises(ng.NanGuardError, match=r"sub-env 1.*\n.*Pass restart="):
         play(ng.guard(kind({3: 1})), 10)
 
 
@@ -443,15 +443,15 @@ def test_a_fault_that_comes_again_is_traced_to_its_line():
     assert ng.stats(pickle.loads(pickle.dumps(env)))["faults"] == 3
 
 
-def test_one_fault_is_never_traced_and_a_try_is_bounded(monkeypatch):
+def test_the_first_fault_starts_a_try_which_is_bounded(monkeypatch):
     monkeypatch.setattr(schedule, "TRIES", [(100.0, 4)])
     env, traced = ng.guard(bare := Leaning({3: 0, 9: 1, 16: 2, 18: 3})), []
     env.reset()
     for _ in range(20):
         env.step(torch.zeros(4, 2))
         traced += [bare.calls] * bare.is_traced
-    assert traced == [10, 11, 12, 13]
-    assert [one.origin for one in incidents()] == [None] * 4
+    assert traced == [4, 5, 6, 7]
+    assert [one.origin.kind for one in incidents()] == ["unknown"] * 4
 
 
 def test_a_nan_from_outside_torch_is_blamed_on_no_operation():

@@ -273,7 +273,8 @@ def test_training_ends_with_one_summary_if_it_had_faults(capsys):
     assert capsys.readouterr().err == ""
     learn(env := ng.guard(Scripted({3: bad()})))
     env.close()
-    (line,) = capsys.readouterr().err.splitlines()
+    line, *origins = capsys.readouterr().err.splitlines()
+    assert all(one.startswith("  Origin of ") for one in origins)
     assert "env faults: 13 (nan); steps bridged: 13." in line
     env.script = {}
     learn(env)
