@@ -6,8 +6,13 @@ from typing import Any
 class Readable:
     """IPython shows its `str`, and not one long line of fields."""
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(printable(str(self)))
+    def __init_subclass__(cls) -> None:
+        # IPython prefers a class's own `__repr__` to anything that it inherits.
+        cls._repr_pretty_ = _show  # type: ignore[attr-defined]
+
+
+def _show(result: object, printer: Any, cycle: bool) -> None:
+    printer.text(printable(str(result)))
 
 
 def printable(text: str) -> str:

@@ -43,7 +43,7 @@ def demo(arguments: Namespace, output: Output) -> tuple[int, Any]:
     output.line()
     output.prose("3. That line is fixed in MendedDocking, and replay proves it:", "bold")
     words = ["replay", str(incident.path), "--env", _MENDED]
-    output.line(f"nanguard {' '.join(map(quoted, words))}")
+    output.line(f"nanguard replay {quoted(incident.path)} --env {_MENDED}")
     command = [sys.executable, "-m", "nanguard_env", *words, "--json"]
     replayed = json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout)
     output.prose(replayed["message"], "bold green")

@@ -34,7 +34,11 @@ def parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         return command
 
-    add("demo", "demo:demo", "catch, record and replay a fault of a small built-in env")
+    add(
+        "demo",
+        "demo:demo",
+        "catch a fault of a small built-in env, name its line and prove the fix",
+    )
 
     check = add("check", "check:check", "review an env and search for its faults")
     check.add_argument("env", metavar="ENV", help=ENV_FORMS)

@@ -23,9 +23,6 @@ _HOLDERS = ("dict", "list", "tuple", "graph")
 _HOLDS_NAMES = ("object", "dict", "list", "enum", "alias")
 
 _QUOTED_KEY = re.compile(r"""(?:(?<=\[)|(?<=row ))\(?b?(?:'.*?'|".*?")[^\]\n]*?(?=[\])])""")
-_ONLY_NUMBERS = re.compile(
-    r"(?:[-+\d\s.,e\[\]()]|nan|inf|True|False|array|np\.float|values|with|from|to|at)*"
-)
 
 Row = tuple[Any, ...]
 
@@ -78,7 +75,7 @@ class _Redactor:
         return shorter
 
     def origin(self, origin: Origin) -> Origin:
-        """Its own line and a table's columns stay. Keys, labels of rows and values of text go."""
+        """Its own line and a table's columns stay. Keys, labels of rows and other lines go."""
 
         def without_text(text: str) -> str:
             return _QUOTED_KEY.sub(lambda key: key[0] if key[0] in line else "...", text)
@@ -88,7 +85,6 @@ class _Redactor:
             origin,
             explanation=without_text(origin.explanation),
             attribute=origin.attribute and without_text(origin.attribute),
-            inputs={k: v for k, v in origin.inputs.items() if _ONLY_NUMBERS.fullmatch(v)},
             callers=[(file, number, "") for file, number, _ in origin.callers],
         )
         if dataclasses.replace(public, callers=origin.callers) != origin:

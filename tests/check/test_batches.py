@@ -8,6 +8,7 @@ import nanguard_env as ng
 
 from ..adapters.test_vector import MODES
 from ..helpers import Scripted, bad, nanguard
+from ..origin.test_live import Rows
 
 
 def batch(script=None, mode=None, **settings):
@@ -58,3 +59,23 @@ def test_guarded_sub_envs_are_refused_since_they_would_hide_their_faults():
 def test_the_command_takes_a_batch():
     result = nanguard("check", "tests.check.test_batches:batch", "--max-steps", 100)
     assert (result.returncode, "all 2 sub-envs" in result.stdout) == (0, True), result.stderr
+
+
+def test_a_numpy_batch_gets_its_line_in_the_finding_and_the_incident():
+    (finding,) = ng.check(lambda: Rows("reward"), max_steps=300).findings
+    assert finding.origin.operation == "np.sqrt(depth)"
+    assert ng.load(finding.incident).origin.line == finding.origin.line
+
+
+def test_a_nan_that_only_decides_an_ending_in_a_numpy_batch():
+    class Flipping(Rows):
+        def step(self, actions):
+            cosine = np.where(actions[:, 0] > 0.9, -1.0000002, 1.0)
+            angle = np.arccos(cosine)
+            return self.finish(np.ones(4), angle > 1.2)
+
+        def finish(self, rewards, fell):
+            return np.zeros((4, 2), np.float32), rewards, fell, np.zeros(4, bool), {}
+
+    (finding,) = ng.check(lambda: Flipping(""), max_steps=100).findings
+    assert (finding.fault.kind, "np.arccos" in finding.origin.source) == ("unseen_nan", True)

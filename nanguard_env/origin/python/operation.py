@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -128,10 +129,18 @@ def _behind_mask(traced: Traced, mask: np.ndarray, how: str) -> Traced:
     return traced._replace(sources=np.where(mask, filled_with(_HIDDEN, ()), traced.sources))
 
 
+def _has_only_numbers(value: Any) -> bool:
+    """Text, which may be a secret, is never shown."""
+    if isinstance(value, list | tuple | deque):
+        return all(map(_has_only_numbers, value))
+    return is_number(value) and not is_pandas(value)
+
+
 def _shown(one: Operand, element: np.ndarray | None) -> dict[str, str]:
     parts = [traced.values for traced in one.numbers]
     if sum(part.size for part in parts) <= _SHOWN_WHOLE or len({p.shape for p in parts}) > 1:
-        return {one.text: show(one.snapshot)}
+        is_plain = is_number(table_behind(one.value)) or _has_only_numbers(one.snapshot)
+        return {one.text: show(one.snapshot if is_plain else [part.tolist() for part in parts])}
     values = parts[0] if is_number(one.value) or len(parts) == 1 else np.stack(parts)
     name = one.text if one.text.replace(".", "_").isidentifier() else f"({one.text})"
     if element is not None and element.ndim >= values.ndim:

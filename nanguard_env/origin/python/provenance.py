@@ -72,7 +72,8 @@ def parent(
     found = inherited(result, [largest], how, HUGE)[fresh].flat[0]
     if found is None or found is UNTRACED or found.kind in ("constant", "benign", "data"):
         return None
-    is_state = found.kind != "operation" or found.order()[0] < call  # the env's, or an engine's
+    # The env's state, or an engine's.
+    is_state = any(one.kind != "operation" or one.order()[0] < call for one in found.chain())
     return found if is_state or kind == INF else None
 
 

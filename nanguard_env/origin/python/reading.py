@@ -40,10 +40,10 @@ def source_of(fault: Fault, fields: Fields) -> Source | None:
 
 def root_of(last: Source) -> Source:
     """An infinity that is there on purpose, or a large value that is data, is not to blame."""
-    blamable = (
-        s for s in last.chain() if s.kind not in ("constant", "benign") and not s.is_large_data
-    )
-    return [last, *blamable][-1]
+    chain = list(last.chain())
+    if chain[-1].is_large_data:  # nor is what has only scaled it, short of the limit
+        chain = chain[: -2 if chain[2:] and np.isfinite(chain[-3].value) else -1]
+    return [last, *(one for one in chain if one.kind not in ("constant", "benign"))][-1]
 
 
 def origin_of(last: Source, when: When, since: str) -> Origin:

@@ -616,3 +616,42 @@ def test_finals_that_repeat_the_observation_repeat_its_repair(value):
 
     observations, *_, extras = play(ng.guard(Repeating()), 2)[-1]
     torch.testing.assert_close(extras["final_observation"], observations)
+
+
+def test_an_infinity_from_an_engine_is_not_blamed_on_the_sine_that_reads_it():
+    class Arms(Rsl):
+        def pay(self):
+            self.x.numpy()[1, 0] = -np.inf if self.calls % 7 == 0 else 0.0
+            reward = self.x[:, 0].sin()
+            self.x.numpy()[1, 0] = 0.0
+            return reward
+
+    with said() as messages:
+        play(ng.guard(Arms()), 30)
+    assert messages[-1].startswith("Origin: No traced operation made the -inf")
+    assert "such as a physics engine" in messages[-1]
+
+
+def test_a_value_that_is_too_large_is_traced_to_where_it_grows():
+    class Growing(Rsl):
+        def pay(self):
+            force = torch.exp(torch.full((4,), 30.0 * (self.calls % 5 == 0)))
+            return -0.5 * force
+
+    with said() as messages:
+        play(ng.guard(Growing()), 10)
+    assert "force = torch.exp" in messages[1]
+
+
+@pytest.mark.parametrize("is_handled", [False, True])
+def test_check_finds_a_nan_that_only_decides_done(is_handled):
+    class Flipping(Rsl):
+        def step(self, actions):
+            observations, rewards, dones, extras = super().step(actions)
+            angle = torch.acos(torch.where(actions[:, 0] > 0.9, -1.0000002, 1.0))
+            fell = (angle > 1.2) | (angle.isnan() & is_handled)
+            return observations, rewards, (dones.bool() | fell).long(), extras
+
+    findings = ng.check(Flipping, max_steps=200).findings
+    found = [(one.fault.kind, one.origin.operation) for one in findings]
+    assert found == ([] if is_handled else [("unseen_nan", "acos")])

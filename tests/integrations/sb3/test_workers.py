@@ -3,12 +3,15 @@ import functools
 import gymnasium as gym
 import numpy as np
 import pytest
+from stable_baselines3 import A2C
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 import nanguard_env as ng
+from nanguard_env.integrations.sb3 import NanGuardCallback
 
 from ...adapters.test_vector import guarded
 from ...helpers import FREE, UNIT, ZERO, bad
+from ...origin.test_live import Root
 from ...replay.shield.acting_envs import Acting
 from ...replay.shield.test_shield import after_a_run, world
 
@@ -84,3 +87,17 @@ def test_check_shields_the_workers_of_a_vec_env(method, capfd):
     result = ng.check(lambda: SubprocVecEnv(makers, method), max_steps=50)
     assert result.findings[0].fault.kind == "nan" and world() == before
     assert "Traceback" not in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_under_the_callback_the_workers_bug_is_told_once_at_the_users_line(capfd):
+    envs = SubprocVecEnv([lambda: ng.guard(Root(), record_dir="runs")] * 2)
+    with pytest.warns(ng.NanGuardWarning) as caught:
+        A2C("MlpPolicy", envs).learn(100, NanGuardCallback())
+    envs.close()
+    symptom, origin = (one for one in caught if one.category is ng.NanGuardWarning)
+    assert symptom.filename == origin.filename == __file__
+    assert str(origin.message).startswith("Origin: `np.sqrt(self.sign)`")
+    printed = capfd.readouterr().err
+    assert (printed.count("nanguard_env summary"), "NanGuardWarning" in printed) == (1, False)
+    assert "`nanguard list runs`" in printed and "return np.sqrt(self.sign)" in printed
