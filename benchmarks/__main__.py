@@ -9,7 +9,8 @@ import warnings
 
 from tests.isolation import keep_ray_local
 
-NAMES = ("overhead", "scaling", "training", "faults", "causes", "healthy", "hunting", "learning")
+NAMES = ("overhead", "scaling", "training", "faults", "lines", "causes", "healthy")
+NAMES += ("hunting", "learning")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

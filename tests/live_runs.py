@@ -22,7 +22,6 @@ CELLS = {
 
 class Heard(NamedTuple):
     ours: list  # the texts of our warnings, and of our error
-    numpys: list  # its warnings
     strategy: str | None
 
 
@@ -56,10 +55,8 @@ def heard_from(env_class):
                 errors.append(str(error))
         if ng.stats(env)["faults"]:
             ours = [str(one.message) for one in caught if one.category is ng.NanGuardWarning]
-            return Heard(
-                ours + errors, [w for w in caught if w.category is RuntimeWarning], strategy
-            )
-    return Heard([], [], None)
+            return Heard(ours + errors, strategy)
+    return Heard([], None)
 
 
 def judge(env_class, texts):

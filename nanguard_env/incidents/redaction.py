@@ -22,7 +22,7 @@ _RENDER_MODES = ("human", "rgb_array", "ansi")
 _HOLDERS = ("dict", "list", "tuple", "graph")
 _HOLDS_NAMES = ("object", "dict", "list", "enum", "alias")
 
-_QUOTED_KEY = re.compile(r"""(?:(?<=\[)|(?<=row ))\(?b?(?:'.*?'|".*?")[^\]\n]*?(?=[\])])""")
+_QUOTED = re.compile(r"""(?<=[\[( ])(?<!column )b?(['"])(\\.|(?!\1).)*\1""")
 
 Row = tuple[Any, ...]
 
@@ -78,7 +78,7 @@ class _Redactor:
         """Its own line and a table's columns stay. Keys, labels of rows and other lines go."""
 
         def without_text(text: str) -> str:
-            return _QUOTED_KEY.sub(lambda key: key[0] if key[0] in line else "...", text)
+            return _QUOTED.sub(lambda key: key[0] if key[0] in line else "...", text)
 
         line = origin.source or ""
         public = dataclasses.replace(

@@ -263,20 +263,28 @@ class Market(Timed):
 
 
 READINGS = {
-    "self.table.iloc[35, 1] (column 'close'": lambda env: env.table["close"].iloc[env.total],
-    "self.array[35, 1] (column 'close', row '2020-02": lambda env: env.array[env.total].sum(),
-    "['s3cret'][35]": lambda env: sum(one[env.total] for one in env.by_name.values()),
+    "table": lambda env: env.table["close"].iloc[env.total],
+    "array": lambda env: env.array[env.total].sum(),
+    "list": lambda env: sum(one[env.total] for one in env.by_name.values()),
 }
 
 
-@pytest.mark.parametrize("cell", READINGS, ids=["table", "array", "list"])
-def test_data_is_named_by_its_cell_and_its_labels_stay_private(cell):
+@pytest.mark.parametrize(
+    ("reading", "cell"),
+    [
+        ("table", "self.table.iloc[35, 1] (column 'close', row '2020-02-05"),
+        ("array", "self.array[35, 1] (column 'close', row '2020-02-05"),
+        ("list", "self.by_name['s3cret'][35]"),
+    ],
+)
+def test_data_is_named_by_its_cell_and_its_labels_stay_private(reading, cell):
     env = Market()
-    env.pay = functools.partial(READINGS[cell], env)
+    env.pay = functools.partial(READINGS[reading], env)
     assert cell in told(env)[1]
     assert cell in incidents()[0].origin.explanation
     with np.load(files()[0]) as file:
         assert not re.search(b"s3cret|2020-02", file["header"].item())
+        assert (b"column 'close'" in file["header"].item()) == (reading != "list")
 
 
 def test_text_beside_the_numbers_is_never_shown():

@@ -114,7 +114,7 @@ def test_a_nan_while_sampling_gets_a_verdict_and_its_line(build, runners):
     with said() as messages, contextlib.suppress(ValueError, RuntimeError):
         algorithm.train()
     (verdict,) = messages
-    assert "scores - scores.mean" in verdict and "input and weights were finite" in verdict
+    assert "self.calls < 20]).log()" in verdict and "input and weights were finite" in verdict
 
 
 class Dividing(ConnectorV2):
