@@ -89,7 +89,7 @@ class Guard:
         """Call this before the env is closed. It tells the summary, if it has faults to add."""
         self.stats()  # the last chance to ask any guards in workers
         self.trace.close()
-        if self.leave_summary():
+        if self._owing.take_turn() and self.leave_summary():
             summary.tell(self._counts)
 
     def leave_summary(self) -> bool:

@@ -45,7 +45,7 @@ class Teller:
         if self.outlet is None:
             warn(text)
         else:
-            self.outlet(News(text, bug.name, _place(bug), event.path))
+            self.outlet(News(text, bug.name, _place(bug), _topic(bug), event.path))
 
 
 class OweSummary:
@@ -53,8 +53,20 @@ class OweSummary:
 
     def __init__(self, counts: Stats) -> None:
         self._counts, self.is_on = counts, True
+        self._bugs: set[Bug] = set()
+
+    def take_turn(self) -> bool:
+        """Whether a summary is due now. After the first of a bug, the rest wait for the exit."""
+        is_due = any(not bug.is_summed_up for bug in self._bugs)
+        for bug in self._bugs:
+            bug.is_summed_up = True
+        return is_due
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_bugs": set()}
 
     def __call__(self, event: FaultEvent) -> None:
+        self._bugs.update(event.bugs.values())
         places = self._counts.setdefault("places", {})
         places.update({bug.name: _place(bug) for bug in event.bugs.values()})
         if event.path is not None:

@@ -16,5 +16,7 @@ def explain(error: BaseException) -> None:
     if (death := look(error)) is None or chosen_action("") == "ignore" or sys.stderr is None:
         return
     diagnoses = list(learners.values())
+    if not (diagnoses or death.env or death.weights or death.input or death.has_finite_pass):
+        return  # it has nothing to do with an env or a policy
     text = diagnoses[-1].describe(death) if len(diagnoses) == 1 else message(death)
     print(f"nanguard_env: {text}", file=sys.stderr)

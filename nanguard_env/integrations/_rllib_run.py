@@ -72,7 +72,7 @@ class Run:
 
     def on_environment_created(self, *, env_runner: EnvRunner, **_: object) -> None:
         self._runner = env_runner
-        scores = Scores(lambda text: self._send("", news=News(text, text, "", None)))
+        scores = Scores(lambda text: self._send("", news=News(text, text)))
         if vars(env_runner).setdefault(_SCORES, scores) is scores:
             ray.on_failure_to_sample(env_runner, self._heard_error)
         self._post_env_counts()  # so that the driver that is being built claims this runner
@@ -103,7 +103,7 @@ class Run:
         if (death := verdict.look(error)) is not None:
             death.env = death.env or total(one.stats() for one in self._guards)
             text = verdict.message(death)
-            self._heard_news(News(text, verdict.TOPIC, "", None))
+            self._heard_news(News(text, verdict.TOPIC))
 
     def _heard_news(self, news: News) -> None:
         if self._driver is not None:  # now: an iteration can last long enough for the run to die

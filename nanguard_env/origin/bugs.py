@@ -20,6 +20,7 @@ class Bug:
         self.schedule, self.allowance = Schedule(), Allowance(0)
         self.origin: Origin | None = None
         self.is_pursued = self.is_settled = False  # the search for its origin has begun, and ended
+        self.is_summed_up = False
         self.told = told  # what people have heard, of this bug and of the others of its class
         self._followers: list[Callable[[Origin], object]] = []
 

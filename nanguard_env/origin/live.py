@@ -127,7 +127,8 @@ class LiveTrace:
             return found_bugs
         for found in event.inspections:
             for fault in found.faults:
-                if fault.side == "env" and not (bug := found_bugs[fault]).is_settled:
+                bug, has_own_line = found_bugs[fault], found.raw.error is not None
+                if fault.side == "env" and (has_own_line or not bug.is_settled):
                     self._pursue(bug, fault, found, found.raw.owner not in event.lasting)
         for reference in _traces.valuerefs() if self._open_bugs() else ():
             if trace := reference():

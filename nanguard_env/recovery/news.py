@@ -10,8 +10,9 @@ class News(NamedTuple):
 
     text: str
     bug: str
-    place: str  # of its origin, in one line. Empty until that is known
-    path: str | None  # of an incident
+    place: str = ""  # of its origin, in one line, once that is known
+    topic: object = None  # that origins share if they are told as one
+    path: str | None = None  # of an incident
 
 
 class Inbox:
@@ -19,9 +20,11 @@ class Inbox:
 
     def __init__(self) -> None:
         self.places: dict[str, str] = {}  # by bug
+        self._topics: set[object] = set()
 
     def read(self, news: News) -> None:
-        is_told = news.place in self.places.values() if news.place else news.bug in self.places
+        is_told = news.topic in self._topics if news.place else news.bug in self.places
         self.places[news.bug] = news.place or self.places.get(news.bug, "")
+        self._topics.add(news.topic)
         if not is_told:
             warn(news.text)

@@ -164,6 +164,27 @@ def test_an_exception_has_its_origin_at_once():
     assert line_of(message) == "return 1 / (1 + self.sign)"
 
 
+def test_each_exception_has_its_own_line():
+    class Raising(Timed):
+        def pay(self):
+            if self.total == 2:
+                raise KeyError
+            raise ValueError
+
+    with said(), pytest.raises(KeyError):
+        play(ng.guard(Raising(), recover_from=ValueError), 2)
+    assert [one.origin.source for one in incidents()] == ["raise ValueError", "raise KeyError"]
+
+
+def test_envs_that_come_and_go_are_one_bug(capsys):
+    with said() as messages, np.errstate(invalid="ignore"):
+        for _ in range(4):
+            play(env := ng.guard(Root()), 6)
+            env.close()
+    assert len(messages) == 2 and line_of(messages[1]) == "return np.sqrt(self.sign)"
+    assert capsys.readouterr().err.count("nanguard_env summary") == 1
+
+
 class Rare(Timed):
     period = 100
 
@@ -339,8 +360,11 @@ def test_a_row_of_a_numpy_batch(field):
 
 
 def test_a_sub_env_of_a_batch_in_this_process():
-    healthy = Root()
-    healthy.period = 1
+    class LookingAhead(Timed):
+        def pay(self):
+            return float(len(pickle.dumps(vars(self))))
+
+    healthy = LookingAhead()
     _, origin = told(SyncVectorEnv([lambda: healthy, Root]))
     assert line_of(origin) == "return np.sqrt(self.sign)" and "sub-env 1" in origin
     assert not {"step", "reset"} & vars(healthy).keys()

@@ -44,7 +44,7 @@ class Driver:
                 self.read_letters()
                 if (death := verdict.look(error)) is not None:  # as of a learner in this process
                     death.env = figures()
-                    self.inbox.read(News(verdict.message(death), verdict.TOPIC, "", None))
+                    self.inbox.read(News(verdict.message(death), verdict.TOPIC))
                 raise
             if is_due():
                 self.read_letters()

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from ...faults import Fault, Inspection, Transition
-from ...patches import replaced
 from ...stack import layers, local_sub_envs
 from ...user_code import UserCode
 from .. import Origin, unknown
 from ..bugs import Kin
 from ..source import Birth, Source
+from .answers import Answers
 from .holders import Holder
 from .labels import UNTRACED
 from .numbers import as_floats, is_number, is_pandas, numbers_in
-from .reading import Fields, origin_of, root_of, source_of, traced_fields
+from .reading import origin_of, root_of, source_of, traced_fields
 from .state import held_by, label_state
 from .tracer import Tracer
 
@@ -49,7 +49,7 @@ class EnvTrace:
         self._roots: list[Any] = [*self._sub_envs] if self._sub_envs else [env]
         self._known_files = 0
         self._stored: dict[Holder, list[tuple[object, list[np.ndarray]]]] = {}  # by each root
-        self._answers: dict[tuple[int, bool], Fields] = {}  # by sub-env, and whether of a reset
+        self._answers = Answers(self._sub_envs, tracer)
         self._rewards: Any = None  # of a batch
         self._sizes: dict[Any, float] = {}  # of the latest call, unless it was faulty
         self._clock, self._steps, self._has_been_healthy = -1, 0, False
@@ -64,11 +64,9 @@ class EnvTrace:
             if "torch._dynamo" in sys.modules:  # or it would compile the twins
                 from ..torch.tracer import uncompiled
 
-                stack.enter_context(uncompiled())
-            for row, env in enumerate(self._sub_envs):
-                for name in ("step", "reset"):
-                    noting = functools.partial(self._noting, row, name, getattr(env, name))
-                    stack.enter_context(_shadowed(env, name, noting))
+                with contextlib.suppress(RuntimeError):  # as within a compiled function
+                    stack.enter_context(uncompiled())
+            stack.enter_context(self._answers.noted())
             stack.enter_context(tracer.instrumenter.swapped())
             stack.enter_context(tracer.tracing(clock, seconds))
             returned = function()
@@ -113,7 +111,7 @@ class EnvTrace:
         self._has_been_healthy |= bool(self._sizes)
         for site, size in self._sizes.items():  # what is large from its first sight on is usual
             self.tracer.routine.setdefault(site, size)
-        self._clock, self._sizes, self._answers = clock, {}, {}
+        self._clock, self._sizes, self._answers.latest = clock, {}, {}
         self._steps += 1
         with self.tracer.paused():
             self.tracer.labels.prune()
@@ -133,19 +131,10 @@ class EnvTrace:
             for holder, value in label_state(tracer, held_by(root, tracer), clock, earlier):
                 self._stored.setdefault(holder, []).append((root, self._bad_columns(value)))
 
-    def _noting(self, row: int, name: str, method: Any, /, *args: object, **named: object) -> Any:
-        """The batch copies what a sub-env returns, and the labels would not follow."""
-        returned = method(*args, **named)
-        with self.tracer.paused():
-            values = returned[: 1 if name == "reset" else 4]
-            answer = traced_fields(self.tracer.labels, Transition(0, *values))
-            self._answers[row, name == "reset"] = answer
-        return returned
-
     def _source_of(self, fault: Fault, raw: Transition) -> Source:
         labels, row = self.tracer.labels, raw.sub_env
         if row is not None:
-            own = self._answers.get((row, not fault.step))
+            own = self._answers.latest.get((row, not fault.step))
             if source := own and source_of(fault, own):
                 return source
             if isinstance(self._rewards, np.ndarray) and fault.field == "reward":
@@ -189,13 +178,3 @@ class EnvTrace:
         if not 0 <= step <= fault.step:
             return None, "in an earlier episode"
         return step, f"at step {step}" if step else "at reset"
-
-
-def _shadowed(env: object, name: str, stand_in: object) -> Any:
-    """In the object's own dict, since some wrappers pass on what is set on them."""
-    return replaced(_Attributes(env), name, stand_in)
-
-
-class _Attributes:
-    def __init__(self, env: object) -> None:
-        self.__dict__ = vars(env)
