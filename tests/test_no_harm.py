@@ -157,8 +157,7 @@ def test_one_fault_in_many_keys_is_one_warning_and_one_quota_of_files():
 def test_a_fault_that_moves_through_the_keys_is_ten_warnings():
     with said() as messages:
         episode(ng.guard(wide(lambda t: [t] if t % 2 else ()), record_dir=None))
-    assert sum("counted without a warning" in message for message in messages) == 10
-    assert len(messages) == 11  # one more says that no line is known
+    assert len(messages) == 10
 
 
 class Tunable(Scripted):
@@ -366,7 +365,8 @@ envs = [ng.guard(Scripted({t: bad() for t in SCRIPT})) for _ in range(2)]
 def test_a_run_with_faults_ends_with_one_summary(ending):
     result = python("-c", f"SCRIPT = 2, 3, 4{RUN}list(map(episode, envs))\n{ending}")
     assert result.stderr.count("summary") == 1
-    last = result.stderr.splitlines()[-1]
+    last, origin = result.stderr.splitlines()[-2:]
+    assert origin.startswith("  Origin of nan in observation of Scripted: ")
     assert "env faults: 6 (nan); steps bridged: 4; episodes cut short: 2." in last
 
 

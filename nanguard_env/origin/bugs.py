@@ -11,6 +11,8 @@ from ..faults import Fault
 from .origin import Origin
 from .schedule import Allowance, Schedule
 
+MAX_BUGS = 10
+
 
 class Bug:
     """What is known of one, how long it may yet be traced, and what people have been told."""
@@ -58,6 +60,10 @@ class Kin:
         if (key := (fault.kind, fault.field)) not in self.bugs:
             self.bugs[key] = Bug(env_name, fault, self._told)
         return self.bugs[key]
+
+    def has_room(self) -> bool:
+        """Whether one more may be traced. A fault can move through any number of fields."""
+        return sum(bug.is_pursued for bug in self.bugs.values()) < MAX_BUGS
 
     @property
     def is_current(self) -> bool:

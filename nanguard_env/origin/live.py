@@ -128,7 +128,8 @@ class LiveTrace:
         for found in event.inspections:
             for fault in found.faults:
                 bug, has_own_line = found_bugs[fault], found.raw.error is not None
-                if fault.side == "env" and (has_own_line or not bug.is_settled):
+                is_open = not bug.is_settled and (bug.is_pursued or kin.has_room())
+                if fault.side == "env" and (has_own_line or is_open):
                     self._pursue(bug, fault, found, found.raw.owner not in event.lasting)
         for reference in _traces.valuerefs() if self._open_bugs() else ():
             if trace := reference():

@@ -104,7 +104,7 @@ def one_bad_update(model=None):
 def test_the_trace_ends_after_its_updates(monkeypatch):
     monkeypatch.setattr(schedule, "TRIES", [(100.0, 5)])
     update, watch = one_bad_update()
-    assert (update(5), update(), watch.stats()["skipped"]) == (True, False, 1)
+    assert (update(4), update(), watch.stats()["skipped"]) == (True, False, 1)
 
 
 def test_the_trace_ends_after_its_time_even_if_no_update_comes(monkeypatch):

@@ -139,7 +139,7 @@ class EnvTrace:
                 return source
             if isinstance(self._rewards, np.ndarray) and fault.field == "reward":
                 raw = raw._replace(reward=self._rewards[row, ...])  # a view, which has the labels
-        return source_of(fault, traced_fields(labels, raw)) or UNTRACED
+        return source_of(fault, traced_fields(labels, raw, fault.field)) or UNTRACED
 
     def _bad_columns(self, value: object) -> list[np.ndarray]:
         """A copy of the columns that have bad values; for a list, of all its numbers."""

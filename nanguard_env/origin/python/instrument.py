@@ -15,6 +15,15 @@ from ...user_code import UserCode, file_of
 from .rewriter import HOOKS, Rewriter, compares_by_identity
 
 _REWRITTEN_ASSERT = "@pytest_ar"  # pytest's form of an assert does what the source says
+_HOLDERS: dict[type, tuple[str, ...]] = {  # of functions, with the attributes that have those
+    MethodType: ("__func__",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
+    functools.cached_property: ("func",),
+    functools.partial: ("func",),
+    type(functools.cache(len)): ("__wrapped__",),
+}
 
 
 class _Compiled(NamedTuple):
@@ -26,7 +35,7 @@ class _Compiled(NamedTuple):
 
 
 class Instrumenter:
-    """It has a twin for each function in `files`, which are those that it knows to run."""
+    """It has a twin for each function that it has met or found. `files` are theirs."""
 
     def __init__(self, hooks: object, user_code: UserCode, limit: float) -> None:
         """Literals beyond `limit` are reported, too."""
@@ -37,7 +46,7 @@ class Instrumenter:
         self._compiled = functools.cache(self._compile)
         self._codes: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, CodeType]]
         self._codes = weakref.WeakKeyDictionary()  # each function's own, and its twin
-        self._met: set[type] = set()
+        self._met: weakref.WeakSet[Any] = weakref.WeakSet()  # functions and classes
         self._is_swapped = False
 
     @contextlib.contextmanager
@@ -66,26 +75,24 @@ class Instrumenter:
             self.find_functions()
 
     def meet(self, value: Any) -> None:
-        """Add the files of a function, or of an object's class, before any of their code runs."""
+        """Take in a function, or the methods of an object's class, before any of them runs."""
         kind = type(value)
         if kind is FunctionType:
-            self._add([value])
-        elif kind is MethodType:
-            self.meet(value.__func__)
-        elif kind is functools.partial:
-            self.meet(value.func)
+            self._add(value)
+        elif kind in _HOLDERS:
+            for name in _HOLDERS[kind]:
+                self.meet(getattr(value, name))
         elif (kind := value if issubclass(kind, type) else kind) not in self._met:
             self._met.add(kind)
-            members = (one for base in kind.__mro__ for one in vars(base).values())
-            self._add(one for one in members if type(one) is FunctionType)
+            for member in [one for base in kind.__mro__ for one in vars(base).values()]:
+                if type(member) is FunctionType or type(member) in _HOLDERS:
+                    self.meet(member)
 
     def find_functions(self) -> None:
-        """Look for those of `files` that are new."""
-        left_alone = _compiled_by_numba()
+        """Search the heap for those of `files`. That is slow, but finds any that are new."""
         for function in gc.get_referrers(*self._globals.values()):
-            is_new = type(function) is FunctionType and function not in self._codes
-            if is_new and file_of(function) in self.files and function not in left_alone:
-                self._pair(function)
+            if type(function) is FunctionType and file_of(function) in self.files:
+                self._add(function)
 
     def made(self, function: FunctionType) -> None:
         """A twin has made this function, which must not keep the twin's code for good."""
@@ -119,16 +126,20 @@ class Instrumenter:
         codes = (code for file in self.files for code in self._compiled(file).twins.values())
         return {name for code in codes if code.co_name != "<module>" for name in code.co_names}
 
-    def _add(self, functions: Iterable[FunctionType]) -> None:
-        known = len(self.files), len(self._globals)
-        for function in functions:
-            if (file := file_of(function)) in self._user_code:
-                self.files.add(file)
-                self._globals[id(function.__globals__)] = function.__globals__
-            elif wrapped := vars(function).get("__wrapped__"):  # as by `torch.no_grad`
-                self.meet(wrapped)
-        if known != (len(self.files), len(self._globals)):
-            self.find_functions()
+    def _add(self, function: FunctionType) -> None:
+        if function in self._met or function in self._codes:
+            return
+        self._met.add(function)
+        if wrapped := vars(function).get("__wrapped__"):  # as by `torch.no_grad`
+            self.meet(wrapped)
+        if (file := file_of(function)) not in self._user_code:
+            return
+        self._pair(function)
+        if file not in self.files:
+            self.files.add(file)
+            for value in list(function.__globals__.values()):  # a library may call their methods
+                if issubclass(type(value), type) and value.__module__ == function.__module__:
+                    self.meet(value)
 
     def _pair(self, function: FunctionType) -> None:
         """The file may have been edited since it was imported, and then it has no true twin."""
@@ -166,14 +177,6 @@ def _compile(file: str, source: str, limit: float) -> _Compiled:
     found = _by_identity(_nested(_with_constants(reporting, rewriter.sites)))
     twins = {key: some[0] for key, some in found.items() if len(some) == 1 and key in plain}
     return _Compiled({key: plain[key] for key in twins}, twins, by_identity)
-
-
-def _compiled_by_numba() -> set[object]:
-    """Numba reads their bytecode when it meets new types of arguments."""
-    if "numba" not in sys.modules:
-        return set()
-    own = (one for one in gc.get_objects() if str(type(one).__module__).startswith("numba."))
-    return {one.py_func for one in own if "py_func" in getattr(one, "__dict__", ())}
 
 
 def _with_constants(code: CodeType, objects: Mapping[str, object]) -> CodeType:

@@ -18,11 +18,12 @@ When = Callable[[int], tuple[int | None, str]]
 """Takes a call. Gives its step, if that is in the faulty episode, and such as "at step 3"."""
 
 
-def traced_fields(labels: Labels, raw: Transition) -> Fields:
-    """Each field's value, with the labels that its numbers have now."""
+def traced_fields(labels: Labels, raw: Transition, within: str = "") -> Fields:
+    """Each field's value, with the labels that its numbers have now; or those `within` one."""
     fields = {**dict(leaves(raw.observation, "observation")), "reward": raw.reward}
     fields |= {name: getattr(raw, name) for name in FLAGS}
-    return {k: (v, [labels.of(number) for _, number in numbers_in(v)]) for k, v in fields.items()}
+    wanted = ((name, value) for name, value in fields.items() if name.startswith(within))
+    return {k: (v, [labels.of(number) for _, number in numbers_in(v)]) for k, v in wanted}
 
 
 def source_of(fault: Fault, fields: Fields) -> Source | None:

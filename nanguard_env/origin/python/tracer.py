@@ -21,7 +21,7 @@ from ..source import HUGE, INF, NAN, OVERFLOWING, Moment, Site, Source
 from . import callees, moves, provenance
 from .instrument import Instrumenter
 from .labels import BENIGN, Labels, Traced, filled_with, lacking
-from .numbers import is_number, is_pandas, is_transparent, numbers_in, table_behind
+from .numbers import CONTAINERS, is_number, is_pandas, is_transparent, numbers_in, table_behind
 from .operation import SMALL, Operand, Operation
 
 _GROWN = 1e3
@@ -188,16 +188,17 @@ class Tracer:
             return
         with self.paused():
             self.instrumenter.meet(value)
-            # An env may index a large table in each step, and that must not copy the table.
-            if operation.site.kind not in ("index", "attribute") and not self._is_passive(
-                operation
-            ):
+            if not self._can_wait(operation, operand):
                 operand.freeze()
 
-    def _is_passive(self, operation: Operation) -> bool:
-        """Whether it is a call that makes no values of its own, or reports them by itself."""
-        callee = operation.callee
-        return any(callee is one for one in _LOOK_ONLY) or self.instrumenter.reports(callee)
+    def _can_wait(self, operation: Operation, operand: Operand) -> bool:
+        """Whether the operation leaves its numbers as they are. It may be a large table or list."""
+        site, callee = operation.site, operation.callee
+        if site.kind in ("index", "attribute") or any(callee is one for one in _LOOK_ONLY):
+            return True
+        is_owner = site.kind == "call" and site.text.startswith(f"{operand.text}.")
+        is_container = type(operand.value) in CONTAINERS
+        return (is_owner and is_container) or self.instrumenter.reports(callee)
 
     def _after_store(
         self, operation: Operation, container: Operand, key: Any, value: Operand

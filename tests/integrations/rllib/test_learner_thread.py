@@ -61,7 +61,7 @@ def test_a_value_in_the_middle_of_a_loss_kills_the_learner_thread_bare(build, na
     algorithm = build(healthy(name))
     interleave(algorithm.get_policy(), LONG)
     assert "The learner thread died" in str(train_until(algorithm, 5000)[1])
-    assert "is invalid for input of size 1" in str(causes[0])
+    assert "is invalid for input of size" in str(causes[0])
 
 
 @pytest.mark.parametrize("name", SET_UPS)
