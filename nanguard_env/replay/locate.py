@@ -26,6 +26,7 @@ from ..origin.python.state import held_by, label_state
 from ..origin.python.tracer import Tracer
 from ..origin.source import Source, limit_for
 from ..origin.untraced import beyond_tracing, of_exception
+from ..stack import layers
 from ..user_code import UserCode
 from .player import Player, same_fault
 
@@ -157,19 +158,19 @@ class Locator:
         with contextlib.ExitStack() as stack:
             if CONSTRUCTION in self._traced:
                 tracer.labels.clear()
-                tracer.instrumenter.find_functions()
                 with tracer.instrumenter.swapped(), tracer.tracing(CONSTRUCTION):
                     player = stack.enter_context(self._player())
                 carried = self._carry(player.env)
             else:
                 player = stack.enter_context(self._player())
             player.play_all([])  # which builds the guard, before anything is traced
+            for layer in layers(player.env):  # a script that is run again has new classes
+                tracer.instrumenter.meet(layer)
             for traces, calls in itertools.groupby(self._recording[self._calls.start :], mode):
                 if not traces:
                     player.play_all(calls)
                     continue
                 run = list(calls)
-                tracer.instrumenter.find_functions()
                 self._label_state(player.env, run[0].number, carried)
                 with tracer.instrumenter.swapped():
                     for call in run:

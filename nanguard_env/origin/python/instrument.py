@@ -35,14 +35,13 @@ class _Compiled(NamedTuple):
 
 
 class Instrumenter:
-    """It has a twin for each function that it has met or found. `files` are theirs."""
+    """It has a twin for each function that it has met or heard. `files` are theirs."""
 
     def __init__(self, hooks: object, user_code: UserCode, limit: float) -> None:
         """Literals beyond `limit` are reported, too."""
         self.files: set[str] = set()
         self.compares_by_identity = False  # some code in them tells one NaN from another
         self._hooks, self._user_code, self._limit = hooks, user_code, limit
-        self._globals: dict[int, dict[str, Any]] = {}  # of those files, which lead to the functions
         self._compiled = functools.cache(self._compile)
         self._codes: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, CodeType]]
         self._codes = weakref.WeakKeyDictionary()  # each function's own, and its twin
@@ -68,11 +67,7 @@ class Instrumenter:
         finally:
             if not profiler:
                 sys.setprofile(None)
-            for (file, key), space in ran.items():
-                if file in self._user_code:
-                    self.files.add(file)
-                    self._globals[key] = space
-            self.find_functions()
+            self._search({key: space for key, space in ran.items() if key[0] in self._user_code})
 
     def meet(self, value: Any) -> None:
         """Take in a function, or the methods of an object's class, before any of them runs."""
@@ -87,12 +82,6 @@ class Instrumenter:
             for member in [one for base in kind.__mro__ for one in vars(base).values()]:
                 if type(member) is FunctionType or type(member) in _HOLDERS:
                     self.meet(member)
-
-    def find_functions(self) -> None:
-        """Search the heap for those of `files`. That is slow, but finds any that are new."""
-        for function in gc.get_referrers(*self._globals.values()):
-            if type(function) is FunctionType and file_of(function) in self.files:
-                self._add(function)
 
     def made(self, function: FunctionType) -> None:
         """A twin has made this function, which must not keep the twin's code for good."""
@@ -125,6 +114,14 @@ class Instrumenter:
         """The globals, attributes and modules that the functions in `files` name."""
         codes = (code for file in self.files for code in self._compiled(file).twins.values())
         return {name for code in codes if code.co_name != "<module>" for name in code.co_names}
+
+    def _search(self, spaces: dict[tuple[str, int], dict[str, Any]]) -> None:
+        """The globals of each file lead to its functions. That is slow, but misses none."""
+        files = {file for file, _ in spaces}
+        for function in gc.get_referrers(*spaces.values()):
+            if type(function) is FunctionType and function.__code__.co_filename in files:
+                self._add(function)
+        self.files |= files
 
     def _add(self, function: FunctionType) -> None:
         if function in self._met or function in self._codes:
