@@ -274,6 +274,70 @@ def test_a_value_from_an_engine_is_not_blamed_on_the_line_that_reads_it():
     assert incidents()[0].origin.line is None
 
 
+MISSING, FAR, BLANK = float("nan"), np.inf, np.full(2, np.nan)
+
+
+class Named(Timed):
+    PENALTY = -math.inf
+
+    def __init__(self, way):
+        self.way, self.last, self.best, self.reach = way, np.nan, math.inf, math.inf
+
+    def pay(self):
+        harmless = min(self.reach, 1.0) + np.isnan(self.last)
+        return getattr(self, self.way)() if self.sign < 0 else harmless
+
+    def of_module(self):
+        return MISSING
+
+    def of_class(self):
+        return self.PENALTY
+
+    def of_default(self, default=np.nan):
+        return default
+
+    def of_array(self):
+        return BLANK.copy()[0]
+
+    def of_env(self):
+        return self.reach
+
+    def of_pandas(self):
+        return pd.Series([], dtype=float).mean()
+
+    def on_two_lines(self):
+        reward = FAR
+        self.nearest = min(FAR, 1.0)
+        return reward
+
+
+@pytest.mark.parametrize(
+    ("way", "words", "line"),
+    [
+        ("of_module", "`MISSING` is the constant nan", "return MISSING"),
+        ("of_class", "`self.PENALTY` is the constant -inf", "return self.PENALTY"),
+        ("of_default", "`default` is the constant nan", "return default"),
+        ("of_array", "BLANK[0] already held it", "return BLANK.copy()[0]"),
+        ("of_env", "self.reach already held it", "return self.reach"),
+        ("of_pandas", "mean()` gave nan", "return pd.Series([], dtype=float).mean()"),
+        ("on_two_lines", "It came from one of these", None),
+    ],
+)
+def test_a_constant_that_has_a_name_is_told_from_its_other_uses(way, words, line):
+    assert words in told(Named(way))[1]
+    assert incidents()[0].origin.source == line
+
+
+def test_a_global_that_a_step_has_spoilt_is_no_constant():
+    class Leaking(Timed):
+        def pay(self):
+            global leak
+            leak = math.nan if self.total == 5 else leak if self.total > 1 else 0.0
+            return leak
+
+    assert "Cannot tell which line made it" in told(Leaking(), 100)[1]
+
+
 class Market(Timed):
     def __init__(self):
         days = pd.date_range("2020-01-01", periods=2000)

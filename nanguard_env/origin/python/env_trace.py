@@ -53,6 +53,7 @@ class EnvTrace:
         self._rewards: Any = None  # of a batch
         self._sizes: dict[Any, float] = {}  # of the latest call, unless it was faulty
         self._clock, self._steps, self._has_been_healthy = -1, 0, False
+        self._was_step = self._has_stepped_well = False
         self._doubts: set[int] = set()  # the times of the new faults that showed nothing
         self._label_state(0)
 
@@ -71,7 +72,8 @@ class EnvTrace:
             stack.enter_context(tracer.tracing(clock, seconds))
             returned = function()
         self._sizes |= tracer.sizes
-        if type(returned) is tuple and len(returned) >= 4:
+        self._was_step = type(returned) is tuple and len(returned) >= 4
+        if self._was_step:
             self._rewards = returned[1]
         return returned
 
@@ -109,6 +111,7 @@ class EnvTrace:
 
     def _begin_step(self, clock: int) -> None:
         self._has_been_healthy |= bool(self._sizes)
+        self._has_stepped_well |= bool(self._sizes) and self._was_step
         for site, size in self._sizes.items():  # what is large from its first sight on is usual
             self.tracer.routine.setdefault(site, size)
         self._clock, self._sizes, self._answers.latest = clock, {}, {}
@@ -170,6 +173,8 @@ class EnvTrace:
         was_bad = self._birth(address) if holder.root == 0 else None
         if was_bad is not None and not all(one.all() for one in finite):
             return was_bad
+        if isinstance(holder.root, str) and self._has_stepped_well:  # so it spoils no state
+            return True
         is_large = sum(one.size for one in finite) > _TABLE_SIZE
         return is_pandas(value) or (is_large and any(one.any() for one in finite))
 

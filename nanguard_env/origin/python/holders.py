@@ -21,7 +21,7 @@ _MAX_OBJECTS = 2000
 class Holder:
     """The way from an env, or a module, to one value that it keeps."""
 
-    name: str
+    name: str = dataclasses.field(compare=False)
     root: int | str  # a layer of the env, counted from the inside, or the name of a module
     steps: tuple[tuple[bool, Any], ...] = ()  # from the root: (is it an attribute, its name or key)
 

@@ -7,7 +7,10 @@ still do the operations themselves, in their own frames.
 
 import ast
 import copy
+import re
 from collections import Counter
+from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 from ..source import Site, SiteKind
@@ -31,10 +34,12 @@ class Rewriter(ast.NodeTransformer):
         self._file, self._limit = file, limit
         self._aliases: dict[str, str] = {}
         self._lambdas: Counter[object] = Counter()
+        self._fixed: set[str] = set()
         self.sites: dict[str, Site] = {}  # by the text that stands for each
 
     def visit_Module(self, node: ast.Module) -> ast.AST:
         self._lambdas.update(_header(one) for one in ast.walk(node) if isinstance(one, ast.Lambda))
+        self._fixed = _fixed_names(node)
         return self.generic_visit(node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -74,6 +79,8 @@ class Rewriter(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if isinstance(node.ctx, ast.Load) and node.id in _SPELLINGS:
             return self._reported(self._site("constant", node), node)
+        if isinstance(node.ctx, ast.Load) and node.id in self._fixed:
+            return ast.copy_location(_hook("named", self._site("constant", node), node), node)
         return node
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
@@ -202,6 +209,28 @@ def compares_by_identity(tree: ast.AST) -> bool:
             names.update(map(_last_name, node.targets))
     tests = (node for node in ast.walk(tree) if _is_by_identity(node))
     return any(_last_name(part) in names - {""} for test in tests for part in ast.walk(test))
+
+
+def _fixed_names(tree: ast.AST) -> set[str]:
+    """Those that may stand for a constant: globals that no function sets, and defaults of NaN."""
+    names, variables = set[str](), set[str]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.FunctionDef | ast.Lambda):
+            inside = (one for one in ast.walk(node) if isinstance(one, ast.Name))
+            variables.update(one.id for one in inside if isinstance(one.ctx, ast.Store))
+            variables.update(_variable_parameters(node.args))
+    return names - variables
+
+
+def _variable_parameters(node: ast.arguments) -> Iterator[str]:
+    parameters = [*node.posonlyargs, *node.args, *node.kwonlyargs]
+    defaults = [*node.defaults, *node.kw_defaults]
+    for parameter, default in zip_longest(reversed(parameters), reversed(defaults)):
+        words = re.findall(r"\w+", ast.unparse(default)) if default else ()
+        if _SPELLINGS.isdisjoint(words):
+            yield parameter.arg
 
 
 def _header(node: ast.Lambda) -> object:

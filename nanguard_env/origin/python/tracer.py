@@ -18,7 +18,7 @@ import numpy as np
 from ...user_code import UserCode
 from .. import OriginKind
 from ..source import HUGE, INF, NAN, OVERFLOWING, Moment, Site, Source
-from . import callees, moves, provenance
+from . import callees, moves, provenance, shared
 from .instrument import Instrumenter
 from .labels import BENIGN, Labels, Traced, filled_with, lacking
 from .numbers import CONTAINERS, is_number, is_pandas, is_transparent, numbers_in, table_behind
@@ -96,6 +96,12 @@ class Tracer:
         self.instrumenter.made(function)
         return function
 
+    def named(self, site: Site, value: Any) -> Any:
+        if shared.is_non_finite(value) and self._thread == threading.get_ident():
+            with self.paused():
+                self._label_named(site, value)
+        return value
+
     def yielded(self, text: str, value: Any) -> Any:
         if self._thread == threading.get_ident() and self._stack:  # the call that consumes it
             self._take(self._stack[-1], text, value, "", unpack=True)
@@ -160,6 +166,8 @@ class Tracer:
             if type(result) is float and not self.instrumenter.compares_by_identity:
                 result = float(repr(result))  # `np.nan` is one object, wherever it is used
             self._label_constant(site, result)
+        elif site.kind == "attribute" and shared.is_of_class(result, holder, site):
+            self._label_named(site, result)
         else:
             is_traced = self.instrumenter.reports(operation.callee)
             passes_on = is_traced or site.kind in ("index", "attribute")
@@ -246,11 +254,17 @@ class Tracer:
             routine = self._is_routine(site, traced)
             self.labels.put(number, filled_with(BENIGN if routine else source, traced.values.shape))
 
+    def _label_named(self, site: Site, number: float) -> None:
+        constant = Source("constant", self._moment(site), value=float(number))
+        source = shared.after_naming(self.labels.of(number).sources.item(), constant)
+        self.labels.put(number, filled_with(source, ()))
+
     def _label(self, operation: Operation, number: Any) -> None:
         result, site = self.labels.of(number), operation.site
         is_operand = any(number is one.value for one in operation.operands)
         is_traced = self.instrumenter.reports(operation.callee)
         overwritten = _is_mutable(number) and is_operand and not is_traced
+        overwritten |= not is_traced and shared.is_librarys_own(number, operation)
         if result.sources is None:
             self.sizes.setdefault(site, 0.0)
             if overwritten:
@@ -273,6 +287,8 @@ class Tracer:
                 sources = np.where(lacking(result.badness, result.sources), sources, result.sources)
         else:
             sources = result.sources
+        if site.kind in ("index", "attribute") and not sources.shape:
+            sources = filled_with(shared.after_reading(sources.item(), site), ())
         self.labels.put(number, sources)
         if (site.kind != "attribute" and not _is_large(number)) or not sources.shape:
             for source in set(sources[result.badness > 0].flat):
