@@ -13,6 +13,12 @@ def install() -> None:
         shell.events.register("post_run_cell", _after_cell)
 
 
+def may_be_of_numbers(error: object) -> bool:
+    """Whether it is an error of a class that bad numbers can raise."""
+    others = OSError | LookupError | ImportError | NameError | AttributeError | TypeError
+    return isinstance(error, Exception) and not isinstance(error, others)
+
+
 def _after_script() -> None:
     error = getattr(sys, "last_value", None)
     top = getattr(error, "__traceback__", None)
@@ -27,5 +33,5 @@ def _after_cell(result: Any) -> None:
 
 
 def _explain(error: object) -> None:
-    if isinstance(error, ValueError | RuntimeError | AssertionError | ArithmeticError):
+    if may_be_of_numbers(error):
         importlib.import_module(f"{__package__}.death.at_exit").explain(error)

@@ -4,6 +4,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from nanguard_env.recovery import summary
+
 from .isolation import keep_ray_local
 
 keep_ray_local()
@@ -24,6 +26,13 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def own_summary():
+    """Or the next test's would take in this one's faults."""
+    yield
+    summary.tell()
 
 
 @pytest.fixture(autouse=True)

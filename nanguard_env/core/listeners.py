@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from ..errors import NanGuardError, warn
+from ..errors import NanGuardError
 from ..incidents.command import list_command
 from ..libraries.sb3 import raise_in_parent
 from ..origin import brief
 from ..origin.bugs import Bug
-from ..recovery import FaultEvent, News, Stats, messages, summary
+from ..recovery import FaultEvent, Inbox, News, Stats, messages, summary
 
 MAX_WARNINGS = 10
 _latest: dict[int, NanGuardError] = {}  # by process, since a forked one inherits this
@@ -42,10 +42,8 @@ class Teller:
 
     def _tell(self, text: str, bug: Bug, event: FaultEvent) -> None:
         bug.told.add(_topic(bug))
-        if self.outlet is None:
-            warn(text)
-        else:
-            self.outlet(News(text, bug.name, _place(bug), _topic(bug), event.path))
+        send = self.outlet or (Inbox.current or Inbox()).read
+        send(News(text, bug.name, _place(bug), _topic(bug), event.path))
 
 
 class OweSummary:

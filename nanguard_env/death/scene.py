@@ -4,8 +4,7 @@ import ast
 import contextlib
 import sys
 import traceback
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -15,8 +14,18 @@ import numpy as np
 from ..origin.outer_wrappers import first_non_finite
 from ..origin.source import Site
 from ..stack import env_types, is_a
-from ..user_code import PACKAGE, block_around, file_of, is_library, own_lines, parsed_file
+from ..user_code import PACKAGE, file_of, is_library, own_lines
 from ..values import is_torch
+from .code import (
+    arguments_of,
+    assignments_of,
+    calls_until,
+    is_global,
+    names_in,
+    nodes_of,
+    targets_of,
+    value_of,
+)
 
 _SB3 = "stable_baselines3.common.vec_env"
 _DEPTH = 2  # of attributes, as in `self.model.policy`
@@ -49,30 +58,47 @@ class Scene:
         return [model for model in found if id(model) not in parts]
 
     def env(self) -> Any:
-        """The one that is nearest to the error, or None."""
+        """The one that was called last before the error, or else the nearest to it, or None."""
+        for frame, line in reversed(self.frames):
+            for call in reversed(calls_until(frame, line)):
+                with contextlib.suppress(Exception):
+                    method: Any = call.func
+                    if method.attr in ("step", "reset") and _is_env(
+                        env := value_of(method.value, frame)
+                    ):
+                        return env
         return next(iter(self._held(_is_env)), None)
 
     def last_pass(self) -> tuple[Pass, FrameType] | None:
         """The call of a model that the error came out of, or else the last before it."""
         for frame, line in self.frames:
-            for call in _calls(frame, line):
+            for call in calls_until(frame, line):
                 if line <= (call.end_lineno or 0) and (found := _pass_of(call, frame, True)):
                     return found, frame
         for frame, line in reversed(self.frames):
-            for call in reversed(_calls(frame, line)):
+            for call in reversed(calls_until(frame, line)):
                 if found := _pass_of(call, frame, False):
                     return found, frame
         return None
 
-    def first_bad_variable(self, frame: FrameType | None) -> tuple[str, Site] | None:
-        """The only one that is NaN, though neither a model nor another such went into it."""
+    def has_bad(self) -> bool:
+        """Whether a variable or a weight is NaN."""
+        with contextlib.suppress(Exception):
+            values = [value for frame, _ in self._all for value in frame.f_locals.values()]
+            values += [one.detach() for model in self.models() for one in model.parameters()]
+            return any(map(_is_nan, values))
+        return False
+
+    def first_bad_variable(
+        self, frame: FrameType | None, of_weights: bool
+    ) -> tuple[str, Site] | None:
+        """The only NaN that led to the error, and that came of no model and no other NaN."""
         frame, line = next(one for one in reversed(self.frames) if frame in (None, one[0]))
-        bad = {name for name, value in frame.f_locals.items() if _is_nan(value)}
+        used = _leading_to_error(frame, line, of_weights)
+        bad = {name for name, value in frame.f_locals.items() if name in used and _is_nan(value)}
         latest: dict[str, Any] = {}
-        for node in sorted(_assignments(frame, line), key=lambda one: one.lineno <= line):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            names = (getattr(part, "id", "") for one in targets for part in ast.walk(one))
-            latest |= dict.fromkeys(bad.intersection(names), node)
+        for node in sorted(assignments_of(frame, line), key=lambda one: one.lineno <= line):
+            latest |= dict.fromkeys(bad & targets_of(node), node)
         firsts = [k for k, node in latest.items() if not _mentions(node.value, bad - {k}, frame)]
         if len(firsts) != 1:
             return None
@@ -84,8 +110,8 @@ class Scene:
     def _held(self, is_wanted: Callable[[object], bool]) -> list[Any]:
         """A function's own variables come first, then their attributes, and last a script's."""
         found: dict[int, Any] = {}
-        for is_global in (False, True):
-            frames = (one for one, _ in self.frames[::-1] if _is_global(one) == is_global)
+        for of_script in (False, True):
+            frames = (one for one, _ in self.frames[::-1] if is_global(one) == of_script)
             values = [value for frame in frames for value in frame.f_locals.values()]
             for _ in range(_DEPTH + 1):
                 found |= {id(one): one for one in values if is_wanted(one)}
@@ -119,6 +145,10 @@ def _is_model(value: object) -> bool:
     return issubclass(type(value), getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
+def _has_weights(value: object) -> bool:
+    return _is_model(value) or is_a(value, "torch.nn", "Parameter")
+
+
 def _is_env(value: object) -> bool:
     batches = gym.vector.VectorEnv, getattr(sys.modules.get(_SB3), "VecEnv", gym.Env)
     return issubclass(type(value), (*env_types(), *batches)) or "_guard" in _attributes(value)
@@ -137,42 +167,34 @@ def _parts(value: object) -> list[Any]:
     return [] if is_code else list(_attributes(value).values())
 
 
-def _is_global(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "<module>"
-
-
 def _is_plumbing(frame: FrameType) -> bool:
     library = str(frame.f_globals.get("__name__")).partition(".")[0]
     return library in ("torch", "numpy") or file_of(frame).startswith(PACKAGE)
 
 
-def _nodes(frame: FrameType, line: int) -> Iterator[Any]:
-    """Those of the frame's own function or module, and not of the functions within that."""
-    file = file_of(frame)
-    scope = (
-        parsed_file(file) if _is_global(frame) else block_around(ast.FunctionDef, file, line, line)
-    )
-    left = list(reversed(scope.body)) if scope else []
-    while left:
-        if not isinstance(node := left.pop(), ast.FunctionDef | ast.ClassDef | ast.Lambda):
-            yield node
-            left += reversed(list(ast.iter_child_nodes(node)))
+def _leading_to_error(frame: FrameType, line: int, of_weights: bool) -> set[str]:
+    """The names that go into the statement that failed, or else into a model's weights."""
+    names: set[str] = set()
+    for node in nodes_of(frame, line):
+        if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0):
+            is_block = hasattr(node, "body")
+            names |= names_in(getattr(node, "test", ast.Pass()) if is_block else node)
+        elif of_weights and isinstance(node, ast.Assign | ast.AugAssign | ast.Expr):
+            names |= names_in(node) if _mentions(node, set(), frame) else set()
+    assignments = assignments_of(frame, line)
+    for _ in assignments:
+        names |= names_in(*(one.value for one in assignments if targets_of(one) & names))
+    return names
 
 
-def _calls(frame: FrameType, line: int) -> list[ast.Call]:
-    return [n for n in _nodes(frame, line) if isinstance(n, ast.Call) and n.lineno <= line]
-
-
-def _assignments(frame: FrameType, line: int) -> list[Any]:
-    return [n for n in _nodes(frame, line) if isinstance(n, ast.Assign | ast.AugAssign)]
-
-
-def _mentions(node: ast.expr, names: set[str], frame: FrameType) -> bool:
-    """Whether it has one of the names, or a model."""
+def _mentions(node: ast.AST, names: set[str], frame: FrameType) -> bool:
+    """Whether it has one of the names, a model or a weight."""
     for part in ast.walk(node):
         with contextlib.suppress(Exception):
             is_name = isinstance(part, ast.Name | ast.Attribute)
-            if is_name and (getattr(part, "id", "") in names or _is_model(_value(part, frame))):
+            if is_name and (
+                getattr(part, "id", "") in names or _has_weights(value_of(part, frame))
+            ):
                 return True
     return False
 
@@ -180,41 +202,12 @@ def _mentions(node: ast.expr, names: set[str], frame: FrameType) -> bool:
 def _pass_of(call: ast.Call, frame: FrameType, has_failed: bool) -> Pass | None:
     """A call that has returned is taken only if it is a forward pass, which is safe to repeat."""
     try:
-        function = _value(call.func, frame)
+        function = value_of(call.func, frame)
         is_forward = has_failed or getattr(function, "__name__", "").startswith("forward")
         if not (_is_model(function) or (is_forward and _is_model(function.__self__))):
             return None
-        found = Pass(function, *_arguments(call, frame))
+        found = Pass(function, *arguments_of(call, frame))
         first = [*found.args, *found.keywords.values()][0]
     except Exception:
         return None
     return found if is_torch(first) or isinstance(first, np.ndarray | Mapping) else None
-
-
-def _arguments(call: ast.Call, frame: FrameType) -> tuple[list[Any], dict[str, Any]]:
-    keywords: dict[str, Any] = {}
-    for one in call.keywords:
-        keywords |= {one.arg: _value(one.value, frame)} if one.arg else _value(one.value, frame)
-    return [_value(one, frame) for one in call.args], keywords
-
-
-def _value(node: Any, frame: FrameType) -> Any:
-    """It raises for any call but one that only computes."""
-    match node:
-        case ast.Name():
-            return ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins)[node.id]
-        case ast.Attribute():
-            return getattr(_value(node.value, frame), node.attr)
-        case ast.Subscript():
-            return _value(node.value, frame)[_value(node.slice, frame)]
-        case ast.Call() if _only_converts(function := _value(node.func, frame)):
-            args, keywords = _arguments(node, frame)
-            return function(*args, **keywords)
-    return ast.literal_eval(node)
-
-
-def _only_converts(function: Any) -> bool:
-    owner = getattr(function, "__self__", None)
-    is_of_numbers = is_torch(owner) or isinstance(owner, np.ndarray)
-    is_of_library = str(getattr(function, "__module__", "")) in ("torch", "numpy")
-    return (is_of_numbers or is_of_library) and not function.__name__.endswith("_")

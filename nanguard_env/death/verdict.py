@@ -11,6 +11,7 @@ from typing import Any
 
 from ..compose import stats
 from ..errors import NanGuardError
+from ..last_words import may_be_of_numbers
 from ..origin import Origin
 from ..origin.outer_wrappers import OuterWrappers
 from ..origin.source import Source
@@ -20,8 +21,9 @@ from ..user_code import GUARDS
 from .scene import Pass, Scene
 
 _BAD_NUMBERS = re.compile(
-    r"\b(is_?)?(nan|inf|finite)s?\b|Expected parameter|std >= 0|probability tensor", re.IGNORECASE
+    r"\b(nan|inf)s?\b|Expected parameter|std >= 0|probability tensor", re.IGNORECASE
 )
+_PERHAPS = re.compile(r"\bis_?(nan|inf)\b|(\b|is_?)finite\b|LinAlgError", re.IGNORECASE)
 TOPIC = "the death of the run"  # of its news, which several processes may send
 _IS_EXPLAINED = "_nanguard_is_explained"
 _WRITTEN = (
@@ -64,7 +66,8 @@ def env_verdict(counts: Stats | None) -> str:
     steps, fields = counts["steps"], counts["by_field"].items()
     policys = sum(count for field, count in fields if field.partition(".")[0] == "action")
     faults = counts["faults"] - policys
-    verdict = f"the env's output was finite for all {steps:,} steps"
+    span = f"for all {steps:,} steps" if steps else "at its reset"
+    verdict = f"the env's output was finite {span}"
     if faults > 0:
         verdict = f"the env had {faults:,} faults in {steps:,} steps"
         verdict += ", which the guard kept from the learner"
@@ -72,13 +75,13 @@ def env_verdict(counts: Stats | None) -> str:
     return f"{verdict}, with {outliers:,} outliers handed on" if outliers else verdict
 
 
-def spoilt_weights(named: dict[str, Any]) -> str | None:
+def spoilt_weights(named: dict[str, Any], model: str = "") -> str | None:
     """A sentence, if any of these parameters is not finite."""
     bad = [name for name, one in named.items() if not one.isfinite().all()]
     if not bad[1:]:
         return f"The parameter {bad[0]} is not finite." if bad else None
     if len(bad) == len(named):
-        return f"None of the {len(bad)} parameters is finite."
+        return f"None of the {len(bad)} parameters{model and f' of {model}'} is finite."
     return (
         f"{len(bad)} of the {len(named)} parameters are not finite, such as {bad[0]} and {bad[-1]}."
     )
@@ -105,13 +108,14 @@ def message(death: Death) -> str:
 def _is_of_bad_numbers(error: BaseException) -> bool:
     if isinstance(error, NanGuardError):  # any other of ours has its verdict
         return bool(re.search("^The policy sent (NaN|-?inf)", str(error)))
-    if not isinstance(error, ValueError | RuntimeError | AssertionError | ArithmeticError):
+    if not may_be_of_numbers(error):
         return False
     lines = [(frame.f_code.co_filename, at) for frame, at in traceback.walk_tb(error.__traceback__)]
     if any(file.startswith(GUARDS) for file, _ in lines):  # the env's, which its guard has told
         return False
     asserted = linecache.getline(*lines[-1]) if lines and type(error) is AssertionError else ""
-    return bool(_BAD_NUMBERS.search(f"{error} {asserted}"))
+    text = f"{type(error).__name__} {error} {asserted}"
+    return bool(_BAD_NUMBERS.search(text) or (_PERHAPS.search(text) and Scene(error).has_bad()))
 
 
 def _examine(scene: Scene, death: Death, models: list[Any], given: Pass | None) -> None:
@@ -122,7 +126,7 @@ def _examine(scene: Scene, death: Death, models: list[Any], given: Pass | None) 
     owner = getattr(found.function, "__self__", found.function) if found else None
     models = models or [one for one in scene.models() if not owner or owner in [*one.modules()]]
     named = {name: one for model in models for name, one in model.named_parameters()}
-    death.weights = spoilt_weights(named)
+    death.weights = spoilt_weights(named, type(models[0]).__name__ if len(models) == 1 else "")
     if found and not death.weights and (what := found.bad_input()):
         where = f" in `{frame.f_code.co_name}`" if frame else ""
         death.input = f"The policy's input{where} has {what}. {_maker(env, death.env)}"
@@ -130,7 +134,7 @@ def _examine(scene: Scene, death: Death, models: list[Any], given: Pass | None) 
     death.has_finite_pass = bool(found and named and not death.weights)
     if found and death.has_finite_pass:
         death.source = _traced(found, models)
-    if death.source is None and (variable := scene.first_bad_variable(frame)):
+    if death.source is None and (variable := scene.first_bad_variable(frame, bool(death.weights))):
         name, site = variable
         why = f"This line is a suspect: it set `{name}`, which is NaN, from variables that are not."
         death.suspect = site.origin("suspect", why)

@@ -12,7 +12,7 @@ from typing import Any, Protocol, cast
 
 from ..faults import Fault, Inspection
 from ..recovery import FaultEvent
-from ..stack import has_workers, innermost, local_sub_envs
+from ..stack import has_workers, innermost, layers, local_sub_envs
 from ..user_code import UserCode
 from . import bugs, float_errors
 from .bugs import Bug, Kin
@@ -26,6 +26,7 @@ _IN_WORKERS = "The envs run in other processes. Guard each sub-env, and the run 
 _TOO_RARE = "No trace has caught it being made, and the time for traces is used up."
 _tracing = threading.Lock()  # traced code is the whole process's, so one call has it at a time
 _traces: weakref.WeakValueDictionary[int, "LiveTrace"] = weakref.WeakValueDictionary()
+_wrapped: weakref.WeakKeyDictionary[type, dict[tuple[str, ...], type]] = weakref.WeakKeyDictionary()
 
 
 class BackEnd(Protocol):
@@ -153,7 +154,10 @@ class LiveTrace:
             origin = self._read(fault, found, is_new) if self._was_traced else None
             if origin is None and bug.allowance.is_spent and (is_new or is_first):
                 origin = self._try_again(bug, fault)
+        if suspect and is_new and origin and self.is_of_torch and origin.kind == "data":
+            origin = unknown(origin.explanation)  # torch has only taken in what NumPy made
         is_shown = origin is not None and self._was_traced and fault.kind != "simulator"
+        is_shown &= not (origin and self.is_of_torch and origin.kind == "unknown")
         if suspect and is_new and not is_shown:
             bug.learn(suspect)
         if origin:
@@ -232,9 +236,13 @@ class LiveTrace:
 
 
 def _class_of(env: object) -> type:
-    kind = type(innermost(next(iter(local_sub_envs(env)), env)))
-    # What workers run is not known here, so such a batch shares its bugs with no other.
-    return type(kind.__name__, (), {}) if has_workers(env) else kind
+    """With the user's own wrappers, an env counts as one of another class."""
+    *wrappers, kind = map(type, layers(next(iter(local_sub_envs(env)), env)))
+    stand_in = type(kind.__name__, (), {})
+    if has_workers(env):  # what they run is not known here
+        return stand_in
+    own = tuple(one.__qualname__ for one in wrappers if UserCode().has_class(one))
+    return _wrapped.setdefault(kind, {}).setdefault(own, stand_in) if own else kind
 
 
 def _failed(error: Exception) -> Origin:

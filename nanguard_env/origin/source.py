@@ -13,6 +13,7 @@ from .origin import Origin, OriginKind
 HUGE, INF, NAN = 1, 2, 3  # how bad a value is; a healthy one has 0
 
 _CALLERS = 3
+GROWN = 1e3  # a state that diverges is followed from this size
 OVERFLOWING = 1e19  # from here a square overflows float32. No int64, such as a date, gets there
 
 Birth = Callable[[tuple[Any, ...]], bool | None]

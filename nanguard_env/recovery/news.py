@@ -18,6 +18,8 @@ class News(NamedTuple):
 class Inbox:
     """Warns once of each bug and of each origin, however many processes have sent them."""
 
+    current: "Inbox | None" = None  # that which this process's own guards send their news to
+
     def __init__(self) -> None:
         self.places: dict[str, str] = {}  # by bug
         self._topics: set[object] = set()

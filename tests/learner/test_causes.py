@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 import threading
 import warnings
@@ -304,8 +305,8 @@ def test_a_burst_that_fills_one_short_rollout_is_no_raw_feature(is_lasting):
 @pytest.mark.slow
 def test_ent_coef_that_a_raw_feature_drives_up_is_put_down_to_it():
     text = told(learn, Ours(), SAC, 320, lambda: Target(offset=1e6), learning_rate=0.02)
-    (line,) = (line for line in text.splitlines() if "ent_coef has run away" in line)
-    assert "observation[1]" in line and "target_entropy" not in line
+    (line,) = re.findall(r".*\n.*ent_coef has run away.*", text)
+    assert line.startswith("observation[1]") and "target_entropy" not in line
 
 
 @pytest.mark.parametrize(

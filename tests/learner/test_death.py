@@ -78,6 +78,48 @@ def test_a_policy_in_numpy():
     assert "chances = weights / weights.sum()" in verdict_on(sample)
 
 
+def test_a_nan_that_is_only_logged_is_no_suspect():
+    def sample():
+        env, net = ng.guard("CartPole-v1"), nn.Linear(4, 2)
+        average = float("nan")
+        print(average)
+        scores = net(torch.as_tensor(env.reset()[0])) - torch.inf
+        Categorical(logits=scores)
+
+    assert "average" not in verdict_on(sample)
+
+
+def test_of_two_envs_the_verdict_is_on_the_one_in_use():
+    def evaluate():
+        env, net = ng.guard("Pendulum-v1"), nn.Linear(3, 1)
+        bare = gym.make("Pendulum-v1")
+        exam = gym.wrappers.TransformObservation(bare, lambda value: value * np.nan, None)
+        env.reset()
+        observation, _ = exam.reset(seed=1)
+        Normal(net(torch.as_tensor(observation)), 1.0)
+
+    text = verdict_on(evaluate)
+    assert "an env that has no guard" in text and "was finite" not in text
+
+
+class DivergedError(Exception):
+    pass
+
+
+@pytest.mark.parametrize("is_spoilt", [False, True])
+@pytest.mark.parametrize("kind", [DivergedError, torch.linalg.LinAlgError])
+def test_an_error_that_may_be_of_bad_numbers_gets_one_if_there_are_any(kind, is_spoilt):
+    def update(net):
+        raise kind("it needs a finite matrix" if kind is DivergedError else "not definite")
+
+    net = nn.Linear(2, 1)
+    net.bias.data *= torch.nan if is_spoilt else 1
+    with pytest.raises(kind) as raised:
+        update(net)
+    death = look(raised.value)
+    assert (death and death.weights) == ("The parameter bias is not finite." if is_spoilt else None)
+
+
 def test_any_other_error_gets_none():
     assert look(ValueError("the shapes differ")) is None and look(KeyError("nan")) is None
 

@@ -20,10 +20,11 @@ from gymnasium.vector.utils import batch_space
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pettingzoo import ParallelEnv
+from scipy.integrate import odeint
+from scipy.interpolate import interp1d
 
 import nanguard_env as ng
 from nanguard_env.origin import schedule
-from nanguard_env.recovery import summary
 
 from ..buggy_envs import BUGGY, Small, floats, origin_line
 from ..helpers import files, incidents, nanguard, python, said
@@ -99,7 +100,6 @@ def test_the_run_names_the_true_line_or_says_that_it_cannot(name):
 
 
 def test_a_bug_gives_one_warning_one_origin_and_one_summary(capsys):
-    summary.tell()  # what other tests owe
     with said() as messages:
         warnings.simplefilter("ignore", RuntimeWarning)
         play(env := ng.guard(Root(), record_dir="runs/a b"), 130)
@@ -338,6 +338,67 @@ def test_a_global_that_a_step_has_spoilt_is_no_constant():
     assert "Cannot tell which line made it" in told(Leaking(), 100)[1]
 
 
+class Calling(Timed):
+    """Each way gives a library a function or an object that makes the NaN."""
+
+    rows = pd.DataFrame({"name": ["a"], "unused": np.nan, "price": 1.0})
+
+    def __init__(self, way):
+        self.way, self.each = way, np.vectorize(self.root)
+
+    def start(self):
+        self.curve = interp1d([0.0, 2.0], [0.0, 1.0], bounds_error=False)
+
+    def root(self, value):
+        return np.sqrt(value)
+
+    def pay(self):
+        return getattr(self, self.way)()
+
+    def solver(self):
+        return odeint(lambda y, t: [self.root(self.sign) - y[0]], [1.0], [0, 0.1])[-1, 0]
+
+    def applied(self):
+        return pd.Series([1.0, self.sign]).apply(self.root).iloc[1]
+
+    def vectorized(self):
+        return self.each([1.0, self.sign])[1]
+
+    def row_with_text(self):
+        row = self.rows.iloc[0].copy()
+        row["price"] = self.root(np.float32(self.sign))
+        return row["price"]
+
+    def interpolated(self):
+        return float(self.curve(self.sign))
+
+
+@pytest.mark.parametrize(
+    "way", ["solver", "applied", "vectorized", "row_with_text", "interpolated"]
+)
+def test_a_value_that_passes_through_a_library_keeps_its_line(way):
+    line = (
+        "return float(self.curve(self.sign))" if way == "interpolated" else "return np.sqrt(value)"
+    )
+    assert line_of(told(Calling(way))[1]) == line
+
+
+def test_envs_with_different_wrappers_of_the_users_have_bugs_of_their_own():
+    class Logs(gym.RewardWrapper):
+        def reward(self, reward):
+            return np.log(reward)
+
+    class Roots(gym.RewardWrapper):
+        def reward(self, reward):
+            return np.sqrt(reward)
+
+    with said() as messages, np.errstate(invalid="ignore"):
+        for wrapper in (Logs, Roots, Roots):
+            play(ng.guard(wrapper(gym.make("Pendulum-v1"))), 2)
+    lines = [line_of(text) for text in messages if text.startswith("Origin")]
+    assert lines == ["return np.log(reward)", "return np.sqrt(reward)"]
+
+
 class Market(Timed):
     def __init__(self):
         days = pd.date_range("2020-01-01", periods=2000)
@@ -472,6 +533,9 @@ class Tricky(Timed):
         for at, value in enumerate(values[:2]):
             values[at + 1] = value + 1
         bonus = float(self.missing is np.nan) + self.np_random.normal()
+        bonus += pickle.loads(cloudpickle.dumps(lambda value: value + 1))(1)
+        log = np.full(2, np.nan)
+        log.resize(3)
         return self.scale(values.sum() + bonus) * np.sqrt(self.sign)
 
 

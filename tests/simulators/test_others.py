@@ -43,7 +43,7 @@ def test_a_lasting_fault_in_jax_is_bridged_and_then_needs_restart():
         for array in (observations, rewards, infos["final_observation"]):
             assert isinstance(array, jax.Array)
             assert jnp.isfinite(array).all()
-    with pytest.raises(ng.NanGuardError, match=r"sub-env 2.*Pass restart="):
+    with pytest.raises(ng.NanGuardError, match=r"sub-env 2.*\n.*Pass restart="):
         env.step(env.action_space.sample())
 
 

@@ -18,6 +18,8 @@ class Workers:
         self._batch = innermost(env) if has_workers(env) and env.has_attr(_ASK) else None
         self._inbox = Inbox()
         self.notes: Stats = {}  # for the summary
+        if self._batch is not None:  # an env for evaluation may have the same bugs
+            Inbox.current = self._inbox
         self.read()
 
     def read(self, stays_quiet: bool = True) -> None:
@@ -33,4 +35,5 @@ class Workers:
 
     def release(self) -> None:
         """They speak for themselves again."""
+        Inbox.current = None
         self.read(stays_quiet=False)

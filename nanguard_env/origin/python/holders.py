@@ -89,7 +89,8 @@ def _parts(holder: Holder, owner: Any) -> Iterator[tuple[Holder, Any]]:
     else:
         own = getattr(owner, "__dict__", {})
         names = [*own, *getattr(type(owner), "__slots__", ())]
-        names += [name for name, value in vars(type(owner)).items() if is_number(value)]
+        shared = (item for kind in type(owner).__mro__ for item in vars(kind).items())
+        names += [name for name, value in shared if is_number(value)]
         for name in dict.fromkeys(names):
             if not str(name).startswith("__") and hasattr(owner, name):
                 yield holder.then(True, name), getattr(owner, name)

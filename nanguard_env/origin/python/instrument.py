@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...user_code import UserCode, file_of
 from .rewriter import HOOKS, Rewriter, compares_by_identity
 
@@ -22,6 +24,7 @@ _HOLDERS: dict[type, tuple[str, ...]] = {  # of functions, with the attributes t
     property: ("fget", "fset"),
     functools.cached_property: ("func",),
     functools.partial: ("func",),
+    np.vectorize: ("pyfunc",),
     type(functools.cache(len)): ("__wrapped__",),
 }
 

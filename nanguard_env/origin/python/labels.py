@@ -25,6 +25,12 @@ class Traced(NamedTuple):
     sources: Any
     """None if no element is bad; or an array, with None where nobody saw one being made."""
 
+    @property
+    def has_source(self) -> bool:
+        """Whether a NaN or an infinity in it was seen being made."""
+        sources = self.every_source()[self.badness >= INF]
+        return any(one is not None and one.made for one in sources)
+
     def every_source(self) -> np.ndarray:
         return filled_with(None, self.values.shape) if self.sources is None else self.sources
 
@@ -54,6 +60,9 @@ class Labels:
     def clear(self) -> None:
         self._known.clear()
         self._deferred.clear()
+
+    def forget(self, array: np.ndarray) -> None:
+        self._known.pop(id(array), None)
 
     def prune(self) -> None:
         """Forget the numbers that nothing else refers to, and what an engine has written over."""

@@ -3,6 +3,7 @@
 import types
 from collections import deque
 from collections.abc import Iterator
+from numbers import Real
 from pathlib import PurePath
 from typing import Any
 
@@ -63,7 +64,7 @@ def as_floats(number: Any) -> np.ndarray:
         except (TypeError, ValueError):  # some of it is text or dates, which count as 0
             if number.ndim == 2:
                 return np.stack([as_floats(column) for _, column in number.items()], axis=1)
-            return np.array([v if isinstance(v, float | int) else 0.0 for v in number], float)
+            return np.array([v if isinstance(v, Real) else 0.0 for v in number], float)
 
 
 def is_transparent(value: Any, depth: int = 0) -> bool:

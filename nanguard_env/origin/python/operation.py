@@ -56,6 +56,7 @@ class Operation:
     site: Site
     operands: list[Operand] = dataclasses.field(default_factory=list)
     callee: Any = None
+    returned: Traced | None = None  # to an untraced callee, by a function of the user's
 
     @property
     def arguments(self) -> list[Operand]:
@@ -104,7 +105,7 @@ class Operation:
             is_empty = isinstance(one.value, list) and not one.value
             if (one.numbers or is_empty) and not one.text.lstrip("-").replace(".", "").isdigit():
                 shown.update(_shown(one, element))
-        return shown
+        return {text: value for text, value in shown.items() if text != value}
 
 
 def _as_one_array(one: Operand) -> list[Traced]:
@@ -133,7 +134,7 @@ def _has_only_numbers(value: Any) -> bool:
     """Text, which may be a secret, is never shown."""
     if isinstance(value, list | tuple | deque):
         return all(map(_has_only_numbers, value))
-    return is_number(value) and not is_pandas(value)
+    return value is None or (is_number(value) and not is_pandas(value))
 
 
 def _shown(one: Operand, element: np.ndarray | None) -> dict[str, str]:

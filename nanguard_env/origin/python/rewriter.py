@@ -70,6 +70,17 @@ class Rewriter(ast.NodeTransformer):
             keyword.value = self._operand(site, keyword.value, keyword.arg or "")
         return self._reported(site, node)
 
+    def visit_Expr(self, node: Any) -> ast.AST:
+        method: Any = getattr(node.value, "func", None)
+        if getattr(method, "attr", "") != "resize":
+            return self.generic_visit(node)
+        method.value = _hook("released", self.visit(method.value))
+        return node
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        node.value = node.value and _hook("returned", self.visit(node.value))
+        return node
+
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         return self._operation("index", node, "value", "slice")
 
@@ -172,7 +183,9 @@ class Rewriter(ast.NodeTransformer):
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
         if self._lambdas[_header(node)] > 1:  # their code could not be told apart
             return node
-        return ast.copy_location(_hook("made", self.generic_visit(node)), node)
+        self.generic_visit(node)
+        node.body = _hook("returned", node.body)
+        return ast.copy_location(_hook("made", node), node)
 
     def _text(self, node: ast.AST) -> str:
         text = ast.unparse(node)

@@ -17,14 +17,13 @@ import numpy as np
 
 from ...user_code import UserCode
 from .. import OriginKind
-from ..source import HUGE, INF, NAN, OVERFLOWING, Moment, Site, Source
+from ..source import GROWN, HUGE, INF, NAN, OVERFLOWING, Moment, Site, Source
 from . import callees, moves, provenance, shared
 from .instrument import Instrumenter
 from .labels import BENIGN, Labels, Traced, filled_with, lacking
 from .numbers import CONTAINERS, is_number, is_pandas, is_transparent, numbers_in, table_behind
 from .operation import SMALL, Operand, Operation
 
-_GROWN = 1e3
 _LOOK_ONLY = len, isinstance, hasattr, type
 _IMMUTABLE = {int, float, bool, str, slice, type(None), types.ModuleType, np.float64, np.float32}
 _WRITTEN = Source("unknown")
@@ -36,7 +35,7 @@ class Tracer:
     def __init__(self, user_code: UserCode, limit: float) -> None:
         """It follows NaN, infinity, and finite values beyond the `limit`."""
         # A state that diverges has grown for a while when its square, say, passes the limit.
-        self.limit, lower = limit, min(limit, _GROWN) if limit < OVERFLOWING else limit
+        self.limit, lower = limit, min(limit, GROWN) if limit < OVERFLOWING else limit
         self.labels = Labels(lower)
         self.instrumenter = Instrumenter(self, user_code, lower)
         self.user_code = user_code
@@ -48,6 +47,10 @@ class Tracer:
         self.routine: dict[Site, float] = {}
         """Those that healthy steps have too, such as a planet's mass."""
         self.breakpoint: tuple[Moment, Callable[[types.FrameType], None]] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[UserCode, float]]:
+        """cloudpickle takes it along with a twin's code. A new one lets every call go by."""
+        return Tracer, (UserCode(), self.limit)
 
     @contextlib.contextmanager
     def tracing(self, call: int, seconds: float = math.inf) -> Iterator[None]:
@@ -100,6 +103,23 @@ class Tracer:
         if shared.is_non_finite(value) and self._thread == threading.get_ident():
             with self.paused():
                 self._label_named(site, value)
+        return value
+
+    def returned(self, value: Any) -> Any:
+        """A library, such as a solver, passes on the first bad value that a callback gives it."""
+        caller = self._stack[-1] if self._thread == threading.get_ident() and self._stack else None
+        if caller is None or caller.callee is None or self.instrumenter.reports(caller.callee):
+            return value
+        if caller.returned is None:
+            with self.paused():
+                numbers = [self.labels.of(number) for _, number in numbers_in(value)]
+                caller.returned = next((one for one in numbers if one.has_source), None)
+        return value
+
+    def released(self, value: Any) -> Any:
+        """NumPy refuses to resize an array that anybody else holds."""
+        if type(value) is np.ndarray:
+            self.labels.forget(value)
         return value
 
     def yielded(self, text: str, value: Any) -> Any:
@@ -307,8 +327,9 @@ class Tracer:
         if moved:
             return [moved], "elementwise"
         state = numbers_in(callees.state_of(operation.callee))
-        arrays = [self.labels.of(n) for _, n in state if np.ndim(n)]  # not its settings
-        return operation.flowing(how) + arrays, how
+        arrays = [self.labels.of(n) for _, n in state if np.size(n) > 1]  # not its settings
+        returned = [operation.returned] if operation.returned else []
+        return operation.flowing(how) + arrays + returned, how
 
     def _derive(
         self, operation: Operation, result: Traced, inputs: list[Traced], how: str

@@ -1,5 +1,6 @@
 """The torch tracer, on a batch of tensors that is running."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,7 @@ class BatchTrace:
     def call(self, function: Callable[[], Any], clock: int, seconds: float) -> Any:
         self.tensors, self._tracer.allowance = {}, Allowance(seconds)
         self._clocks.add(clock)
+        self._tracer.growth.call = clock
         self._tracer.forget_nodes()
         with self._tracer:
             return function()
@@ -38,7 +40,8 @@ class BatchTrace:
         if (source := self._tracer.source_in_row(tensors, fault.sub_env or 0)) is None:
             return unknown(_UNSEEN, fault.step) if is_late else None
         root = root_of(source, has_masks=False)
-        if predates_trace(root) and not is_late:
+        is_early = math.isfinite(root.value) and len(self._clocks) < 2  # to show a state growing
+        if is_early or (predates_trace(root) and not is_late):
             return None
         causes = [_OUTSIDE_TORCH] if root.kind == "data" else []
         return origin_of(source, causes, fault.step, in_env=True)

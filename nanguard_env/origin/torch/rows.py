@@ -1,5 +1,6 @@
 """A tracer for a batch, in which one tensor may hold each row's NaN from another line."""
 
+import functools
 import weakref
 from typing import Any
 
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..schedule import Allowance
-from ..source import INF, NAN, Source
+from ..source import HUGE, INF, NAN, OVERFLOWING, Source
+from .growth import Growth
 from .tracer import Tracer, floats_in
 
 _IS_BAD = {INF: Tensor.isinf, NAN: Tensor.isnan}
@@ -21,6 +23,7 @@ class RowTracer(Tracer):
         super().__init__(allowance, limit=limit)
         self._size = size
         self._by_row: Any = weakref.WeakKeyDictionary()  # by storage, then by level
+        self.growth = Growth()
 
     def source_in_row(self, tensors: list[Any], row: int) -> Source | None:
         """That of the first of these whose row is bad. Any other shape is taken as a whole."""
@@ -55,6 +58,21 @@ class RowTracer(Tracer):
                 sources[left] = self._derive(func, arguments, before, output, masks[level] & chosen)
             self._by_row.setdefault(storage, {})[level] = sources
 
+    def _grown(self, func: Any, arguments: list, before: dict, output: Tensor, size: float) -> None:
+        if self.limit < OVERFLOWING:  # or the fault is not one of size
+            made = functools.partial(self._made, func, size)
+            self.growth.note(_sized(arguments, before), abs(size), output, made)
+
+    def _derive(
+        self, func: Any, arguments: list, before: dict[int, Tensor], output: Tensor, mask: Tensor
+    ) -> Source:
+        source = super()._derive(func, arguments, before, output, mask)
+        inputs = _sized(arguments, before)
+        if self.level_of(source.value) == HUGE and all(size <= self.limit for size, _ in inputs):
+            state = self.growth.state_behind(inputs)
+            source.parent = state if state and state.site != source.site else None
+        return source
+
     def _known_rows(self, tensor: Tensor, level: int) -> np.ndarray:
         unknown = np.full(self._size, None, object)
         return self._by_row.get(tensor.untyped_storage(), {}).get(level, unknown)
@@ -64,6 +82,10 @@ class RowTracer(Tracer):
 
     def _rows_of(self, mask: Tensor) -> np.ndarray:
         return mask.reshape(self._size, -1).any(dim=1).numpy(force=True)
+
+
+def _sized(arguments: list, before: dict[int, Tensor]) -> list[tuple[float, Tensor]]:
+    return [(before.get(id(one), one).abs().max().item(), one) for one in floats_in(arguments)]
 
 
 def _is_aligned(func: Any, given: Tensor, output: Tensor) -> bool:

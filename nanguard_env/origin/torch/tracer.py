@@ -27,7 +27,7 @@ from ...libraries.torch import (
 )
 from ...user_code import PACKAGE, file_of, is_library, own_lines
 from ..schedule import Allowance
-from ..source import HUGE, INF, NAN, NOWHERE, Moment, Site, Source
+from ..source import GROWN, HUGE, INF, NAN, NOWHERE, Moment, Site, Source
 
 MAX_NORM = 1e18  # Adam keeps the square of a gradient in float32, which overflows from 1.8e19
 FROM_OUTSIDE = "lift_fresh"  # the operation that takes in an array or a Python number
@@ -124,7 +124,8 @@ class Tracer(DispatchMode):
     def _after(self, func: Any, arguments: list, written: list, result: object) -> None:
         before = {id(one): copy for one, copy in written}
         for output in {id(t): t for t in floats_in([result, [t for t, _ in written]])}.values():
-            if self.level_of(_worst(output)):
+            worst = _worst(output)
+            if self.level_of(worst):
                 is_huge = (output.abs() > self.limit) & output.isfinite()
                 masks = {HUGE: is_huge, INF: output.isinf(), NAN: output.isnan()}
                 sources = {
@@ -136,6 +137,11 @@ class Tracer(DispatchMode):
                 self._sources[output.untyped_storage()] = self._known(output) | sources
                 self.latest = sources.get(NAN, self.latest)
                 self._labelled(func, arguments, before, output, masks)
+            if GROWN < abs(worst) < math.inf:
+                self._grown(func, arguments, before, output, worst)
+
+    def _grown(self, func: Any, arguments: list, before: dict, output: Tensor, size: float) -> None:
+        """For a tracer that follows large outputs."""
 
     def _labelled(
         self, func: Any, arguments: list, before: dict, output: Tensor, masks: dict
@@ -146,13 +152,9 @@ class Tracer(DispatchMode):
         self, func: Any, arguments: list, before: dict[int, Tensor], output: Tensor, mask: Tensor
     ) -> Source:
         """The source of the output's elements under the mask, which are all of one level."""
-        name, node, value = _signature(func)[0], running_node(), output[mask][0].item()
-        site, level = here(), self.level_of(value)
-        if site is None and node is not None:
-            site = self._sites.get(number_of(node))
-        moment = Moment(0, next(_NUMBERS), dataclasses.replace(site or NOWHERE, text=name))
-        made = Source("operation", moment, value=value, node="" if node is None else node.name())
-        if name == FROM_OUTSIDE:
+        made = self._made(func, output[mask][0].item())
+        level = self.level_of(made.value)
+        if made.site.text == FROM_OUTSIDE:
             return dataclasses.replace(made, kind="constant" if output.numel() == 1 else "data")
         sources = []
         for one in floats_in(arguments):
@@ -171,6 +173,13 @@ class Tracer(DispatchMode):
             return made
         own, made.parent = min(sources, key=lambda pair: (-pair[0], pair[1].order()))
         return made.parent if own == level or _is_clipping() else made
+
+    def _made(self, func: Any, value: float) -> Source:
+        name, node, site = _signature(func)[0], running_node(), here()
+        if site is None and node is not None:
+            site = self._sites.get(number_of(node))
+        moment = Moment(0, next(_NUMBERS), dataclasses.replace(site or NOWHERE, text=name))
+        return Source("operation", moment, value=value, node="" if node is None else node.name())
 
     def _known(self, tensor: Tensor) -> dict[int, Source]:
         return self._sources.get(tensor.untyped_storage(), {})

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import types
+import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -630,6 +631,31 @@ def test_an_infinity_from_an_engine_is_not_blamed_on_the_sine_that_reads_it():
         play(ng.guard(Arms()), 30)
     assert messages[-1].startswith("Origin: No traced operation made the -inf")
     assert "such as a physics engine" in messages[-1]
+
+
+def test_a_state_that_diverges_is_not_blamed_on_the_reward_that_squares_it():
+    class Diverging(Rsl):
+        speed = torch.ones(4)
+
+        def pay(self):
+            self.speed = 2 * self.speed
+            return -self.speed.square()
+
+    with said() as messages:
+        play(ng.guard(Diverging(), fault_budget=None), 22)
+    assert "self.speed = 2 * self.speed" in messages[1]
+
+
+def test_a_nan_that_numpy_makes_in_a_batch_of_tensors_gets_a_suspect():
+    class Mixed(Rsl):
+        def pay(self):
+            depth = np.sqrt(np.float32([1, -1 if self.calls % 30 == 5 else 1, 1, 1]))
+            return 2 * torch.from_numpy(depth)
+
+    with said() as messages, warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        play(ng.guard(Mixed()), 40)
+    assert "is a suspect" in messages[1] and "depth = np.sqrt" in messages[1]
 
 
 def test_a_value_that_is_too_large_is_traced_to_where_it_grows():

@@ -32,7 +32,7 @@ def test_an_incident_from_another_node_reaches_the_driver_and_replays(build, tmp
     with pytest.warns(ng.NanGuardWarning, match="The env returned NaN") as caught:
         result = algorithm.train()
     symptom, origin = (str(one.message) for one in caught if one.category is ng.NanGuardWarning)
-    assert "Origin: " in origin and str(files()[0].absolute()) in symptom
+    assert "Origin: " in origin and str(incidents()[0].path.absolute()) in symptom
     assert all(incident.origin for incident in incidents())
     (node,) = algorithm.env_runner_group.foreach_env_runner(
         lambda _: ray.get_runtime_context().get_node_id(), local_env_runner=False

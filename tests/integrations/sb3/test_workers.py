@@ -1,16 +1,18 @@
 import functools
+import warnings
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import A2C
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 import nanguard_env as ng
 from nanguard_env.integrations.sb3 import NanGuardCallback
 
 from ...adapters.test_vector import guarded
-from ...helpers import FREE, UNIT, ZERO, bad
+from ...helpers import FREE, UNIT, ZERO, bad, said
 from ...origin.test_live import Root
 from ...replay.shield.acting_envs import Acting
 from ...replay.shield.test_shield import after_a_run, world
@@ -101,3 +103,15 @@ def test_under_the_callback_the_workers_bug_is_told_once_at_the_users_line(capfd
     printed = capfd.readouterr().err
     assert (printed.count("nanguard_env summary"), "NanGuardWarning" in printed) == (1, False)
     assert "`nanguard list runs`" in printed and "return np.sqrt(self.sign)" in printed
+
+
+@pytest.mark.slow
+def test_an_env_for_evaluation_does_not_tell_the_workers_bug_again():
+    envs = SubprocVecEnv([lambda: ng.guard(Root())])
+    exam = EvalCallback(ng.guard(Root()), eval_freq=50, verbose=0, warn=False)
+    with said() as messages:
+        warnings.simplefilter("ignore", RuntimeWarning)
+        A2C("MlpPolicy", envs).learn(50, [NanGuardCallback(), exam])
+    envs.close()
+    assert ng.stats(exam.eval_env)["faults"] == 2
+    assert sum("The env returned NaN" in text for text in messages) == 2
