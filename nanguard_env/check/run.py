@@ -89,6 +89,7 @@ def run_check(target: Target, seed: int, quota: Quota, given: dict[str, Any]) ->
         recorded = [(one, load(one.incident)) for one in result.findings if one.incident]
     for finding, incident in recorded:
         incident.options["record_dir"] = options.record_dir
+        incident.origin = finding.origin or incident.origin
         finding.incident = outside(functools.partial(folder.save, incident)) if folder else None
     return result
 

@@ -263,4 +263,4 @@ def test_a_notebook_gets_the_line_a_readable_result_and_the_verdict(monkeypatch)
     assert "Origin: `np.sqrt(self.t % 3 - 1)` gave nan at step 6." in result.stderr
     assert "\nRecommended: ng.guard(" in result.stdout and "Finding(" not in result.stdout
     assert "chances = np.zeros(2) / 0\nThe run died of bad numbers." in result.stderr
-    assert "np.sqrt" in nanguard("show", files()[0]).stdout
+    assert ["np.sqrt" in nanguard("show", path).stdout for path in files()] == [True] * 3
