@@ -4,6 +4,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from nanguard_env.origin import float_errors
 from nanguard_env.recovery import summary
 
 from .isolation import keep_ray_local
@@ -29,10 +30,12 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def own_summary():
-    """Or the next test's would take in this one's faults."""
+def run_of_its_own():
+    """Or the next test would inherit a summary, and a learner that listens to NumPy."""
     yield
     summary.tell()
+    float_errors._log.lasting.clear()
+    float_errors.stop(None)
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import sys
 import threading
 import traceback
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -20,14 +21,16 @@ class _Log(threading.local):
     """Takes over the errors that would warn. NumPy's mode "log" writes their messages here."""
 
     def __init__(self) -> None:
-        self.hearers: list[Hear] = []  # only the last of them hears
-        self.taken: dict[str, Any] = {}
+        self.lasting: list[weakref.WeakMethod] = []  # from `start` on
+        self.hearers: list[Hear] = []  # within `call`. Only the last of all hears
         self.earlier: Any = None
 
     def write(self, text: str) -> None:
         message = text.removeprefix("Warning: ").strip()
-        if self.hearers:
-            self.hearers[-1](message, traceback.walk_stack(sys._getframe(1)))  # noqa: SLF001
+        if hearers := self.hearers or [hear for one in self.lasting if (hear := one())]:
+            hearers[-1](message, traceback.walk_stack(sys._getframe(1)))  # noqa: SLF001
+        else:
+            stop(None)
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
@@ -35,23 +38,25 @@ _log = _Log()
 
 
 def start(hear: Hear) -> None:
-    """Listen in this thread until `stop`. A user's own handler of errors leaves nothing to hear."""
-    _log.hearers.append(hear)
+    """Have a method listen in this thread, until `stop` or until its object is gone.
+
+    A user's own handler of errors leaves nothing to hear.
+    """
+    _log.lasting.append(weakref.WeakMethod(hear))
     if taken := _free_kinds(np.geterr()):
-        _log.taken, _log.earlier = taken, np.seterrcall(_log)
+        _log.earlier = np.seterrcall(_log)
         np.seterr(**taken)
 
 
-def stop(hear: Hear) -> None:
-    """What the user has set in the meantime stays set."""
-    if hear not in _log.hearers:
-        return
-    _log.hearers.remove(hear)
-    if not _log.hearers:
+def stop(hear: Hear | None) -> None:
+    """What the user has set in the meantime stays set.
+
+    No finalizer may call this: Python 3.11 can crash if a collection sets a context variable.
+    """
+    _log.lasting = [one for one in _log.lasting if one() not in (hear, None)]
+    if not _log.lasting and np.geterrcall() is _log:
         np.seterr(**users_modes())
-        _log.taken = {}
-        if np.geterrcall() is _log:
-            np.seterrcall(_log.earlier)
+        np.seterrcall(_log.earlier)
 
 
 def call(hear: Hear, function: Callable[..., Any], args: tuple, named: dict[str, Any]) -> Any:
@@ -83,4 +88,5 @@ def _free_kinds(modes: Any) -> dict[str, Any]:
 def users_modes() -> dict[str, Any]:
     """What `np.geterr` would say if nobody were listening."""
     modes: Any = np.geterr()
-    return modes | {kind: "warn" for kind in _log.taken if modes[kind] == "log"}
+    is_ours = np.geterrcall() is _log
+    return modes | {kind: "warn" for kind in _KINDS if is_ours and modes[kind] == "log"}

@@ -1,5 +1,6 @@
 """A run that dies of bad numbers gets one verdict, whatever wrote them."""
 
+import gc
 from pathlib import Path
 
 import gymnasium as gym
@@ -167,6 +168,21 @@ def test_a_nan_that_numpy_makes_for_the_loss_gets_its_line_beside_a_masked_one()
     before = np.geterr(), np.geterrcall()
     assert "advantages = (returns - returns.mean())" in told(updates, loss_of)
     assert (np.geterr(), np.geterrcall()) == before
+
+
+def test_a_guard_that_is_collected_leaves_numpys_settings_to_the_next_float_error():
+    """A collection can come while Python sets a context variable, and a second setting crashes."""
+    with np.errstate(all="warn", call=None), said():
+        net = nn.Linear(2, 1)
+        guard_optimizer(optimizer := torch.optim.SGD(net.parameters()), net)
+        net(torch.ones(2)).mul(torch.nan).backward()
+        optimizer.step()
+        del net, optimizer
+        gc.collect()
+        assert np.geterr()["divide"] == "log"
+        with pytest.warns(RuntimeWarning, match="divide by zero"):
+            np.ones(1) / 0
+        assert (np.geterr()["divide"], np.geterrcall()) == ("warn", None)
 
 
 def test_a_loss_that_underflows_on_a_huge_input_names_that_input():

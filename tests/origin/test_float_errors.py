@@ -1,6 +1,7 @@
 """Listening leaves NumPy's warnings and settings as the user had them."""
 
 import warnings
+from types import MethodType
 
 import numpy as np
 import pytest
@@ -17,17 +18,17 @@ def for_one_call(hear, function):
 
 
 def lasting(hear, function):
-    float_errors.start(hear)
+    float_errors.start(method := MethodType(lambda hear, *error: hear(*error), hear))
     try:
         return function()
     finally:
-        float_errors.stop(hear)
+        float_errors.stop(method)
 
 
 @pytest.fixture(params=[for_one_call, lasting])
 def listened(request):
     heard = []
-    with np.errstate(divide="warn"):
+    with np.errstate(all="warn", call=None):
         yield lambda function: request.param(lambda text, _: heard.append(text), function), heard
 
 

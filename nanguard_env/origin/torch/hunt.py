@@ -41,7 +41,7 @@ class Hunt:
             elif isinstance(mode, Tracer):  # another learner's, which sees these updates too
                 self.tracer, self._own = mode, None
         if self._errors is None and (self.tracer is not None or self._schedule):
-            self._errors = _FloatErrors(self)
+            self._errors = _FloatErrors()
         self.resume()
         return self.tracer is not None
 
@@ -96,10 +96,12 @@ class Hunt:
 class _FloatErrors:
     """NumPy's, outside any guarded env. One that healthy updates have followed is routine."""
 
-    def __init__(self, hunt: Hunt) -> None:
+    def __init__(self) -> None:
         self.suspects, self.updates = Suspects(_PATIENCE), 0
         float_errors.start(self._hear)
-        self.stop = weakref.finalize(hunt, float_errors.stop, self._hear)
+
+    def stop(self) -> None:
+        float_errors.stop(self._hear)
 
     def _hear(self, message: str, frames: float_errors.Frames) -> None:
         stack = [(file_of(frame), line) for frame, line in frames]
