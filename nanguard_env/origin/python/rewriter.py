@@ -70,10 +70,12 @@ class Rewriter(ast.NodeTransformer):
             keyword.value = self._operand(site, keyword.value, keyword.arg or "")
         return self._reported(site, node)
 
-    def visit_Expr(self, node: Any) -> ast.AST:
+    def visit_Expr(self, node: Any) -> Any:
         method: Any = getattr(node.value, "func", None)
         if getattr(method, "attr", "") != "resize":
             return self.generic_visit(node)
+        if isinstance(method.value, ast.Name):  # Python 3.14 must load it without a new reference
+            return [ast.copy_location(ast.Expr(_hook("released", method.value)), node), node]
         method.value = _hook("released", self.visit(method.value))
         return node
 
