@@ -145,6 +145,7 @@ def wide(bad_keys):
     return Scripted({t: {"observation": v} for t, v in views.items()}, space, length=40, good=good)
 
 
+@pytest.mark.slow
 def test_one_fault_in_many_keys_is_one_warning_and_one_quota_of_files():
     env = ng.guard(wide(lambda t: range(300) if t % 4 == 0 else ()))
     with said() as messages:

@@ -101,6 +101,7 @@ def test_frequent_cuts_stop_the_run(mode):
 
 
 @needs_modes
+@pytest.mark.slow
 def test_one_bad_moment_for_every_row_is_within_the_budget():
     env = ng.guard(SyncVectorEnv([lambda: Scripted(LASTING)] * 150))
     play(env, 8, {})

@@ -12,8 +12,9 @@ from ...learner.learners import WITHOUT_THE_PACKAGE
 from .envs import Glitchy
 from .runs import on_old_stack, ppo, saved
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_a_checkpoint_of_either_stack_loads_without_the_package(build, cluster):
     script = (
         f"import ray; from ray.rllib.algorithms import Algorithm; ray.init({cluster.address!r})"

@@ -11,6 +11,8 @@ from nanguard_env.integrations.rllib import guard_config
 from ...learner.learners import is_finite
 from .runs import diverging, train_until, weights
 
+pytestmark = pytest.mark.slow
+
 LONG = 120  # seconds, for what is sure to come
 SET_UPS = {
     "IMPALA": lambda: diverging(IMPALAConfig),

@@ -14,6 +14,8 @@ from ...learner.learners import is_finite
 from .envs import MaskedModule, MaskedTeam, Team
 from .runs import on_old_stack, ppo, weights
 
+pytestmark = pytest.mark.slow
+
 
 def team(faults, floor=-1e9, old_stack=False):
     config = ppo(MaskedTeam, faults=faults)
@@ -38,7 +40,6 @@ def illegal_moves(algorithm):
     ],
     ids=["NaN observation", "empty mask under -inf masking", "NaN reward on the old stack"],
 )
-@pytest.mark.slow
 def test_multi_agent_faults_that_crash_bare(build, config):
     algorithm = build(config())
     with pytest.raises(Exception, match=r"Expected parameter logits|contains either `inf`, `nan`"):
@@ -46,16 +47,13 @@ def test_multi_agent_faults_that_crash_bare(build, config):
             algorithm.train()
 
 
-@pytest.mark.slow
 def test_multi_agent_faults_that_are_silent_bare(build):
     algorithm = build(team(["mask", "reward"]))
     assert np.isnan(algorithm.train()["learners"]["shared"]["total_loss"])
     assert illegal_moves(algorithm) > 0
 
 
-@pytest.mark.parametrize(
-    "old_stack", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["new stack", "old stack"]
-)
+@pytest.mark.parametrize("old_stack", [False, True], ids=["new stack", "old stack"])
 def test_multi_agent_faults_are_caught_guarded(build, old_stack):
     faults = ["observation", "mask", "reward"]
     algorithm = build(guard_config(team(faults, -INF, old_stack)))

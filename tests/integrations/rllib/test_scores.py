@@ -10,9 +10,10 @@ from ...helpers import Scripted
 from .envs import CutAtTimes
 from .runs import assert_cut_episodes_are_called_out, on_old_stack, ppo, scored
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("form", ["overrides", "a whole config", "old stack"])
-@pytest.mark.slow
 def test_the_evaluation_env_is_guarded_and_its_cut_episodes_are_called_out(build, form):
     tune.register_env("healthy", lambda _: Scripted())
     own = scored(ppo(CutAtTimes), None) if form == "a whole config" else {"env": CutAtTimes}

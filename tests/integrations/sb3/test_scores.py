@@ -29,6 +29,8 @@ from nanguard_env.integrations.sb3 import NanGuardCallback
 from ...helpers import INF, NAN, ZERO, Scripted, bad, incidents, python, said
 from ...test_docs import snippets
 
+pytestmark = pytest.mark.slow
+
 VALVE = Box(0, 10, (2,))
 CLEAN_RETURN = pytest.approx(-5.5)
 
@@ -114,7 +116,6 @@ def with_old_normalizer():
         with_old_normalizer,
     ],
 )
-@pytest.mark.slow
 def test_a_model_that_was_trained_bare_gets_no_score_on_a_guarded_env(make):
     with contextlib.closing(make()) as env:
         with refused_if(True):
@@ -128,7 +129,6 @@ def test_it_gets_one_where_the_guard_keeps_the_units():
     assert evaluate_policy(PPO("MlpPolicy", valve()), env, 2)[0] == CLEAN_RETURN
 
 
-@pytest.mark.slow
 def test_a_saved_model_has_the_envs_bounds_and_loads_without_this_package():
     PPO("MlpPolicy", guarded_valve()).save("model")
     script = (
