@@ -4,7 +4,7 @@ import ast
 import contextlib
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -59,13 +59,10 @@ class Scene:
 
     def env(self) -> Any:
         """The one that was called last before the error, or else the nearest to it, or None."""
-        for frame, line in reversed(self.frames):
-            for call in reversed(calls_until(frame, line)):
+        for call, frame in self._latest_calls():
+            if isinstance(call.func, ast.Attribute) and call.func.attr in ("step", "reset"):
                 with contextlib.suppress(Exception):
-                    method: Any = call.func
-                    if method.attr in ("step", "reset") and _is_env(
-                        env := value_of(method.value, frame)
-                    ):
+                    if _is_env(env := value_of(call.func.value, frame)):
                         return env
         return next(iter(self._held(_is_env)), None)
 
@@ -75,10 +72,9 @@ class Scene:
             for call in calls_until(frame, line):
                 if line <= (call.end_lineno or 0) and (found := _pass_of(call, frame, True)):
                     return found, frame
-        for frame, line in reversed(self.frames):
-            for call in reversed(calls_until(frame, line)):
-                if found := _pass_of(call, frame, False):
-                    return found, frame
+        for call, frame in self._latest_calls():
+            if found := _pass_of(call, frame, False):
+                return found, frame
         return None
 
     def has_bad(self) -> bool:
@@ -106,6 +102,11 @@ class Scene:
         callers = own_lines(outer, lambda file: not is_library(file))
         place = file_of(frame), latest[firsts[0]].lineno
         return firsts[0], Site("call", *place, "", callers=tuple(callers))
+
+    def _latest_calls(self) -> Iterator[tuple[ast.Call, FrameType]]:
+        """From the error backwards."""
+        for frame, line in reversed(self.frames):
+            yield from ((call, frame) for call in reversed(calls_until(frame, line)))
 
     def _held(self, is_wanted: Callable[[object], bool]) -> list[Any]:
         """A function's own variables come first, then their attributes, and last a script's."""

@@ -79,7 +79,7 @@ class LiveTrace:
 
     def stand_alone(self) -> None:
         """For a guard that is no part of the run: it shares no bug, and is off until enabled."""
-        self._class, self._kin = type(self.join().__name__, (), {}), None
+        self._class, self._kin = _namesake(self.join()), None
         self._has_had_fault = False
         self.enable(False)
 
@@ -154,12 +154,12 @@ class LiveTrace:
             origin = self._read(fault, found, is_new) if self._was_traced else None
             if origin is None and bug.allowance.is_spent and (is_new or is_first):
                 origin = self._try_again(bug, fault)
-        if suspect and is_new and origin and self.is_of_torch and origin.kind == "data":
-            origin = unknown(origin.explanation)  # torch has only taken in what NumPy made
-        is_shown = origin is not None and self._was_traced and fault.kind != "simulator"
-        is_shown &= not (origin and self.is_of_torch and origin.kind == "unknown")
-        if suspect and is_new and not is_shown:
-            bug.learn(suspect)
+        if suspect and is_new:
+            if origin and self.is_of_torch and origin.kind in ("data", "unknown"):
+                bug.learn(suspect)
+                origin = unknown("torch has only taken in what NumPy made.")  # so the suspect stays
+            elif origin is None or not self._was_traced or fault.kind == "simulator":
+                bug.learn(suspect)
         if origin:
             bug.learn(origin)
 
@@ -238,11 +238,15 @@ class LiveTrace:
 def _class_of(env: object) -> type:
     """With the user's own wrappers, an env counts as one of another class."""
     *wrappers, kind = map(type, layers(next(iter(local_sub_envs(env)), env)))
-    stand_in = type(kind.__name__, (), {})
     if has_workers(env):  # what they run is not known here
-        return stand_in
+        return _namesake(kind)
     own = tuple(one.__qualname__ for one in wrappers if UserCode().has_class(one))
-    return _wrapped.setdefault(kind, {}).setdefault(own, stand_in) if own else kind
+    return _wrapped.setdefault(kind, {}).setdefault(own, _namesake(kind)) if own else kind
+
+
+def _namesake(kind: type) -> type:
+    """A class that shares no bug with it."""
+    return type(kind.__name__, (), {})
 
 
 def _failed(error: Exception) -> Origin:

@@ -16,6 +16,10 @@ class _History(NamedTuple):
     enlarged: Source | None  # the latest operation that made it larger than its input
     state: Source | None  # the same, of the earlier call's tensor that it was computed from
 
+    def state_in(self, call: int) -> Source | None:
+        """A tensor that an earlier call wrote is itself the state."""
+        return self.state if call == self.call else self.enlarged
+
 
 class Growth:
     """It follows the largest input of each large result."""
@@ -30,7 +34,7 @@ class Growth:
         """Each input comes with its size, and `made` gives the operation as a source."""
         largest, known = self._of_largest(inputs)
         enlarged = made() if size > largest * 1.001 else known.enlarged
-        state = known.state if known.call == self.call else known.enlarged
+        state = known.state_in(self.call)
         self._histories[output.untyped_storage()] = _History(self.call, enlarged, state)
 
     def state_behind(self, inputs: list[tuple[float, Tensor]]) -> Source | None:
@@ -38,7 +42,7 @@ class Growth:
         largest, known = self._of_largest(inputs)
         if largest * min((size for size, _ in inputs), default=0) < 1:  # as with a divisor near 0
             return None
-        return known.state if known.call == self.call else known.enlarged
+        return known.state_in(self.call)
 
     def _of_largest(self, inputs: list[tuple[float, Tensor]]) -> tuple[float, _History]:
         unknown = _History(-1, None, None)

@@ -67,8 +67,10 @@ class RowTracer(Tracer):
         self, func: Any, arguments: list, before: dict[int, Tensor], output: Tensor, mask: Tensor
     ) -> Source:
         source = super()._derive(func, arguments, before, output, mask)
+        if self.level_of(source.value) != HUGE:
+            return source
         inputs = _sized(arguments, before)
-        if self.level_of(source.value) == HUGE and all(size <= self.limit for size, _ in inputs):
+        if all(size <= self.limit for size, _ in inputs):
             state = self.growth.state_behind(inputs)
             source.parent = state if state and state.site != source.site else None
         return source
