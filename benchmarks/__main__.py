@@ -9,7 +9,7 @@ import warnings
 
 from tests.isolation import keep_ray_local
 
-NAMES = ("overhead", "scaling", "training", "faults", "lines", "causes", "healthy")
+NAMES = ("overhead", "scaling", "training", "running", "faults", "lines", "causes", "healthy")
 NAMES += ("hunting", "learning")
 
 if __name__ == "__main__":

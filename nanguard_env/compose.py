@@ -8,7 +8,7 @@ import gymnasium as gym
 from . import options as opt
 from .adapters.refusals import refusal
 from .batch.sub_envs import stats_of_sub_envs
-from .core.guard import Guard, find_guard, guard_of
+from .core.guard import Guard, find_guard, guard_of, wrapping_guard
 from .errors import warn
 from .options import CHECK_OPTIONS, MAX_MAGNITUDE, RECORD_OPTIONS, Options
 from .recovery import messages, total
@@ -63,7 +63,7 @@ def guard(
     if isinstance(env, str | gym.envs.registration.EnvSpec):
         env = gym.make(env)
     env = as_gymnasium(env)
-    if (existing := find_guard(env)) is not None:
+    if (existing := wrapping_guard(env)) is not None:
         _review_second_guard(env, existing, options)
         return env
     guarded = compose(env, options)
@@ -129,7 +129,7 @@ def _wrappers_for(env: gym.Env, options: Options) -> dict[type, dict[str, Any]]:
     wrappers: dict[type, dict[str, Any]] = {}
     clips = not normalizes and action_map(actions, False) is not unchanged
     narrows = options.action_bounds != "auto" and any(map(is_huge, action_boxes))
-    if clips or narrows or any(map(is_unbounded, action_boxes)):
+    if (clips or narrows or any(map(is_unbounded, action_boxes))) and not options.keeps_actions:
         wrappers[ClampAction] = options.pick("action_bounds")
     if normalizes:
         wrappers[NormalizeAction] = {}

@@ -6,14 +6,17 @@ import numbers
 import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-from numpy.typing import ArrayLike
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+else:  # `nanguard run` checks any options before it starts, and NumPy would double that time
+    ArrayLike = Any
 
 MAX_MAGNITUDE = 1e10
-FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = (2 - 2.0**-23) * 2.0**127
 MAX_HISTORY_MB = 128  # so that any incident stays small enough to be read
+UNTOUCHED = "untouched"  # the action_bounds of `nanguard run`, which its incidents record
 
 OnFault = Literal["recover", "raise"]
 OnOutlier = Literal["warn", "repair", "ignore"]
@@ -77,7 +80,10 @@ class Options:
             if getattr(self, label) not in (True, False):
                 raise ValueError(f"{label} must be True or False, not {getattr(self, label)!r}.")
             setattr(self, label, bool(getattr(self, label)))
-        self._tidy("action_bounds", _bounds, ("auto",))
+        if self.keeps_actions:
+            self.normalize_actions = False
+        else:
+            self._tidy("action_bounds", _bounds, ("auto",))
         self._tidy("observation_bounds", _bounds, ("auto", "keep"))
         self._tidy("max_magnitude", positive)
         self.fill = _fill(self.fill)
@@ -91,6 +97,11 @@ class Options:
         self.max_incidents = math.ceil(positive("max_incidents", self.max_incidents))
         self.max_disk_mb = positive("max_disk_mb", self.max_disk_mb)
         self.max_history_mb = positive("max_history_mb", self.max_history_mb, MAX_HISTORY_MB)
+
+    @property
+    def keeps_actions(self) -> bool:
+        """Whether no action is bounded, clipped or copied. Only `nanguard run` asks for that."""
+        return isinstance(self.action_bounds, str) and self.action_bounds == UNTOUCHED
 
     def _tidy(self, name: str, check: Callable[..., object], *more: object) -> None:
         """Check an option that may be given by field."""
@@ -176,6 +187,8 @@ def _number(label: str, value: object, expected: str, accepts: Callable[[float],
 def _bounds(label: str, value: Any, words: tuple[str, ...]) -> Any:
     if isinstance(value, str) and value in words:
         return value
+    import numpy as np
+
     try:
         low, high = (np.asarray(side, dtype=float) for side in value)
         ordered = (low <= high).all()

@@ -13,6 +13,12 @@ _users: Counter[tuple[type, str]] = Counter()
 _undo: dict[tuple[type, str], contextlib.ExitStack] = {}
 
 
+class StandIn:
+    """Takes the place of a method in a class of the user's, for as long as the process lasts."""
+
+    original: Any
+
+
 @contextlib.contextmanager
 def replaced(owner: object, name: str, stand_in: object) -> Iterator[None]:
     """Afterwards the owner is as it was, unless somebody else has replaced the attribute since."""

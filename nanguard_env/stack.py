@@ -30,6 +30,12 @@ def innermost(env: object) -> Any:
     return list(layers(env))[-1]
 
 
+def guard_on(layer: object) -> Any:
+    """A wrapper of ours keeps its guard as `_guard`. One in place is beside the attributes."""
+    attributes = getattr(layer, "__dict__", {})
+    return attributes.get("_guard") or getattr(attributes, "guard", None)
+
+
 def outermost(env: object, name: str) -> Any:
     """An attribute of the first layer that has it, or None."""
     return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)

@@ -38,7 +38,7 @@ def test_replay_loads_no_debugger():
 
 
 def test_the_command_reads_its_arguments_without_gymnasium():
-    loaded = loaded_by("from nanguard_env.cli.main import parser; parser().print_help()")
+    loaded = loaded_by("from nanguard_env.cli.arguments import parser; parser().print_help()")
     assert loaded & {"gymnasium", "numpy", "rich"} == set()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 
 import nanguard_env as ng
-from nanguard_env.cli.main import parser
+from nanguard_env.cli.arguments import parser
 
 
 def signature(function):

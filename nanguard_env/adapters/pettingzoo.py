@@ -1,5 +1,7 @@
 """The adapters for PettingZoo's Parallel and AEC envs."""
 
+import contextlib
+import copy
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -16,8 +18,8 @@ from ..stack import layers
 from ..transparent import Transparent
 from ..values import number_or_nan
 
-_AEC_STATE = {"agents", "agent_selection", "terminations", "truncations", "rewards", "infos"}
-_AEC_STATE |= {"_cumulative_rewards", "_skip_agent_selection"}
+_TURNS = {"agents", "agent_selection", "_skip_agent_selection"}
+_AEC_STATE = _TURNS | {"terminations", "truncations", "rewards", "infos", "_cumulative_rewards"}
 
 
 class _PettingZooAdapter(Transparent):
@@ -27,7 +29,7 @@ class _PettingZooAdapter(Transparent):
         super().__init__(env)  # type: ignore[call-arg]
         converters = (w for w in layers(self.env) if isinstance(w, _TurnBasedToParallel))
         self._turn_based = next((converter.aec_env for converter in converters), None)
-        self._is_cut = False
+        self.is_cut = False
         agents = getattr(self.env, "possible_agents", ())
         self._guard = AgentsGuard(self.env, options, agents, self._own_spaces, self._acts_next)
         self._become_transparent()
@@ -71,14 +73,14 @@ class GuardParallelEnv(_PettingZooAdapter, BaseParallelWrapper):
 
     @property
     def agents(self) -> list[Any]:
-        return [] if self._is_cut else self.env.agents
+        return [] if self.is_cut else self.env.agents
 
     def reset(self, seed: int | None = None, options: object = None, **keywords: object) -> Any:
         def reset_env(seed: int | None) -> tuple[ByAgent, ByAgent]:
             observations, infos = self.env.reset(seed=seed, options=options, **keywords)
             return self._for_all(observations), infos
 
-        self._is_cut = False
+        self.is_cut = False
         return self._guard.reset(reset_env, seed, options, keywords)
 
     def step(self, actions: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
@@ -86,8 +88,8 @@ class GuardParallelEnv(_PettingZooAdapter, BaseParallelWrapper):
             observations, *rest = self.env.step(actions, **keywords)
             return self._for_all(observations), *rest
 
-        results, self._is_cut = self._guard.step(actions, step_env, self.env.agents, keywords)
-        if self._is_cut:
+        results, self.is_cut = self._guard.step(actions, step_env, self.env.agents, keywords)
+        if self.is_cut:
             ending = {agent: not ended for agent, ended in results.terminations.items()}
             results = results._replace(truncations={**results.truncations, **ending})
         return tuple(results)
@@ -118,13 +120,13 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
             self.env.reset(seed=seed, options=options, **keywords)
             return self._next_observation(), self.env.infos
 
-        self._is_cut, self._repaired = False, set()
+        self.is_cut, self._repaired = False, set()
         self._observed, infos = self._guard.reset(reset_env, seed, options, keywords)
         self._adopt(self.env.rewards, infos)
 
     def step(self, action: object, **keywords: object) -> None:
         agent = self.agent_selection
-        if self._is_cut:
+        if self.is_cut:
             self._was_dead_step(action)
             return
         is_done = action is None and (self.terminations.get(agent) or self.truncations.get(agent))
@@ -142,17 +144,34 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
                 total = number_or_nan(earlier.get(one, 0)) + number_or_nan(reward)
                 self._cumulative_rewards[one] = total
         if cut:
-            self._is_cut, self._skip_agent_selection = True, None
+            self.is_cut, self._skip_agent_selection = True, None
             self.terminations = nan_as(False, self.terminations)
             self.truncations = {agent: not self.terminations[agent] for agent in self.agents}
 
     def observe(self, agent: Hashable) -> Any:
         if agent in self._observed:
             return self._observed[agent]
-        if self._is_cut:  # the env is not asked again: it is broken, and its faults are counted
+        if self.is_cut:  # the env is not asked again: it is broken, and its faults are counted
             return self._guard.fallback(agent)
         observation = self._guard.traced(self.env.observe)(agent)
         return None if observation is None else self._guard.observe(agent, observation)
+
+    # A guard in place has no copy that the script could read, so it calls these three.
+
+    def read_env(self) -> None:
+        """Take on the env's dicts, as they are now."""
+        self._adopt(self.env.rewards, self.env.infos)
+
+    def write_env(self) -> None:
+        """Give the env its dicts as they are after any repair or cut."""
+        for name in _AEC_STATE & vars(self).keys():
+            if self.is_cut or name not in _TURNS:
+                with contextlib.suppress(AttributeError):  # it is a property
+                    setattr(self.env, name, copy.copy(vars(self)[name]))
+
+    def forget_observation(self, agent: Hashable) -> None:
+        """So that the env is asked for the next."""
+        self._observed.pop(agent, None)
 
     def _step_env(self, actions: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
         env = self.env

@@ -60,10 +60,11 @@ class GuardMultiAgentEnv(Transparent, MultiAgentEnv):
         agents = dict.fromkeys([*self._live, *results.observations])
         self._live = [one for one in agents if not (terminations.get(one) or truncations.get(one))]
         if cut:
-            # RLlib wants a last observation for each agent, whether or not it was its turn.
+            # RLlib wants a last observation and reward for each agent, also out of its turn.
             waiting = {agent: self._guard.fallback(agent) for agent in self._live}
             results = results._replace(
                 observations={**waiting, **results.observations},
+                rewards={**dict.fromkeys(waiting, 0.0), **results.rewards},
                 terminations={"__all__": False, **terminations},
                 truncations={**truncations, **dict.fromkeys(self._live, True), "__all__": True},
             )

@@ -17,7 +17,6 @@ from ..batch.layouts.sb3 import SB3Layout
 from ..batch.restarts import Restarts
 from ..batch.rows import stack_rows
 from ..batch.screen import NumpyScreen
-from ..core.evaluation import review_evaluation
 from ..libraries.sb3 import MonitorsBeneath, counted_by, filter_observations
 from ..options import Options
 from ..spaces import Keys, boxes, children, get, replace, require_known_fields, walk
@@ -41,28 +40,27 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
         super().__init__(venv, self._guard.check.observation_space, self._guard.check.action_space)
         self._casts = _LossyCasts(batch)
         self._has_parts = children(spaces[1]) is not None
+        self._has_own_step = type(batch).step is not VecEnv.step  # a native one may have no other
         self._become_transparent()
 
     def reset(self) -> Any:
         observations = self._casts.undo(self._guard.call(self.venv.reset))
         infos, rows = self._batch.reset_infos, list(range(self.num_envs))
         observations, self.reset_infos = self._guard.reset(observations, infos, rows)
-        review_evaluation(None)
+        self._guard.review_reset(None)
         return observations
 
+    def step(self, actions: Any) -> Any:
+        if self._has_own_step:
+            return self._checked(self._guard.call(self._batch.step, self._admit(actions)))
+        self.step_async(actions)
+        return self.step_wait()
+
     def step_async(self, actions: Any) -> None:
-        if self._has_parts and not isinstance(actions, Mapping):
-            self.venv.step_async(self._admit_by_row(list(actions)))
-        else:
-            self.venv.step_async(self._guard.admit(actions))
+        self.venv.step_async(self._admit(actions))
 
     def step_wait(self) -> Any:
-        guard, batch = self._guard, self._batch
-        observations, rewards, dones, infos = guard.call(batch.step_wait)
-        step = guard.step((self._casts.undo(observations), rewards, dones, infos))
-        if batch.reset_infos is not self.reset_infos:  # a write is slow, as it may be the env's
-            self.reset_infos = batch.reset_infos
-        return step if batch is self.venv else counted_by(self.venv, step)
+        return self._checked(self._guard.call(self._batch.step_wait))
 
     def close(self) -> None:
         self._guard.close()
@@ -70,6 +68,18 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
 
     def _beneath(self) -> object:
         return self.venv
+
+    def _admit(self, actions: Any) -> Any:
+        if self._has_parts and not isinstance(actions, Mapping):
+            return self._admit_by_row(list(actions))
+        return self._guard.admit(actions)
+
+    def _checked(self, returned: Any) -> Any:
+        (observations, rewards, dones, infos), batch = returned, self._batch
+        step = self._guard.step((self._casts.undo(observations), rewards, dones, infos))
+        if batch.reset_infos is not self.reset_infos:  # a write is slow, as it may be the env's
+            self.reset_infos = batch.reset_infos
+        return step if batch is self.venv else counted_by(self.venv, step)
 
     def _admit_by_row(self, rows: list[Any]) -> Any:
         """Dict or Tuple actions come as one for each sub-env."""

@@ -48,7 +48,7 @@ class GuardSimulator(Transparent):
         restarts, terms = self._restarts(screen, resets_itself), observation_terms(env)
         guard = BatchGuard(env, options, spaces, screen, layout, restarts, batch_limits(env), terms)
         self._guard = guard
-        if options.action_bounds != "auto":
+        if options.action_bounds != "auto" and not options.keeps_actions:
             self.single_action_space = guard.check.action_space
             self.action_space = batch_space(guard.check.action_space, self._size)
         self._become_transparent()

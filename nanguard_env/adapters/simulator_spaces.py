@@ -31,7 +31,7 @@ def action_space(env: Any, options: Options) -> Space:
         if box.low.dtype.kind != "f":
             return box
         most = min(magnitude_limit(options, name), _WIDEST)
-        most = most if options.action_bounds == "auto" else np.inf
+        most = most if options.action_bounds == "auto" or options.keeps_actions else np.inf
         return spaces.Box(-most, most, box.shape, box.low.dtype.type)
 
     return map_boxes(space, "action", opened)

@@ -75,6 +75,9 @@ class GuardVectorEnv(Transparent, gym.vector.VectorWrapper):
         self._guard.close()
         super().close(**kwargs)
 
+    def __del__(self) -> None:
+        """Gymnasium's would close the env, which may go on unguarded, and closes itself."""
+
     def _checked_reset(self, reset: Callable[..., Any], *args: object, **kwargs: Any) -> Any:
         options, rows = kwargs.get("options") or {}, np.arange(self.num_envs)
         chosen = options.get("reset_mask", options.get("env_idx"))  # the second is ManiSkill's

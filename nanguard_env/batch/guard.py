@@ -114,10 +114,6 @@ class BatchGuard(Guard):
         if self._journal is not None:
             self._journal.begin(check.action_space, observation)
 
-    @property
-    def fault_count(self) -> int:
-        return self._counts["faults"]
-
     def is_calm(self) -> bool:
         """Whether a step's values alone can show that it is healthy."""
         return not (self.endings.waiting or self._sub_envs.alarms)
@@ -385,6 +381,9 @@ class BatchGuard(Guard):
         return with_terms(found, self._terms) if self._terms else found
 
     # Where it differs from the guard of one env.
+
+    def action_spaces(self) -> list[gym.Space]:
+        return [self.check.acted]
 
     def _new_batch_journal(self, max_mb: float) -> BatchJournal:
         check = self.check

@@ -9,7 +9,15 @@ from ..faults import MujocoAlarm
 from ..libraries import gymnasium, sb3
 from ..options import CHECK_OPTIONS, Options
 from ..recovery import Stats, messages
-from ..stack import has_sub_envs, has_workers, innermost, layers, local_sub_envs, sub_env_method
+from ..stack import (
+    has_sub_envs,
+    has_workers,
+    innermost,
+    layers,
+    local_sub_envs,
+    outermost,
+    sub_env_method,
+)
 
 
 class SubEnvs:
@@ -17,6 +25,8 @@ class SubEnvs:
 
     def __init__(self, batch: object, options: Options) -> None:
         self._batch, self._local = batch, local_sub_envs(batch)
+        if has_sub_envs(batch) and (take_over := sub_env_method(batch, "_nanguard_leave")):
+            take_over()  # from `nanguard run`, whose guards would act first
         self._stats = stats_of_sub_envs(batch) if has_sub_envs(batch) else []
         self.alarms: dict[int, MujocoAlarm] = {}
         own, defaults = options.pick(*CHECK_OPTIONS), Options().pick()
@@ -47,7 +57,7 @@ class SubEnvs:
 def stats_of_sub_envs(batch: object) -> list[Stats]:
     """The counts of each guarded sub-env of a batch."""
     if sub_envs := local_sub_envs(batch):
-        return [guard.stats() for guard in map(find_guard, sub_envs) if guard]
+        return [ask() for env in sub_envs if (ask := outermost(env, "_nanguard_stats"))]
     if has_workers(batch) and (state := unreachable(innermost(batch))):
         raise NanGuardError(messages.WORKERS_UNREACHABLE.format(state=state))
     return list(ask()) if (ask := sub_env_method(batch, "_nanguard_stats")) else []

@@ -25,6 +25,7 @@ from ..values import Unstored
 TRAINING_CALLS = {"learn", "train", "Tuner", "build_algo"}
 _MAX_CALLERS = 6
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
+_UNNAMED = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL
 _CONVERSIONS = (dict, float, int, len, np.array, Path)
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -76,6 +77,16 @@ class Callers:
             if latest:
                 return None
         return None
+
+    def given_to(self, function: Any, args: Any, keywords: Any) -> Arguments | None:
+        """Those of a call that is about to be made. A dict is copied, since it may be emptied."""
+        values = _by_name(function, args, keywords)
+        if values is None:
+            return None
+        links = _links(values, self._frames[0]) if self._frames else {}
+        return Arguments(
+            {k: dict(v) if isinstance(v, dict) else v for k, v in values.items()}, links
+        )
 
     def have_touched(self, env: object) -> bool:
         """Whether one of them has done something to the env since it got it."""
@@ -183,16 +194,10 @@ def _bound(call: ast.Call, callee: Any, frame: types.FrameType) -> Arguments | N
             keywords |= (
                 {keyword.arg: keyword.value} if keyword.arg else _keywords_in(keyword, frame)
             )
-        signature = inspect.signature(callee)
-        given = dict(signature.bind(*call.args, **keywords).arguments)
+        given = _by_name(callee, call.args, keywords)
     except Exception:
         return None
-    for name, parameter in signature.parameters.items():
-        if name in given and parameter.kind is parameter.VAR_KEYWORD:
-            given |= given.pop(name)
-        elif name in given and parameter.kind < parameter.POSITIONAL_OR_KEYWORD:
-            return None
-    if any(isinstance(node, tuple | ast.Starred) for node in given.values()):
+    if given is None or any(isinstance(node, ast.Starred) for node in given.values()):
         return None
     own = frame.f_locals if frame.f_locals is not frame.f_globals else {}
     links = {
@@ -202,6 +207,23 @@ def _bound(call: ast.Call, callee: Any, frame: types.FrameType) -> Arguments | N
     }
     values = {k: v.value if type(v) is ast.Constant else _value(v, frame) for k, v in given.items()}
     return Arguments(values, links)
+
+
+def _by_name(callee: Any, args: Any, keywords: dict[str, Any]) -> dict[str, Any] | None:
+    """None if one of them cannot be given by name."""
+    signature = inspect.signature(callee)
+    given = dict(signature.bind(*args, **keywords).arguments)
+    for name, parameter in signature.parameters.items():
+        if name in given and parameter.kind is parameter.VAR_KEYWORD:
+            given |= given.pop(name)
+        elif name in given and parameter.kind in _UNNAMED:
+            return None
+    return given
+
+
+def _links(values: dict[str, Any], frame: types.FrameType) -> dict[str, Link]:
+    names = {id(value): name for name, value in frame.f_globals.items()}
+    return {k: Link(file_of(frame), names[id(v)]) for k, v in values.items() if id(v) in names}
 
 
 def _keywords_in(keyword: ast.keyword, frame: types.FrameType) -> dict[str, ast.Constant]:
@@ -227,13 +249,7 @@ def _enclosing(frame: types.FrameType) -> Factory | None:
     if any(is_env(values[name]) for name in required):
         return None  # it needs the env, and so does not make it
     values |= frame.f_locals.get(parameters.kwarg.arg, {}) if parameters.kwarg else {}
-    by_identity = {id(value): name for name, value in frame.f_globals.items()}
-    links = {
-        n: Link(file_of(frame), by_identity[id(v)])
-        for n, v in values.items()
-        if id(v) in by_identity
-    }
-    return Factory(file_of(frame), top.name, Arguments(values, links))
+    return Factory(file_of(frame), top.name, Arguments(values, _links(values, frame)))
 
 
 def _feeding(frame: types.FrameType) -> Factory | None:

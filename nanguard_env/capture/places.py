@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ..patches import StandIn
 from ..user_code import file_of, is_library
 
 SCRIPT_PREFIX = "_nanguard_script_"
@@ -34,6 +35,7 @@ def place_of(creator: Any) -> dict[str, Any]:
         return {"entry_point": f"{module}:{name}", "script": None}
     # In a worker `__main__` is another script, but a function still knows its file.
     functions = [creator, *(vars(creator).values() if isinstance(creator, type) else ())]
+    functions = [f.original if isinstance(f, StandIn) else f for f in functions]
     files = [file_of(f) for f in functions if inspect.isfunction(f)]
     own = [file for file in files if not is_library(file) and file != "<string>"]
     file = own[0] if own else getattr(sys.modules.get(module), "__file__", None) or ""

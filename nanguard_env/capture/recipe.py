@@ -45,13 +45,15 @@ class Recipe:
             else:
                 self.base |= place_of(spec.entry_point)
         self._factory: dict[str, Any] | None = None
-        self._is_named = self._was_touched = False
+        self._is_named = self._was_touched = self._is_recovered = False
 
     def __deepcopy__(self, memo: object) -> "Recipe":
         return self  # a copy of the env was made in the same way
 
     def recover(self, env: object) -> None:
         """Find what the layers did not keep. Call this while the guard is being made."""
+        if self._is_recovered:
+            return
         callers, stack = Callers(), [innermost(env), *significant_wrappers(env)]
         for layer, part in zip(stack, [self.base, *self.wrappers], strict=True):
             if part["kwargs"] is None:
@@ -65,6 +67,17 @@ class Recipe:
                 kwargs, links = _with_links(factory.arguments)
                 self._factory = {"target": target, "kwargs": kwargs, "links": links}
                 self._factory["definitions"] = definitions_of(factory.file, factory.name).as_array()
+
+    def built_by(self, env: object, call: Arguments | None, was_touched: bool) -> None:
+        """For a guard that is beneath all wrappers, and was made by no call in the script."""
+        self._was_touched, self._is_recovered = was_touched, True
+        if self.base["entry_point"].rpartition(":")[2] != type(env).__qualname__:
+            # Its id stands for a function, which may add wrappers.
+            self.name, self.id, self.base = type(env).__name__, None, _part(env)
+            self.args = [stored(value) for value in saved_positions(env)]
+        if self.base["kwargs"] is None:
+            with contextlib.suppress(Exception):  # the run matters more
+                self.base |= _recovered(env, call)
 
     def named_as(self, name: str, kwargs: dict[str, Any] | None = None) -> None:
         """Supply the name by which the user asked for the env, which a spec does not keep whole."""

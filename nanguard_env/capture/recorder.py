@@ -105,6 +105,7 @@ class Recorder:
             _recording=recording,
             total_steps=event.total_steps,
             origin=event.origin(fault),
+            advice=event.advice(fault),
         )
 
 

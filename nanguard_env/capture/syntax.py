@@ -105,9 +105,9 @@ def _definition(name: str, statements: list[Any]) -> Definition:
         parts += [*one.bases, *one.keywords, *one.decorator_list] if is_class else [one]
     is_class = any(isinstance(one, ast.ClassDef) for one in statements)
     checksum = zlib.crc32(ascii((_canonical(parts), is_class and sorted(inner))).encode())
-    reads = frozenset().union(*map(_reads, parts))
-    nodes = (node for part in parts for node in ast.walk(part))
-    attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
+    walks = [list(ast.walk(part)) for part in parts]
+    reads = frozenset().union(*map(_reads, walks))
+    attributes = frozenset(n.attr for nodes in walks for n in nodes if isinstance(n, ast.Attribute))
     is_function = any(isinstance(one, _FUNCTIONS) for one in statements)
     return Definition(checksum, reads, attributes, inner, is_class, is_function, imports)
 
@@ -116,16 +116,17 @@ def _has_definitions(function: ast.AST) -> bool:
     return any(isinstance(one, DEFINITIONS) for one in _statements(function))
 
 
-def _reads(part: ast.AST) -> set[str]:
+def _reads(nodes: list[ast.AST]) -> set[str]:
+    """Those of a statement, which is the first of its nodes."""
     loaded, own, declared = set[str](), set[str](), set[str]()
-    for node in ast.walk(part):
+    for node in nodes:
         if isinstance(node, ast.Name):
             (loaded if isinstance(node.ctx, ast.Load) else own).add(node.id)
         elif isinstance(node, ast.arg):
             own.add(node.arg)
         elif isinstance(node, ast.Global | ast.Nonlocal):
             declared.update(node.names)
-    return loaded - (own - declared) if isinstance(part, _FUNCTIONS) else loaded
+    return loaded - (own - declared) if isinstance(nodes[0], _FUNCTIONS) else loaded
 
 
 def _canonical(node: object) -> object:

@@ -22,11 +22,11 @@ def list_incidents(arguments: Namespace, output: Output) -> tuple[int, Any]:
         if isinstance(found, str):
             unreadable.append(found)
         else:
-            summaries.append((_summary(found), str(found.fault)))
+            summaries.append((_summary(found), f"{_title(found)}: {found.fault}"))
     summaries.sort(key=lambda pair: pair[0]["time"])
     for summary, what in summaries:
         output.line(shortest(summary["path"]), "cyan")
-        output.prose(f"{summary['env']}: {what} ({summary['response']})", indent="    ")
+        output.prose(f"{what} ({summary['response']})", indent="    ")
     for message in unreadable:
         output.line(message, "yellow")
     counts = Counter((summary["kind"], summary["field"]) for summary, _ in summaries)
@@ -42,9 +42,10 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
     """`nanguard show`."""
     incident = load(arguments.file)
     for fault in incident.faults:
-        output.prose(f"{incident.env_name}: {fault}", "bold red")
+        output.prose(f"{_title(incident)}: {fault}", "bold red")
     if incident.origin:
         output.origin(incident.origin)
+    output.prose(incident.advice)
     episode = f"Episode {incident.episode}, " if incident.episode else ""
     time = incident.time[:19].replace("T", " ")
     output.line(f"{episode}{time} UTC. Response: {incident.response}.")
@@ -68,7 +69,8 @@ def show(arguments: Namespace, output: Output) -> tuple[int, Any]:
         output.table(Step._fields, map(_step_row, incident.recent[-_SHOWN_STEPS:]))
         if not incident.command().startswith("nanguard show"):
             output.line(f"\nNext: {incident.command()}")
-    details = (*transition, "faults", "recent", "history", "options", "versions", "origin")
+    details = [*transition, "faults", "recent", "history", "options", "versions", "origin"]
+    details += ["advice"]
     return 0, {**_summary(incident), **{name: getattr(incident, name) for name in details}}
 
 
@@ -104,7 +106,17 @@ def report(arguments: Namespace, output: Output) -> tuple[int, Any]:
 def _summary(incident: Incident) -> dict[str, Any]:
     names = ("path", "time", "kind", "field", "index", "step", "episode", "agent", "sub_env")
     summary = {name: getattr(incident, name) for name in (*names, "total_steps", "response")}
-    return {**summary, "env": incident.env_name}
+    return {**summary, "env": incident.env_name, "learner": incident.learner}
+
+
+def _title(incident: Incident) -> str:
+    """The learners of a sweep have one name, and differ in their settings."""
+    details = ", ".join(f"{name} {_number(value)}" for name, value in incident.learner.items())
+    return f"{incident.env_name} ({details})" if details else incident.env_name
+
+
+def _number(value: float) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.4g}"
 
 
 def _step_row(step: Step) -> list[object]:

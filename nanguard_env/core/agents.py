@@ -154,6 +154,9 @@ class AgentsGuard(Guard):
             self._repaired.add(agent)
         return check.clip(transition.observation)
 
+    def action_spaces(self) -> list[Space]:
+        return [check.acted for check in self._checks.values()]
+
     def unpack_action(self, action: Packed) -> ByAgent:
         known = {plain_key(agent): agent for agent in self._checks}
         actions = {known.get(name, name): one for name, one in unpack(action).items()}

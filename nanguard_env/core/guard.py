@@ -11,6 +11,7 @@ from ..capture import Journal, Recipe, Recorder
 from ..errors import NanGuardError, warn
 from ..faults import (
     ABSENT,
+    Fault,
     Inspection,
     Scales,
     StandaloneCheck,
@@ -26,9 +27,13 @@ from ..recovery.counts import Budget, Stats, count, total
 from ..recovery.shapes import KnownShapes
 from ..recovery.streaks import OutlierStreaks
 from ..spaces import unchosen_huge_fields
-from ..stack import has_time_limit, is_env, layers, stacked_frames
+from ..stack import guard_on, has_time_limit, is_env, layers, stacked_frames
 from ..values import NONE, Packed, pack, unpack
+from .evaluation import review_evaluation
 from .listeners import OweSummary, Teller, raise_if_decided
+
+Review = Callable[[list[Inspection], Fault | None], None]
+"""Takes the faulty inspections of a call, and the fault of a field that has never fitted."""
 
 
 class Limits(NamedTuple):
@@ -54,6 +59,7 @@ class Guard:
         self._journal: Any = None
         self._recipe: Recipe | None = None
         self._recorder: Recorder | None = None
+        self._review: Review | None = None
         self._retries_resets, self._warned_of_bounds = True, False
         self._counts = total([])
         self._owing, self._teller = OweSummary(self._counts), Teller()
@@ -79,6 +85,10 @@ class Guard:
         """What incidents say about the env."""
         self._recipe = self._recipe or Recipe(self.env, self.action_layers)
         return self._recipe
+
+    @property
+    def fault_count(self) -> int:
+        return self._counts["faults"]
 
     def stats(self) -> Stats:
         """The counts. They take in the faults of any guard beneath, which this one never sees."""
@@ -142,6 +152,21 @@ class Guard:
         self._listeners, self._recorder = [], None
         self.trace.stand_alone()
 
+    def stand_in_place(self, review: Review) -> None:
+        """For a guard that no script has asked for. `review` sees each fault first, and may raise.
+
+        It sees neither a time limit nor a score, since all wrappers are above it.
+        """
+        self._review, self._endless_at = review, -1
+
+    def review_reset(self, info: Any) -> Any:
+        """See that no model is scored in other units. Hand on the info that this returns."""
+        return info if self._review else review_evaluation(info)
+
+    def action_spaces(self) -> list[gym.Space]:
+        """Those that it presents, one for each agent."""
+        raise NotImplementedError
+
     def traced(self, method: Callable[..., Any]) -> Callable[..., Any]:
         """A method of the env, under the trace if there is one."""
         if not self.trace.is_on:
@@ -167,7 +192,7 @@ class Guard:
         return check
 
     def _stats_beneath(self) -> list[Stats]:
-        return [inner.stats()] if (inner := find_guard(self.env)) else []
+        return [inner.stats()] if (inner := wrapping_guard(self.env)) else []
 
     def _clock(self) -> int:
         return self._steps + self._step + self._resets
@@ -235,6 +260,8 @@ class Guard:
                 state.accept(seen, found.reward or 0.0)
                 if (objectives := found.objectives) is not None:
                     state.accept_objectives(objectives)
+        if self._review is not None and (faulty or spiking):
+            self._review([found for found, _ in faulty] or spiking, misread)
         if spiking:
             lasting = {found.raw.owner for found in spiking if self._streaks.goes_on(found)}
             told = [found._replace(faults=list(found.outliers)) for found in spiking]
@@ -324,9 +351,14 @@ class Guard:
 
 
 def find_guard(env: object) -> Guard | None:
-    """The guard of the outermost layer that has one. Such a layer keeps it as `_guard`."""
-    guards = (getattr(layer, "__dict__", {}).get("_guard") for layer in layers(env))
-    return next((guard for guard in guards if isinstance(guard, Guard)), None)
+    """The guard of the outermost layer that has one."""
+    return next((guard for guard in map(guard_on, layers(env)) if isinstance(guard, Guard)), None)
+
+
+def wrapping_guard(env: object) -> Guard | None:
+    """The guard that the script has wrapped around an env. One that stands in place is none."""
+    guard = find_guard(env)
+    return None if guard is None or guard._review else guard  # noqa: SLF001
 
 
 def guard_of(env: object) -> Guard:

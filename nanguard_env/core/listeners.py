@@ -5,12 +5,14 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from .. import ledger
 from ..errors import NanGuardError
 from ..incidents.command import list_command
 from ..libraries.sb3 import raise_in_parent
 from ..origin import brief
 from ..origin.bugs import Bug
 from ..recovery import FaultEvent, Inbox, News, Stats, messages, summary
+from ..recovery.counts import count, total
 
 MAX_WARNINGS = 10
 _latest: dict[int, NanGuardError] = {}  # by process, since a forked one inherits this
@@ -71,6 +73,14 @@ class OweSummary:
             self._counts["listing"] = list_command(Path(event.path).parent)
         if self.is_on:
             summary.owe(self._counts)
+        if ledger.folder is not None:
+            count(counts := total([]), event)
+            ledger.enter(
+                counts={name: n for name, n in counts.items() if isinstance(n, int)},
+                kinds=counts["by_kind"],
+                places={bug.name: _place(bug) for bug in event.bugs.values()},
+                folders={str(Path(event.path).parent): ""} if event.path else {},
+            )
 
 
 def _topic(bug: Bug) -> object:

@@ -12,7 +12,6 @@ from ..options import Options
 from ..spaces import ActionMap, Rescale, unpack_as
 from ..stack import as_keywords, innermost, mask_method, reward_space
 from ..values import FLOAT_ERRORS, Packed, quietly
-from .evaluation import review_evaluation
 from .guard import Guard, Limits
 from .monitor import mended_info, monitor_in
 
@@ -47,7 +46,7 @@ class EnvGuard(Guard):
             return [self._reset_once({"seed": seed, "options": options, **keywords})]
 
         (first,) = self._reset(attempt, seed, options, keywords)
-        return first.observation, review_evaluation(first.info)
+        return first.observation, self.review_reset(first.info)
 
     def step(self, action: Any, *args: object, **keywords: object) -> StepResult:
         """Step the env. A healthy step makes no transition: it is nearly all that we ever cost."""
@@ -97,6 +96,9 @@ class EnvGuard(Guard):
         if journal is not None:
             journal.add(sent, seen, pay, ended)
         return result
+
+    def action_spaces(self) -> list[gym.Space]:
+        return [self._check.acted]
 
     def unpack_action(self, action: Packed) -> Any:
         return unpack_as(self._check.acted, action)

@@ -4,6 +4,7 @@ import sys
 import weakref
 from typing import Any
 
+from .. import ledger
 from ..errors import chosen_action
 from .verdict import look, message
 
@@ -19,4 +20,5 @@ def explain(error: BaseException) -> None:
     if not (diagnoses or death.env or death.weights or death.input or death.has_finite_pass):
         return  # it has nothing to do with an env or a policy
     text = diagnoses[-1].describe(death) if len(diagnoses) == 1 else message(death)
+    ledger.enter(deaths={" ".join(text.split()): ""})
     print(f"nanguard_env: {text}", file=sys.stderr)

@@ -3,8 +3,7 @@
 import ast
 import contextlib
 import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -45,17 +44,22 @@ class Pass(NamedTuple):
 
 
 class Scene:
-    """The frames that an error has come up through, less torch's and ours."""
+    """Frames with their lines, outermost first, as an error has come up through them."""
 
-    def __init__(self, error: BaseException) -> None:
-        self._all = list(traceback.walk_tb(error.__traceback__))
+    def __init__(self, frames: Iterable[tuple[FrameType, int]]) -> None:
+        self._all = list(frames)
         self.frames = [(frame, line) for frame, line in self._all if not _is_plumbing(frame)]
 
     def models(self) -> list[Any]:
         """The torch modules that are no part of another."""
-        found = self._held(_is_model)
-        parts = {id(part) for model in found for part in list(model.modules())[1:]}
-        return [model for model in found if id(model) not in parts]
+        return [one for _, one in self.weights() if _is_model(one)]
+
+    def weights(self) -> list[tuple[str, Any]]:
+        """Those modules, and then any parameters, each with the name that holds it."""
+        found = self._held(_has_weights)
+        parts = {id(p) for _, one in found if _is_model(one) for p in list(one.modules())[1:]}
+        whole = [(name, one) for name, one in found if id(one) not in parts]
+        return sorted(whole, key=lambda pair: not _is_model(pair[1]))
 
     def env(self) -> Any:
         """The one that was called last before the error, or else the nearest to it, or None."""
@@ -64,7 +68,11 @@ class Scene:
                 with contextlib.suppress(Exception):
                     if _is_env(env := value_of(call.func.value, frame)):
                         return env
-        return next(iter(self._held(_is_env)), None)
+        return self.nearest_env()
+
+    def nearest_env(self) -> Any:
+        """The first that the innermost frames hold, or None."""
+        return next((env for _, env in self._held(_is_env)), None)
 
     def last_pass(self) -> tuple[Pass, FrameType] | None:
         """The call of a model that the error came out of, or else the last before it."""
@@ -108,15 +116,17 @@ class Scene:
         for frame, line in reversed(self.frames):
             yield from ((call, frame) for call in reversed(calls_until(frame, line)))
 
-    def _held(self, is_wanted: Callable[[object], bool]) -> list[Any]:
+    def _held(self, is_wanted: Callable[[object], bool]) -> list[tuple[str, Any]]:
         """A function's own variables come first, then their attributes, and last a script's."""
         found: dict[int, Any] = {}
         for of_script in (False, True):
             frames = (one for one, _ in self.frames[::-1] if is_global(one) == of_script)
-            values = [value for frame in frames for value in frame.f_locals.values()]
+            named = [pair for frame in frames for pair in frame.f_locals.items()]
             for _ in range(_DEPTH + 1):
-                found |= {id(one): one for one in values if is_wanted(one)}
-                values = [part for one in values if not is_wanted(one) for part in _parts(one)]
+                for name, one in named:
+                    if is_wanted(one):
+                        found.setdefault(id(one), (name, one))
+                named = [part for _, one in named if not is_wanted(one) for part in _parts(one)]
         return list(found.values())
 
 
@@ -152,20 +162,21 @@ def _has_weights(value: object) -> bool:
 
 def _is_env(value: object) -> bool:
     batches = gym.vector.VectorEnv, getattr(sys.modules.get(_SB3), "VecEnv", gym.Env)
-    return issubclass(type(value), (*env_types(), *batches)) or "_guard" in _attributes(value)
+    has_guard = "_guard" in (own := _attributes(value)) or getattr(own, "guard", None) is not None
+    return issubclass(type(value), (*env_types(), *batches)) or has_guard
 
 
 def _attributes(value: object) -> dict[str, Any]:
     """Without running any code of the value's."""
     with contextlib.suppress(Exception):
-        if type(own := object.__getattribute__(value, "__dict__")) is dict:
+        if issubclass(type(own := object.__getattribute__(value, "__dict__")), dict):
             return own
     return {}
 
 
-def _parts(value: object) -> list[Any]:
+def _parts(value: object) -> list[tuple[str, Any]]:
     is_code = issubclass(type(value), type | type(sys))
-    return [] if is_code else list(_attributes(value).values())
+    return [] if is_code else list(dict.items(_attributes(value)))
 
 
 def _is_plumbing(frame: FrameType) -> bool:

@@ -55,7 +55,7 @@ def look(
         return None
     vars(error)[_IS_EXPLAINED], death = True, Death()
     with contextlib.suppress(Exception):  # frames can hold anything, and the error matters more
-        _examine(Scene(error), death, list(models), last_pass)
+        _examine(_scene_of(error), death, list(models), last_pass)
     return death
 
 
@@ -115,7 +115,11 @@ def _is_of_bad_numbers(error: BaseException) -> bool:
         return False
     asserted = linecache.getline(*lines[-1]) if lines and type(error) is AssertionError else ""
     text = f"{type(error).__name__} {error} {asserted}"
-    return bool(_BAD_NUMBERS.search(text) or (_PERHAPS.search(text) and Scene(error).has_bad()))
+    return bool(_BAD_NUMBERS.search(text) or (_PERHAPS.search(text) and _scene_of(error).has_bad()))
+
+
+def _scene_of(error: BaseException) -> Scene:
+    return Scene(traceback.walk_tb(error.__traceback__))
 
 
 def _examine(scene: Scene, death: Death, models: list[Any], given: Pass | None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ..options import Options
-from ..spaces.actions import ActionMap, action_map, unit_action_space
+from ..spaces.actions import ActionMap, action_map, unchanged, unit_action_space
 from ..spaces.bounds import ObservationClip, finite_action_space, finite_observation_space
 from ..values import NONE, Packed, pack, total_or_nan
 from .fault import Fault
@@ -154,7 +154,9 @@ class StandaloneCheck(StepCheck):
         self.action_space = unit_action_space(finite) if options.normalize_actions else finite
         self.observation_space = finite_observation_space(observed, options)
         self.clip = ObservationClip(observed, self.observation_space, options.max_magnitude)
-        to_env = action_map(finite, options.normalize_actions, lead)
+        to_env: ActionMap = unchanged
+        if not options.keeps_actions:
+            to_env = action_map(finite, options.normalize_actions, lead)
         super().__init__(
             observed, self.action_space, to_env, options, *lead, paid=paid, scales=scales
         )

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+from .. import ledger
 from ..errors import NanGuardError, warn
 from ..faults import Fault
 from ..options import Directory
@@ -32,7 +33,7 @@ class Folder:
     def __init__(self, directory: Directory, max_incidents: int, max_disk_mb: float) -> None:
         self.directory = Path(directory).expanduser().absolute()  # trainers change directory
         self._max_incidents, self._max_bytes = max_incidents, max_disk_mb * 1e6
-        self._opened = time.time()
+        self._opened = ledger.began or time.time()  # a run may make guards without end
         self._attempts: Counter[str] = Counter()
         self._warned: set[str] = set()
 

@@ -82,6 +82,8 @@ def _members(incident: Incident, **more: str) -> dict[str, Any]:
         "version": VERSION,
         "faults": [dataclasses.asdict(fault) for fault in incident.faults],
         **{name: getattr(incident, name) for name in (*_PLAIN, "total_steps", "withheld")},
+        "advice": incident.advice,
+        "learner": incident.learner,
         **more,
         "origin": incident.origin and dataclasses.asdict(incident.origin),
     }
@@ -159,6 +161,8 @@ def _incident(archive: Archive, path: Path) -> Incident:
     require(isinstance(recipe, dict), "recipe")
     require(bool(header["faults"]), "faults")
     require(isinstance(header.get("total_steps"), int | None), "total_steps")
+    learner = header.get("learner", {})
+    require(all(isinstance(value, int | float) for value in learner.values()), "learner")
     return Incident(
         faults=[_fault(fault) for fault in header["faults"]],
         **{name: header[name] for name in _PLAIN},
@@ -169,6 +173,8 @@ def _incident(archive: Archive, path: Path) -> Incident:
         total_steps=header.get("total_steps"),
         origin=None if header.get("origin") is None else _origin(header["origin"]),
         withheld=list(map(str, header.get("withheld", ()))),
+        advice=str(header.get("advice", "")),
+        learner=learner,
         _recipe=recipe,
         _recording=recording,
     )

@@ -57,6 +57,10 @@ class Incident(Readable):
     """Where the values of its bug are made, once the run has found that out."""
     withheld: list[str] = dataclasses.field(default_factory=list)
     """What it lacks because it is text that stayed on the machine that recorded it."""
+    advice: str = ""
+    """What the guard said that it had done, and what to do."""
+    learner: dict[str, float] = dataclasses.field(default_factory=dict)
+    """For a fault of the learner: which one of the run it was, and its settings."""
     _is_local: bool = False  # it is known to have been recorded by this user, on this machine
 
     @property

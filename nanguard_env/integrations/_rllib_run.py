@@ -13,7 +13,7 @@ from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.policy import Policy
 
 from ..compose import guard
-from ..core.guard import Guard, find_guard, guard_of
+from ..core.guard import Guard, guard_of, wrapping_guard
 from ..core.listeners import fatal_message
 from ..death import verdict
 from ..errors import warn
@@ -27,6 +27,7 @@ from .rllib.learner import LearnerWatch, PolicyWatch, Watch
 from .rllib.mailbox import Mailbox
 from .rllib.scores import Scores
 
+_SWEPT = "lr", "actor_lr", "critic_lr", "entropy_coeff", "gamma", "seed"
 _PERIOD = 0.5  # seconds between routine trips to the mailbox
 # Kept on the algorithm, a runner and a policy, because `of` gives a driver's hooks a new Run.
 _DRIVER, _SCORES, _WATCH = "_nanguard_driver", "_nanguard_scores", "_nanguard_watch"
@@ -56,7 +57,7 @@ class Run:
     # The env runner's part.
 
     def guard_env(self, env: object, given: object, context: dict[str, Any]) -> object:
-        if find_guard(env) is None:
+        if wrapping_guard(env) is None:
             is_own_class = type(getattr(env, "unwrapped", None)) is given
             env = guard(env, **self._options)
             if is_own_class:
@@ -65,10 +66,14 @@ class Run:
                 guard_of(env).recipe.named_as(given)
         # An async vector env's worker has no connection to Ray.
         if not multiprocessing.current_process().name.startswith("Worker<"):
-            self._guards.append(guard_of(env))
-            self._guards[-1].listen(self._heard_fault)
-            self._guards[-1].leave_telling(self._heard_news)  # the driver speaks for the whole run
+            self.adopt(guard_of(env))
         return env
+
+    def adopt(self, guard: Guard) -> None:
+        """From now on the driver speaks for this guard of a runner's env."""
+        self._guards.append(guard)
+        guard.listen(self._heard_fault)
+        guard.leave_telling(self._heard_news)
 
     def on_environment_created(self, *, env_runner: EnvRunner, **_: object) -> None:
         self._runner = env_runner
@@ -139,6 +144,7 @@ class Run:
         rate = named("lr", "actor_lr", "critic_lr") or Trainer.rate
         settings = self._settings
         trainer = Trainer(settings["name"], self._env_counts, rate, named("entropy_coeff"), **known)
+        trainer.settings = {name: config.get(name) for name in _SWEPT}
         limits = settings["max_skips"], settings["max_log_std"]
         return LearnerGuard(trainer, *limits, self._options["record_dir"], self._heard_learner)
 
@@ -212,4 +218,6 @@ def _files_of(path: str) -> dict[str, Any]:
 def _combined(figures: list[dict[str, Any]]) -> dict[str, Any]:
     """The largest of each figure. Parallel learners make the same updates, so no sum is due."""
     names = dict.fromkeys(name for one in figures for name in one)
-    return {name: max(one[name] for one in figures if name in one) for name in names}
+    largest = {name: max(one[name] for one in figures if name in one) for name in names}
+    causes = dict.fromkeys(cause for one in figures for cause in one.get("causes", ()))
+    return largest | {"causes": list(causes)}

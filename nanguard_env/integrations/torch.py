@@ -20,7 +20,7 @@ class OptimizerGuard:
         self._learner = guard
 
     def stats(self) -> dict[str, Any]:
-        """Counts of "updates" and "skipped" ones; the latest "grad_norm" and largest "log_std"."""
+        """Counts of "updates" and "skipped" ones, "grad_norm", "log_std", and named "causes"."""
         return self._learner.stats()
 
     def remove(self) -> None:
@@ -51,6 +51,7 @@ def guard_optimizer(
     named = list(model.named_parameters()) if model is not None else []
     owner = optimizer if model is None else uncompiled(model)
     trainer = Trainer(type(owner).__name__, lambda: stats_or_none(env))
+    trainer.settings = {"lr": optimizer.param_groups[0].get("lr")}
     trainer.models = lambda: [] if model is None else [model]
     trainer.wrappers = None if env is None else OuterWrappers(env)
     watch = LearnerGuard(trainer, max_skips, max_log_std, record_dir)

@@ -43,6 +43,8 @@ class Diagnosis:
         """Of something that is no bad gradient."""
         if fault.field not in self.said:
             self.said.add(fault.field)
+            if not causes:  # a spread that has left its range is a cause in itself
+                self._announcer.name_causes(f"{fault.detail[0].upper()}{fault.detail[1:]}.")
             self._announce(fault, causes, advice, "warned", None)
 
     @torch.compiler.disable

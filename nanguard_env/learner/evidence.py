@@ -37,6 +37,7 @@ class Trainer:
     models: Callable[[], list[torch.nn.Module]] = list
     data: Callable[[], dict[str, Any]] = dict  # rows of "observation" and "reward", as learnt from
     wrappers: OuterWrappers | None = None
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # that a sweep may vary
 
     @property
     def suspects(self) -> str:

@@ -13,6 +13,7 @@ from torch.amp import GradScaler
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
+from .. import ledger
 from ..compose import stats
 from ..death import at_exit
 from ..faults import Fault, Kind
@@ -72,19 +73,21 @@ class LearnerGuard:
         self.log_std = LogStd(self.cap, trainer.built_in_cap)
         self.hooks: list[RemovableHandle | OverflowHook] = []
         self.names: dict[Tensor, str] = {}
-        announcer = Announcer(trainer.name, record_dir, tell)
+        self._announcer = announcer = Announcer(trainer, record_dir, tell)
         evidence = Evidence(trainer, self.log_std, self.names)
         self.diagnosis = Diagnosis(evidence, announcer)
         self._history, self._hunt = announcer.history, self.diagnosis.hunt
         self._log_std_outputs: list[Tensor] = []
         self.updates, self._review_at, self._counts = 0, 0, {"skipped": 0}
         self._owed: dict[str, Any] = announcer.notes
+        self._withheld: list[tuple[Tensor, Tensor]] = []  # the gradients of a skipped step
         self._streaks: dict[int, int] = {}
         self._overflows: dict[int, Overflows] = defaultdict(Overflows)
         self._recent_skips: deque[int] = deque()
 
     def stats(self) -> dict[str, Any]:
         figures: dict[str, Any] = {"updates": self.updates, **self._counts}
+        figures["causes"] = list(self._announcer.causes)
         norm = self._history[-1][1] if self._history else math.nan
         latest = {"grad_norm": norm, "log_std": self.log_std.latest}
         return figures | {name: value for name, value in latest.items() if math.isfinite(value)}
@@ -114,7 +117,8 @@ class LearnerGuard:
         self.diagnosis.evidence.state.optimizers.append(optimizer)
         at_exit.learners[id(self)] = self.diagnosis
         self.hooks.append(optimizer.register_step_pre_hook(self._before_step))
-        self.hooks.append(OverflowHook(optimizer, self._screen))
+        self.hooks.append(optimizer.register_step_post_hook(self._after_step))
+        self.hooks.append(OverflowHook(optimizer, self._instead_of_step))
         if own and (cap := self.cap) is not None:
 
             def hold(*_: object) -> None:
@@ -147,8 +151,18 @@ class LearnerGuard:
 
         return args[:1], {**kwargs, "closure": screened}
 
+    def _after_step(self, *_: object) -> None:
+        """The script may read the gradients, as it could have without the guard."""
+        while self._withheld:
+            parameter, gradient = self._withheld.pop()
+            parameter.grad = gradient
+
+    def _instead_of_step(self, optimizer: Optimizer) -> None:
+        self._screen(optimizer)
+        self._after_step()
+
     def _screen(self, optimizer: Optimizer) -> bool:
-        parameters, gradients = [], []
+        parameters, gradients, self._withheld = [], [], []
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 if (gradient := parameter.grad) is not None:
@@ -160,6 +174,7 @@ class LearnerGuard:
             return True
         for parameter in parameters:
             parameter.grad = None  # optimizers leave such a parameter, and its state, alone
+        self._withheld = list(zip(parameters, gradients, strict=True))
         return False
 
     def admits(
@@ -180,7 +195,7 @@ class LearnerGuard:
         squares = sum_of_squares(gradients)
         if scale is not None:
             squares = squares / scale / scale
-        state = self._screen_state() if self.updates >= self._review_at else None
+        state = self._screen_state(bool(watched)) if self.updates >= self._review_at else None
         if watched or state:  # read together, in one device sync
             peaks = [values.data.max().to(squares.device) for values in [*watched, *(state or ())]]
             total, *log_stds = torch.stack([squares, *peaks]).tolist()
@@ -209,7 +224,10 @@ class LearnerGuard:
         return True
 
     @torch.compiler.disable
-    def _screen_state(self) -> list[Tensor]:
+    def _screen_state(self, has_log_std: bool) -> list[Tensor]:
+        self._announcer.begin()
+        if has_log_std and self.cap is not None:
+            ledger.enter(capped={self._trainer.name: ""})
         self._review_at += min(self.updates + 1, _REVIEW_PERIOD)
         return self.diagnosis.evidence.state.screen()
 
@@ -234,6 +252,7 @@ class LearnerGuard:
         self, parameters: list[Any], gradients: list[Any], bad: list[int], stream: int
     ) -> None:
         self._counts["skipped"] += 1
+        ledger.enter(counts={"skipped": 1})
         self._owed["skipped"] = self._counts["skipped"]
         if self._owes_summary:
             summary.owe(self._owed)

@@ -32,6 +32,11 @@ def stepping_scaler(optimizer: Optimizer) -> GradScaler | None:
     return getattr(optimizer, _SCALER, None)
 
 
+def guard_count(optimizer: Optimizer) -> int:
+    """How many guards watch it. Each has one hook."""
+    return len(vars(optimizer).get(_HOOKS, ()))
+
+
 class OverflowHook:
     """Calls the hook when a scaler does not step this optimizer. Others notice nothing."""
 

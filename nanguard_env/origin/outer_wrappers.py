@@ -14,7 +14,7 @@ import numpy as np
 from ..faults import element_name
 from ..known_wrappers import NO_ARITHMETIC
 from ..spaces import leaves
-from ..stack import has_workers, innermost, layers, local_sub_envs
+from ..stack import guard_on, has_workers, innermost, layers, local_sub_envs
 from ..values import as_numbers, vdot
 from .schedule import Schedule
 
@@ -103,7 +103,7 @@ def _above_guard(env: object) -> Iterator[Any]:
 
 
 def _has_guard(layer: object) -> bool:
-    return "_guard" in getattr(layer, "__dict__", ())
+    return guard_on(layer) is not None
 
 
 def _may_make(layer: Any, field: str) -> bool:

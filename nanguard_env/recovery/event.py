@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from ..faults import Fault, Inspection
+from ..flags import with_flag
 from . import messages
 from .rules import Decision
 
@@ -33,18 +34,22 @@ class FaultEvent(NamedTuple):
         """That of the fault's bug, or None."""
         return self.bugs[fault].origin if fault in self.bugs else None
 
+    def advice(self, fault: Fault) -> str:
+        """What comes of one of the faults, and what to do if the env means it."""
+        found = next(one for one in self.inspections if fault in one.faults)
+        return with_flag(messages.explained(fault, self.decision.explanation, found.check.scales))
+
     def message(self, fault: Fault, more: str = "") -> str:
         """The warning or error for one of the faults. `more` goes on its explanation."""
         others = dict.fromkeys(one.field for one in self.faults if one.field != fault.field)
-        found = next(one for one in self.inspections if fault in one.faults)
-        explanation = messages.explained(fault, self.decision.explanation, found.check.scales)
-        body = f"{messages.symptom(fault, list(others))}\n{explanation} {more}".rstrip()
+        body = f"{messages.symptom(fault, list(others))}\n{self.advice(fault)} {more}".rstrip()
         return messages.with_origin(body, self.origin(fault), self._pointer(fault))
 
     def origin_message(self, fault: Fault) -> str:
         """The warning for an origin that is found after its bug was told."""
         origin = self.origin(fault)
-        body = f"{messages.symptom(fault, [])} {messages.remedy(fault, origin.kind)}".rstrip()
+        remedy = with_flag(messages.remedy(fault, origin.kind))
+        body = f"{messages.symptom(fault, [])} {remedy}".rstrip()
         return messages.with_origin(body, origin, self._pointer(fault))
 
     def _pointer(self, fault: Fault) -> str:

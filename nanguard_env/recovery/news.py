@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from .. import ledger
 from ..errors import warn
 
 
@@ -28,5 +29,5 @@ class Inbox:
         is_told = news.topic in self._topics if news.place else news.bug in self.places
         self.places[news.bug] = news.place or self.places.get(news.bug, "")
         self._topics.add(news.topic)
-        if not is_told:
+        if not is_told and ledger.is_first(news.topic if news.place else news.bug):
             warn(news.text)

@@ -77,7 +77,7 @@ def finite_action_space(space: Space, options: Options) -> tuple[Space, str]:
         chosen.append(f"{name} to [{_brief(clamped.low)}, {_brief(clamped.high)}]")
         return clamped
 
-    return map_boxes(space, "action", clamp), "; ".join(chosen)
+    return space if options.keeps_actions else map_boxes(space, "action", clamp), "; ".join(chosen)
 
 
 def finite_observation_space(space: Space, options: Options) -> Space:

@@ -4,7 +4,7 @@ import dataclasses
 
 import gymnasium as gym
 
-from ..core.guard import find_guard
+from ..core.guard import wrapping_guard
 from ..options import RECORD_OPTIONS, Directory, Options
 from .base import GuardLayer, our_wrappers
 from .clamp_action import ClampAction
@@ -30,7 +30,7 @@ class RecordIncidents(GuardLayer):
         given = locals()
         own = Options(**{name: given[name] for name in RECORD_OPTIONS}).pick(*RECORD_OPTIONS)
         super().__init__(env, own)
-        guard = find_guard(env)
+        guard = wrapping_guard(env)
         if guard is None or guard.action_layers is None:
             raise ValueError(
                 "RecordIncidents needs a CheckFinite beneath it: RecordIncidents(CheckFinite(env))."

@@ -8,7 +8,7 @@ from ..isolation import ROOT
 from ..learner.learners import is_finite
 
 EXAMPLES = ROOT / "examples"
-OTHERS = {"runaway_point", "tank", "rllib_ppo"}  # two envs, and one that starts Ray
+OTHERS = {"runaway_point", "tank", "rllib_ppo", "unedited"}  # two envs, and two with own tests
 NAMES = sorted({path.stem for path in EXAMPLES.glob("*.py")} - OTHERS)
 RUN_RLLIB = """
 import runpy, sys

@@ -2,6 +2,10 @@
 
 import copy
 import dataclasses
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,8 +16,8 @@ from tensordict import TensorDict
 
 import nanguard_env as ng
 
-from ..helpers import incidents, said
-from ..test_docs import snippets
+from ..helpers import incidents, nanguard, said
+from ..rsl_rl_runs import train_guarded
 
 TASK, SIZE = "Mjlab-Cartpole-Balance", 8
 
@@ -68,12 +72,10 @@ def test_ppo_dies_of_a_nan_in_the_physics_bare_and_trains_guarded():
     assert any("such as a physics engine" in message for message in messages)
 
 
-def test_the_recipe():
-    env = RslRlVecEnvWrapper(Exploding({10: 3}))
-    names = {"env": env, "train_cfg": train_cfg(), "iterations": 2}
-    exec(snippets("docs/simulators.md")[0], names)
-    assert all(weights.isfinite().all() for weights in names["models"].parameters())
-    assert ng.stats(names["env"])["cut"] == 1
+def test_rsl_rls_own_runner_with_both_guards():
+    runner, models = train_guarded(RslRlVecEnvWrapper(Exploding({10: 3})), train_cfg(), 2)
+    assert all(weights.isfinite().all() for weights in models.parameters())
+    assert ng.stats(runner.env)["cut"] == 1
 
 
 @pytest.mark.parametrize("has_time_out", [True, False])
@@ -107,3 +109,40 @@ def test_a_term_that_makes_a_nan_is_traced_to_its_line():
 
 def test_check_takes_it():
     assert ng.check(lambda: Exploding({}), max_steps=60, max_seconds=100).ok
+
+
+PLUGIN = """
+import torch
+from mjlab.managers import EventTermCfg
+from mjlab.tasks.registry import load_env_cfg, load_rl_cfg, register_mjlab_task
+
+def blow_up(env, env_ids):
+    env.sim.data.qvel[:].numpy()[3, 0] = torch.nan
+
+cfg = load_env_cfg("Mjlab-Cartpole-Balance")
+cfg.events["blow_up"] = EventTermCfg(
+    func=blow_up, mode="interval", interval_range_s=(1.0, 1.0), is_global_time=True
+)
+register_mjlab_task("Exploding", cfg, cfg, load_rl_cfg("Mjlab-Cartpole-Balance"))
+"""
+
+
+def test_mjlabs_own_command_dies_bare_and_trains_under_nanguard_run(monkeypatch):
+    """The task comes from a package's entry point, as people's own tasks do."""
+    Path("exploding.py").write_text(PLUGIN)
+    (package := Path("exploding-1.dist-info")).mkdir()
+    (package / "METADATA").write_text("Name: exploding\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[mjlab.tasks]\nexploding = exploding\n")
+    monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    command = "train Exploding --env.scene.num-envs 8 --agent.max-iterations 3 --gpu-ids None"
+    command = [*command.split(), "--agent.logger", "tensorboard"]
+
+    bare = subprocess.run(command, capture_output=True, text=True)
+    assert bare.returncode == 1 and "contains NaN" in bare.stderr, bare.stderr[-3000:]
+    guarded = nanguard("run", "--", *command)
+    assert guarded.returncode == 0, guarded.stderr[-3000:]
+    assert "Guarded envs: ManagerBasedRlEnv.\n  Guarded learners: Adam of" in guarded.stderr
+    assert "episodes cut short" in guarded.stderr and incidents()[0].sub_env == 3
+    saved = torch.load(max(Path("logs").rglob("model_2.pt")), weights_only=False)
+    assert all(weights.isfinite().all() for weights in saved["actor_state_dict"].values())

@@ -1,5 +1,7 @@
 """Real gymnax, EnvPool and VMAS."""
 
+from pathlib import Path
+
 import envpool
 import gymnax
 import jax
@@ -11,7 +13,7 @@ from gymnax.wrappers.gym import GymnaxToVectorGymWrapper
 
 import nanguard_env as ng
 
-from ..helpers import files, incidents
+from ..helpers import files, incidents, nanguard, python
 
 
 def pendulums():
@@ -100,3 +102,17 @@ def test_what_cannot_be_guarded_is_refused_and_not_blamed():
         with pytest.raises(TypeError, match=reason):
             ng.guard(env)
     assert files() == []
+
+
+def test_nanguard_run_guards_a_pool():
+    source = """
+import envpool, numpy as np
+pool = envpool.make("Pendulum-v1", env_type="gymnasium", num_envs=2, seed=0)
+pool.reset()
+print(pool.step(np.ones((2, 1)))[0].tobytes().hex(), flush=True)
+print(pool.step(np.full((2, 1), np.nan))[0])
+"""
+    Path("train.py").write_text(source)
+    bare, guarded = python("train.py"), nanguard("run", "train.py")
+    assert "nan" in bare.stdout and guarded.stdout.split() == bare.stdout.split()[:1]
+    assert "The policy sent NaN" in guarded.stderr and "Guarded envs: Pendulum" in guarded.stderr

@@ -7,9 +7,7 @@ import nanguard_env as ng
 
 from ..batch.tensors.simulators import Rsl
 from ..helpers import incidents
-from ..test_docs import snippets
-
-RECIPE = snippets("docs/simulators.md")[0]
+from ..rsl_rl_runs import train_guarded
 
 
 class Walkers(Rsl):
@@ -34,23 +32,23 @@ def train_cfg():
     }
 
 
-def test_ppo_dies_bare_and_trains_with_the_recipe():
+def test_ppo_dies_bare_and_trains_guarded():
     with pytest.raises((ValueError, RuntimeError), match=r"NaN|std"):
         OnPolicyRunner(Walkers({5: 1}), train_cfg()).learn(3)
     torch.manual_seed(0)
     faults = {step: step % 4 for step in range(5, 60, 7)}
-    exec(RECIPE, names := {"env": Walkers(faults), "train_cfg": train_cfg(), "iterations": 4})
-    assert all(weights.isfinite().all() for weights in names["models"].parameters())
-    assert ng.stats(names["env"])["cut"] >= 4
-    assert isinstance(names["env"].step(torch.zeros(4, 2))[3]["final_obs"], TensorDict)
+    runner, models = train_guarded(Walkers(faults), train_cfg(), 4)
+    assert all(weights.isfinite().all() for weights in models.parameters())
+    assert ng.stats(runner.env)["cut"] >= 4
+    assert isinstance(runner.env.step(torch.zeros(4, 2))[3]["final_obs"], TensorDict)
 
 
-def test_the_recipe_skips_a_bad_gradient():
-    exec(RECIPE, names := {"env": Walkers(), "train_cfg": train_cfg(), "iterations": 1})
-    weights = next(names["runner"].alg.critic.parameters())
+def test_a_bad_gradient_is_skipped():
+    runner, models = train_guarded(Walkers(), train_cfg(), 1)
+    weights = next(runner.alg.critic.parameters())
     factors = iter([torch.nan])
     weights.register_hook(lambda gradient: gradient * next(factors, 1))
     with pytest.warns(ng.NanGuardWarning, match="In the learner"):
-        names["runner"].learn(1)
-    assert all(weights.isfinite().all() for weights in names["models"].parameters())
-    assert (incidents()[0].response, ng.stats(names["env"])["faults"]) == ("skipped", 0)
+        runner.learn(1)
+    assert all(weights.isfinite().all() for weights in models.parameters())
+    assert (incidents()[0].response, ng.stats(runner.env)["faults"]) == ("skipped", 0)

@@ -1,6 +1,5 @@
 """Trainers that need a venv of their own, which `.ci/run` makes."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -10,26 +9,39 @@ import numpy as np
 import pytest
 import torch
 from tianshou.env import DummyVectorEnv
-from torchrl.envs import GymWrapper, PendulumEnv
+from torchrl.envs import GymWrapper, PendulumEnv, PettingZooWrapper
 
 import nanguard_env as ng
 from examples.trainers import tianshou_ppo, torchrl_qmix
+from nanguard_env.integrations.torch import guard_optimizer
 
 from ..helpers import NAN, incidents, python
 from ..learner.learners import is_finite
-from ..test_docs import read, snippets
 from .envs import Glitchy
 
-ZOO, CLEANRL, TIANSHOU, TORCHRL = snippets("docs/trainers.md")
+ZOO = """
+import gymnasium as gym
+import nanguard_env as ng
+from tests.trainers.envs import Glitchy
+
+gym.register("Mine-v0", Glitchy)
+ng.register("Mine-v0", id="MineGuarded-v0")
+"""
+ZOO_SETTINGS = """
+MineGuarded-v0:
+  policy: MlpPolicy
+  n_timesteps: 512
+  n_steps: 128
+  callback: nanguard_env.integrations.sb3.NanGuardCallback
+"""
 
 
 def test_tianshous_ppo_dies_bare_and_trains_guarded():
     with pytest.raises(ValueError, match="Expected parameter loc"):
         tianshou_ppo.train(DummyVectorEnv([Glitchy] * 2))
-    names = {"MyEnv": Glitchy}
-    exec(TIANSHOU, names)
-    assert is_finite(tianshou_ppo.train(names["envs"]).state_dict())
-    assert ng.stats(names["envs"].workers[0].env)["bridged"] > 50
+    envs = DummyVectorEnv([lambda: ng.guard(Glitchy())] * 2)
+    assert is_finite(tianshou_ppo.train(envs).state_dict())
+    assert ng.stats(envs.workers[0].env)["bridged"] > 50
 
 
 def test_tianshou_cannot_store_notes_of_text():
@@ -48,11 +60,10 @@ def test_torchrls_qmix_ends_in_nan_bare_and_trains_guarded():
     assert ng.replay(incidents()[0].path).origin.operation == "gap / np.abs(gap)"
 
 
-def test_the_torchrl_recipe():
-    names = {"MyEnv": Glitchy, "MyParallelEnv": torchrl_qmix.Meeting}
-    exec(TORCHRL, names)
-    assert names["env"].rollout(10)["next", "observation"].isfinite().all()
-    steps = names["team"].rollout(300, break_when_any_done=False)
+def test_torchrls_wrappers_take_guarded_envs():
+    assert GymWrapper(ng.guard(Glitchy())).rollout(10)["next", "observation"].isfinite().all()
+    team = PettingZooWrapper(ng.guard(torchrl_qmix.Meeting()), return_state=True)
+    steps = team.rollout(300, break_when_any_done=False)
     assert steps["next", "agent", "observation"].isfinite().all()
     assert {incident.env_name for incident in incidents()} == {"Glitchy", "Meeting"}
 
@@ -62,16 +73,13 @@ def test_the_examples_run(example):
     assert "train" in runpy.run_path(example.__file__, run_name="__main__")
 
 
-def test_the_rl_zoo_recipe():
-    page = read("docs/trainers.md")
-    stand_in = "from tests.trainers.envs import Glitchy as MyEnv\n"
-    Path("my_envs.py").write_text(stand_in + ZOO)
-    settings = re.search(r"```yaml\n(.*?)```", page, re.S)[1]
-    command = re.search(r"```sh\npython (.*?)\n", page)[1]
+def test_rl_zoo_takes_a_guarded_id_and_the_callback():
+    Path("my_envs.py").write_text(ZOO)
+    command = "-m rl_zoo3.train --algo ppo --gym-packages my_envs --conf-file ppo.yml"
 
     def train(env_id):
-        Path("ppo.yml").write_text(settings.replace("MineGuarded-v0", env_id))
-        return python(*command.replace("MineGuarded-v0", env_id).split(), "--eval-freq", 256)
+        Path("ppo.yml").write_text(ZOO_SETTINGS.replace("MineGuarded-v0", env_id))
+        return python(*command.split(), "--env", env_id, "--eval-freq", 256)
 
     assert "nan" in train("Mine-v0").stderr
     result = train("MineGuarded-v0")
@@ -80,16 +88,18 @@ def test_the_rl_zoo_recipe():
     assert Path("logs/ppo/MineGuarded-v0_1/best_model.zip").exists()
 
 
-def test_the_cleanrl_recipe():
-    agent = torch.nn.Linear(3, 2)
-    names = {"MyEnv": Glitchy, "agent": agent, "optimizer": torch.optim.Adam(agent.parameters())}
-    exec(CLEANRL, names)
-    envs = names["envs"]
+def test_a_cleanrl_loop_that_guards_its_sub_envs_and_its_optimizer():
+    def make_env():
+        env = gym.wrappers.RecordEpisodeStatistics(ng.guard(Glitchy()))
+        return gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(env))
+
+    envs, agent = gym.vector.SyncVectorEnv([make_env] * 2), torch.nn.Linear(3, 2)
+    guard_optimizer(optimizer := torch.optim.Adam(agent.parameters()), agent, env=envs)
     envs.reset(seed=0)
     assert all(np.isfinite(envs.step(envs.action_space.sample())[0]).all() for _ in range(30))
     (agent.weight.sum() * NAN).backward()
     with pytest.warns(ng.NanGuardWarning, match="the env had 6 faults"):
-        names["optimizer"].step()
+        optimizer.step()
 
 
 def spoilt(env):

@@ -45,11 +45,12 @@ class TensorActions:
 
     def __init__(self, space: Space, options: Options) -> None:
         found = boxes(space, "action")
+        self._keeps = options.keeps_actions and not options.fill
         self._boxes = {path: _BoxMap(name, box, options) for name, path, box in found}
 
     def map(self, actions: Any, arrays: dict[Keys, Any]) -> Any:
         """The actions for the env, in new arrays."""
-        for path, array in arrays.items():
+        for path, array in () if self._keeps else arrays.items():
             box = self._boxes.get(path)
             array = box.map(array) if box else library_of(array).nan_to_num(array, **_ZEROS)
             actions = with_array(actions, path, array) if path else array

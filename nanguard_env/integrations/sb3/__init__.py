@@ -51,6 +51,8 @@ class NanGuardCallback(BaseCallback):
     >>> _ = model.learn(64, callback=NanGuardCallback())
     """
 
+    _refuses_scoring = True
+
     def __init__(
         self,
         *,
@@ -66,11 +68,15 @@ class NanGuardCallback(BaseCallback):
         self._refresh_at = 0
         self._evaluations: list[EvaluationWatch] = []
 
+    def stats(self) -> dict[str, Any]:
+        """The figures of the latest `learn`, as from `guard_optimizer`, with any named "causes"."""
+        return self._guard.stats()
+
     def _on_training_start(self) -> None:
         model: Any = self.model
         _review(model)
         scoring = list(evaluation_callbacks(self.locals.get("callback")))
-        for callback in scoring:
+        for callback in scoring if self._refuses_scoring else ():
             review_scoring(callback)
         _review_normalizer(self.training_env)
         head = getattr(getattr(model, "actor", None), "log_std", None)
@@ -86,6 +92,7 @@ class NanGuardCallback(BaseCallback):
             models=lambda: [model.policy],
             data=lambda: data_of(model),
             wrappers=self._wrappers,
+            settings={"learning_rate": model.lr_schedule(1.0)} | _settings_of(model),
         )
         self._guard.remove()
         self._guard = LearnerGuard(trainer, *self._settings)
@@ -219,6 +226,7 @@ class NanGuardCallback(BaseCallback):
 
     def _record(self) -> None:
         learners = self._guard.stats() if self._guards_learner else {}
+        learners.pop("causes", None)
         for name, value in (self._figures | learners).items():
             # The console cuts long names short, and refuses two that end up alike.
             exclude = ("stdout", "log") if name.startswith("field/") else None
@@ -243,6 +251,11 @@ def _as_an_aside() -> Iterator[None]:
 
 def _troubles(figures: dict[str, Any]) -> int:
     return figures.get("faults", 0) + figures.get("outliers", 0)
+
+
+def _settings_of(model: Any) -> dict[str, Any]:
+    names = "ent_coef", "gamma", "batch_size", "n_steps", "n_epochs", "seed"
+    return {name: getattr(model, name, None) for name in names}
 
 
 def _optimizers(model: Any) -> list[torch.optim.Optimizer]:

@@ -114,13 +114,18 @@ def review_scoring(callback: Any) -> None:
         warn(_OTHER_VIEWS)
 
 
+def callbacks_in(callback: object) -> Iterator[BaseCallback]:
+    """All those of a tree of callbacks."""
+    if isinstance(callback, BaseCallback):
+        yield callback
+        for child in [*getattr(callback, "callbacks", ()), getattr(callback, "callback", None)]:
+            yield from callbacks_in(child)
+
+
 def evaluation_callbacks(callback: object) -> Iterator[BaseCallback]:
-    """Those in a tree of callbacks."""
-    if hasattr(callback, "eval_env") and hasattr(callback, EVALUATION_HOOK):
-        yield callback  # type: ignore[misc]
-    for child in [*getattr(callback, "callbacks", ()), getattr(callback, "callback", None)]:
-        if isinstance(child, BaseCallback):
-            yield from evaluation_callbacks(child)
+    """Those of the tree that score the model."""
+    tree = callbacks_in(callback)
+    return (one for one in tree if hasattr(one, "eval_env") and hasattr(one, EVALUATION_HOOK))
 
 
 def _changes_views(guard: Guard) -> bool:

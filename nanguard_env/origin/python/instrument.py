@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...patches import StandIn
 from ...user_code import UserCode, file_of
 from .rewriter import HOOKS, Rewriter, compares_by_identity
 
@@ -77,13 +78,15 @@ class Instrumenter:
         kind = type(value)
         if kind is FunctionType:
             self._add(value)
+        elif issubclass(kind, StandIn):
+            self.meet(value.original)
         elif kind in _HOLDERS:
             for name in _HOLDERS[kind]:
                 self.meet(getattr(value, name))
         elif (kind := value if issubclass(kind, type) else kind) not in self._met:
             self._met.add(kind)
             for member in [one for base in kind.__mro__ for one in vars(base).values()]:
-                if type(member) is FunctionType or type(member) in _HOLDERS:
+                if issubclass(type(member), FunctionType | StandIn) or type(member) in _HOLDERS:
                     self.meet(member)
 
     def made(self, function: FunctionType) -> None:

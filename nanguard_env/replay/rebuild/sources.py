@@ -19,7 +19,7 @@ import numpy as np
 from ...capture.definitions import definitions_of
 from ...capture.places import source_file
 from ...compose import as_gymnasium
-from ...core.guard import find_guard
+from ...core.guard import wrapping_guard
 from ...errors import ENV_FORMS, NanGuardError
 from ...known_wrappers import RECORDERS
 from ...origin.outer_wrappers import OuterWrappers
@@ -109,7 +109,7 @@ class EnvSource:
             self.release(env)
 
     def _unguarded(self, env: object) -> object:
-        if (guard := find_guard(env)) is None:
+        if (guard := wrapping_guard(env)) is None:
             return env
         self.guard_options = (guard.composed_with or guard.options).pick()
         self.is_used |= guard.stats()["steps"] > 0

@@ -41,6 +41,8 @@ def shielded() -> Iterator[None]:
                 stop_if_denied(error)
                 raise
             except Stopped as stop:
+                with shield.lock:  # the env has let go, and a large heap takes long to collect
+                    shield.waiting = outer
                 traceback.clear_frames(stop.__traceback__)
                 gc.collect()  # so that the env's finalizers run while it is shielded
                 raise

@@ -68,3 +68,4 @@ def test_on_the_new_stack_a_log_std_on_its_way_to_the_cap_is_reported(build, con
     assert (error, "log_std has reached" in warning) == (None, True)
     assert counts["log_std"] <= (cap or 20)
     assert counts["actions_at_bound"] > 0.6
+    assert any("log_std has reached" in cause for cause in counts["causes"])

@@ -1,0 +1,1 @@
+"""`nanguard run`: starting a script, and guarding its envs and learners where they stand."""
