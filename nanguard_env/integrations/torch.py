@@ -8,7 +8,6 @@ from ..learner.evidence import Trainer
 from ..learner.guard import LearnerGuard, stats_or_none
 from ..libraries.torch import uncompiled
 from ..options import Directory
-from ..origin.outer_wrappers import OuterWrappers
 
 __all__ = ["OptimizerGuard", "guard_optimizer"]
 
@@ -50,10 +49,9 @@ def guard_optimizer(
     optimizer = _torchs_own(optimizer)
     named = list(model.named_parameters()) if model is not None else []
     owner = optimizer if model is None else uncompiled(model)
-    trainer = Trainer(type(owner).__name__, lambda: stats_or_none(env))
-    trainer.settings = {"lr": optimizer.param_groups[0].get("lr")}
+    trainer = Trainer.of_loop(type(owner).__name__, optimizer, env)
+    trainer.env_stats = lambda: stats_or_none(env)
     trainer.models = lambda: [] if model is None else [model]
-    trainer.wrappers = None if env is None else OuterWrappers(env)
     watch = LearnerGuard(trainer, max_skips, max_log_std, record_dir)
     watch.attach(optimizer, named)
     if max_log_std is not None and not watch.log_std.parameters:

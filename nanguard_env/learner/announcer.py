@@ -37,7 +37,7 @@ class Announcer:
         self._folder = None if record_dir is None else Folder(record_dir, *quotas)
         self._trainer, self._tell = trainer, tell or _warn_or_raise
         self._number = 0
-        self.causes: list[str] = []
+        self.causes: dict[str, None] = {}  # each once, in order
         self.history: deque[tuple[int, float, float]] = deque(maxlen=_HISTORY)
         self._untraced: list[Incident] = []  # those of skipped updates
         self.notes: dict[str, Any] = {}  # for the summary
@@ -88,7 +88,7 @@ class Announcer:
 
     def name_causes(self, *causes: str) -> None:
         """Keep them for code that asks."""
-        self.causes += [cause for cause in causes if cause not in self.causes]
+        self.causes |= dict.fromkeys(causes)
         ledger.enter(causes=dict.fromkeys(causes, self._trainer.name))
 
     def _identity(self) -> dict[str, float]:
@@ -105,7 +105,7 @@ class Announcer:
             self.notes["places"] = {bug: brief(origin)}
             ledger.enter(places=self.notes["places"])
             cause = f"{origin.explanation} {brief(origin) if origin.file else ''}".strip()
-            self.causes += [] if cause in self.causes else [cause]
+            self.causes.setdefault(cause)
         if incident and self._folder:
             self.notes["listing"] = list_command(self._folder.directory)
             text += f"\nIncident: {incident.path}\nNext: {incident.command()}"

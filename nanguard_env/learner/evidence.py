@@ -39,6 +39,12 @@ class Trainer:
     wrappers: OuterWrappers | None = None
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # that a sweep may vary
 
+    @classmethod
+    def of_loop(cls, name: str, optimizer: torch.optim.Optimizer, env: object) -> "Trainer":
+        """For a loop of which only the optimizer is known, and perhaps the env."""
+        wrappers = None if env is None else OuterWrappers(env)
+        return cls(name, wrappers=wrappers, settings={"lr": optimizer.param_groups[0].get("lr")})
+
     @property
     def suspects(self) -> str:
         """For a log_std that runs away."""

@@ -13,7 +13,6 @@ from ..learner.evidence import Trainer
 from ..learner.gradients import sum_of_squares
 from ..learner.guard import LearnerGuard, stats_or_none
 from ..learner.scaler import guard_count
-from ..origin.outer_wrappers import OuterWrappers
 from ..recovery import Stats, total
 from . import reasons
 from .guards import every
@@ -58,10 +57,9 @@ def _guard(optimizer: Optimizer) -> LearnerGuard | None:
             sum_of_squares(gradients).item()  # which not every kind of tensor allows
         scene = Scene(reversed([*traceback.walk_stack(sys._getframe())]))  # noqa: SLF001
         owners, env = _owners(scene, set(parameters)), scene.nearest_env()
-        trainer = Trainer(_name(optimizer, owners), lambda: _env_stats(env))
-        trainer.settings = {"lr": optimizer.param_groups[0].get("lr")}
+        trainer = Trainer.of_loop(_name(optimizer, owners), optimizer, env)
+        trainer.env_stats = lambda: _env_stats(env)
         trainer.models = lambda: [one for one in owners.values() if not torch.is_tensor(one)]
-        trainer.wrappers = None if env is None else OuterWrappers(env)
         guard = LearnerGuard(trainer, **settings["learner"])
         guard.attach(optimizer, _named_parameters(owners))
         return guard
