@@ -17,7 +17,7 @@ NO_ARITHMETIC |= {"ClampAction", "NormalizeAction", "ClampObservation", "RecordI
 
 # These keep statistics, which one NaN spoils for good, so they belong above the guard.
 KEEP_STATISTICS = {"NormalizeObservation", "NormalizeReward", "RecordEpisodeStatistics"}
-KEEP_STATISTICS |= {"VecMonitor", "VecNormalize"}
+KEEP_STATISTICS |= {"Sb3VecEnvWrapper", "VecMonitor", "VecNormalize"}
 
 _STATELESS_MODULES = "vectorize_", "array_conversion", "numpy_to_torch", "jax_to_"
 

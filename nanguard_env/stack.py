@@ -50,6 +50,11 @@ def as_keywords(env: object, method: str, args: tuple[object, ...]) -> dict[str,
     raise TypeError(f"Give the arguments of {method}() by name, so that the guard can record them.")
 
 
+def takes_keyword(function: Any, name: str) -> bool:
+    """Whether it is a function with a parameter of that name."""
+    return function is not None and name in inspect.signature(function).parameters
+
+
 def local_sub_envs(batch: object) -> list[gym.Env]:
     """The sub-envs of a batch, if they live in this process."""
     base = innermost(batch)

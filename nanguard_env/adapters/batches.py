@@ -1,9 +1,12 @@
 """What the adapters for batches share: the real action space, and what a batch cannot do."""
 
+import dataclasses
+
 import gymnasium as gym
 
 from ..batch.sub_envs import stats_of_sub_envs
 from ..core.guard import Limits
+from ..options import Options
 from ..recovery import messages
 from ..stack import (
     has_sub_envs,
@@ -42,6 +45,12 @@ def batch_limits(batch: object, guard_each: str = "") -> Limits:
             f"{guard_each}."
         )
     return limits
+
+
+def with_own_scale(options: Options) -> Options:
+    """For a simulator. Its policies leave [-1, 1] on purpose, and its bounds are not meant."""
+    is_chosen = options.action_bounds != "auto"
+    return options if is_chosen else dataclasses.replace(options, normalize_actions=False)
 
 
 @quietly

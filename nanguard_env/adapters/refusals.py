@@ -9,6 +9,13 @@ import gymnasium as gym
 from ..stack import innermost, is_a, is_batch, is_pool, is_rsl
 
 OLD_RSL = "This env has the interface of rsl_rl 1 or 2. The guard takes that of rsl_rl 3 or later."
+_TEAMS = (
+    "This env holds a batch with several agents in each row, as Isaac Lab's DirectMARLEnv does. "
+    "Guard isaaclab.envs.multi_agent_to_single_agent(env) instead, or only the learner."
+)
+_AGENTS = (
+    "This Gymnasium Env has its spaces by agent. Guard a PettingZoo or RLlib env around it instead."
+)
 
 
 def refusal(env: Any) -> str | None:
@@ -27,6 +34,13 @@ def refusal(env: Any) -> str | None:
         return OLD_RSL
     if is_batch(env) or isinstance(env, type):
         return None
+    if is_pool(base) and len(base.all_env_ids) > 1:
+        return (
+            "This pool holds a batch but is no Gymnasium VectorEnv, as in EnvPool 0.8. Install "
+            "EnvPool 1.2 or later, or guard a VectorEnv or an SB3 VecEnv around it."
+        )
+    if isinstance(env, gym.Env) and _has_spaces_by_agent(env):
+        return _TEAMS if getattr(base, "num_envs", None) else _AGENTS
     if not isinstance(env, gym.Env) and _is_pure(env):
         return (
             "This env's step is a pure function of a state, as in JAX, and a guard cannot record "
@@ -47,6 +61,11 @@ def _is_pure(env: Any) -> bool:
         step = getattr(env, "step", None) or env.transition  # the second is Gymnasium's FuncEnv
         return "state" in list(inspect.signature(step).parameters)[:2]
     return False
+
+
+def _has_spaces_by_agent(env: object) -> bool:
+    is_pettingzoo = any(is_a(env, "pettingzoo", name) for name in ("ParallelEnv", "AECEnv"))
+    return callable(getattr(env, "observation_space", None)) and not is_pettingzoo
 
 
 def _holds_a_batch(base: object) -> bool:

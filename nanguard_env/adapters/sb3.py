@@ -20,10 +20,11 @@ from ..batch.screen import NumpyScreen
 from ..libraries.sb3 import MonitorsBeneath, counted_by, filter_observations
 from ..options import Options
 from ..spaces import Keys, boxes, children, get, replace, require_known_fields, walk
-from ..stack import has_sub_envs
+from ..stack import has_sub_envs, innermost, is_simulator
 from ..transparent import Transparent
 from ..values import as_numbers
-from .batches import batch_limits, true_single_action_space
+from .batches import batch_limits, true_single_action_space, with_own_scale
+from .time_outs import with_time_outs
 
 
 class GuardVecEnv(VecEnvWrapper, Transparent):
@@ -35,6 +36,9 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
         self._batch = batch = venv.venv if type(venv).step_wait is VecMonitor.step_wait else venv
         layout = SB3Layout(batch, MonitorsBeneath(batch) if has_sub_envs(batch) else None)
         restarts = Restarts(now=self._reset_rows if _resets_one(batch) else None)
+        if is_simulator(innermost(batch)):  # as under Isaac Lab's Sb3VecEnvWrapper
+            restarts = with_time_outs(restarts, batch)
+            options = with_own_scale(options)
         limits = batch_limits(batch, "make_vec_env(lambda: nanguard_env.guard(make_env()), 8)")
         self._guard = BatchGuard(batch, options, spaces, NumpyScreen(), layout, restarts, limits)
         super().__init__(venv, self._guard.check.observation_space, self._guard.check.action_space)
@@ -61,6 +65,12 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
 
     def step_wait(self) -> Any:
         return self._checked(self._guard.call(self._batch.step_wait))
+
+    def env_method(self, method_name: str, *args: Any, **keywords: Any) -> list[Any]:
+        results, guard = super().env_method(method_name, *args, **keywords), self._guard
+        if method_name == "compute_reward" and guard.check.has_goals:
+            return [guard.relabelled(guard.check, rewards, args) for rewards in results]
+        return results
 
     def close(self) -> None:
         self._guard.close()

@@ -1,6 +1,5 @@
 """The adapter for Isaac Lab's and mjlab's envs, and for an rsl_rl VecEnv."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -10,7 +9,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from ..batch.arrays import beside, on_host, writable
 from ..batch.guard import BatchGuard
 from ..batch.layouts.rsl_rl import RslLayout
 from ..batch.restarts import Restarts, by_indices, with_info
@@ -18,12 +16,14 @@ from ..batch.tensors.screen import TensorScreen
 from ..capture import significant_wrappers
 from ..options import Options
 from ..spaces import require_known_fields
-from ..stack import innermost, is_rsl, outermost
+from ..stack import innermost, is_rsl, outermost, takes_keyword
 from ..transparent import Transparent
 from ..values import NONE
-from .batches import batch_limits
+from ..values.tensors import on_host
+from .batches import batch_limits, with_own_scale
 from .refusals import OLD_RSL
 from .simulator_spaces import action_space, observation_space, observation_terms
+from .time_outs import with_time_outs
 
 
 def guard_simulator(env: Any, options: Options) -> "GuardSimulator":
@@ -39,8 +39,7 @@ class GuardSimulator(Transparent):
         declared, actions = observation_space(env), action_space(env, options)
         if declared is not None:
             require_known_fields(options, [declared], [actions])
-        if options.action_bounds == "auto":
-            options = dataclasses.replace(options, normalize_actions=False)
+        options = with_own_scale(options)
         spaces = gym.spaces.Dict() if declared is None else declared, actions
         resets_itself = getattr(outermost(env, "cfg"), "auto_reset", True)
         layout = RslLayout("SameStep" if resets_itself else "Disabled")
@@ -100,14 +99,9 @@ class GuardSimulator(Transparent):
 
     def _restarts(self, screen: TensorScreen, resets_itself: bool) -> Restarts:
         """A time-out comes first, since Isaac Lab's reset moves on the history of every row."""
-        now = time_out = None
-        reset = getattr(self._reset_owner(), "reset", None)
-        if reset is not None and "env_ids" in inspect.signature(reset).parameters:
-            now = by_indices(self._reset_rows, screen)
-        clock = (outermost(self.env, name) for name in ("episode_length_buf", "max_episode_length"))
-        if resets_itself and all(part is not None for part in clock):
-            time_out = by_indices(self._run_out, screen)
-        return Restarts(now=now, time_out=time_out)
+        resets_rows = takes_keyword(getattr(self._reset_owner(), "reset", None), "env_ids")
+        restarts = Restarts(by_indices(self._reset_rows, screen) if resets_rows else None)
+        return with_time_outs(restarts, self.env) if resets_itself else restarts
 
     def _reset_owner(self) -> Any:
         return self.env if significant_wrappers(self.env) else innermost(self.env)
@@ -115,14 +109,6 @@ class GuardSimulator(Transparent):
     def _reset_rows(self, rows: Any) -> object:
         returned = self._reset_owner().reset(env_ids=rows)
         return self.env.get_observations() if returned is None else returned
-
-    def _run_out(self, rows: Any) -> None:
-        """To one short of the limit, since envs compare with it by ==, >= or >."""
-        limit = on_host(outermost(self.env, "max_episode_length"))
-        limits = np.broadcast_to(np.ceil(limit), self._size)[on_host(rows)]
-        steps = outermost(self.env, "episode_length_buf")
-        with writable(steps):
-            steps[rows] = beside(steps, limits - 1, steps.dtype)
 
 
 class GuardGymSimulator(GuardSimulator, gym.Wrapper):  # type: ignore[misc]

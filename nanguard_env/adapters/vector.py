@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.vector import DictInfoToList
 
-from ..batch.arrays import on_host
 from ..batch.guard import BatchGuard
 from ..batch.layouts.gymnasium import GymnasiumLayout
 from ..batch.screen import NumpyScreen
@@ -17,6 +16,7 @@ from ..options import Options
 from ..spaces import require_known_fields
 from ..stack import layers
 from ..transparent import Transparent
+from ..values.tensors import on_host
 from .batches import batch_limits, true_single_action_space
 from .vector_restarts import declared_mode, is_mani_skill, known_restarts
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..batch.restarts import Restarts
 from ..batch.result import Mode
 from ..known_wrappers import is_stateless
-from ..libraries.gymnasium import divert_next_step, mark_as_ended
+from ..libraries.gymnasium import divert_next_step, mark_as_done, mark_as_ended, reset_jax_rows
 from ..stack import innermost, is_a, is_pool, layers
 
 
@@ -34,10 +34,15 @@ def known_restarts(env: Any) -> Restarts:
     if not all(map(is_stateless, wrappers)):
         return Restarts()
     if is_mani_skill(env):
-        return Restarts(functools.partial(_reset_by_index, env))
+        by_index = functools.partial(_reset_by_index, env)
+        return Restarts(by_index, end_together=functools.partial(_has_no_partial_resets, base))
     by_mask = functools.partial(_reset_by_mask, env)
     if is_pool(base):
         return Restarts(by_mask)
+    if is_a(base, "gymnasium.envs.functional_jax_env", "FunctionalJaxVectorEnv") and not wrappers:
+        return Restarts(functools.partial(reset_jax_rows, base))
+    if hasattr(base, "prev_done") and declared_mode(env) in (None, "NextStep"):
+        return Restarts(at_next_step=functools.partial(mark_as_done, base))
     if not hasattr(gym.vector, "AutoresetMode"):  # Gymnasium 1.0 has no reset_mask
         return Restarts()
     if type(base).reset is gym.vector.SyncVectorEnv.reset:
@@ -54,3 +59,9 @@ def _reset_by_mask(env: Any, rows: list[int]) -> object:
 def _reset_by_index(env: Any, rows: list[int]) -> object:
     indices = sys.modules["torch"].tensor(rows, device=innermost(env).device)  # as tasks expect
     return env.reset(options={"env_idx": indices})
+
+
+def _has_no_partial_resets(mani_skill: Any, has_ended: bool) -> bool:
+    """One that reconfigures refuses them. Without terminations, scripts count on one ending."""
+    reconfigures = getattr(mani_skill.unwrapped, "reconfiguration_freq", 0)
+    return bool(reconfigures or getattr(mani_skill, "ignore_terminations", False))

@@ -1,5 +1,6 @@
 """Ending the episodes of single rows, in whichever way the batch allows."""
 
+import contextlib
 import dataclasses
 
 from gymnasium import Space
@@ -26,8 +27,9 @@ class Ending:
 class Endings:
     """The rows that were cut or had a bad reset, until each has begun a new episode."""
 
-    def __init__(self, restarts: Restarts) -> None:
-        self.restarts = restarts
+    def __init__(self, restarts: Restarts, size: int) -> None:
+        self.restarts, self._size = restarts, size
+        self.is_holding = False  # a row must wait for the ending of all the others
         self.waiting: dict[int, Ending] = {}
         self.bad_resets: dict[int, int] = {}  # how many in a row
 
@@ -37,9 +39,20 @@ class Endings:
             self.waiting.pop(row, None)
             self.bad_resets.pop(row, None)
 
+    def review(self, has_ended: bool) -> None:
+        """See whether a row can be restarted alone in this call."""
+        ask = self.restarts.end_together
+        self.is_holding = bool(ask and self._size > 1 and ask(has_ended))
+
+    def timing_out(self) -> contextlib.AbstractContextManager[None]:
+        """The context for a call of the env."""
+        rows = [row for row, one in self.waiting.items() if one.waited]
+        around = self.restarts.while_timing_out
+        return around(rows) if around and rows else contextlib.nullcontext()
+
     def take_due(self, result: BatchResult, mode: Mode) -> list[int]:
         """The rows that were cut a step ago, and that the batch has stepped, not reset."""
-        if mode != "NextStep" or result.rewards is None:
+        if mode != "NextStep" or result.rewards is None or not self.restarts.now:
             return []
         due, self.waiting = list(self.waiting), {}
         result.rewards = with_rewards(result.rewards, dict.fromkeys(due, 0))
@@ -60,6 +73,8 @@ class Endings:
     def end(self, result: BatchResult, changes: Changes, mode: Mode, space: Space) -> list[int]:
         """End the episodes of the waiting rows. Returns those that must be reset at once."""
         ways, waiting = self.restarts, self.waiting
+        if self.is_holding and len(waiting) < self._size:
+            return []
         retried = [row for row, one in waiting.items() if ways.now and one.cause.raw.step == 0]
         rows = sorted(waiting.keys() - retried)
         if ways.time_out:
@@ -68,7 +83,7 @@ class Endings:
             for row in rows:
                 waiting[row].waited += 1
             return retried
-        changes.cut = rows
+        changes.cut = rows = sorted({*rows} - {*result.fresh})  # an episode takes a step to end
         result.set_flags(rows, False, True)
         if mode == "SameStep":
             for row in rows:  # a copy, since the reset may write to the same buffer

@@ -1,7 +1,8 @@
 """The guard around a whole batch. It visits only the rows that its screen is in doubt of."""
 
+import contextlib
 import multiprocessing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from ..core.guard import Guard, Limits
 from ..faults import (
     ABSENT,
     KEY,
+    GenesisAlarm,
     Inspection,
     StandaloneCheck,
     Transition,
@@ -18,10 +20,10 @@ from ..faults import (
     mask_row,
 )
 from ..options import Options
-from ..recovery import AgentState, BatchReturns, Response, Stats, messages, rules
-from ..stack import outermost, reward_space, sub_env_method
+from ..recovery import AgentState, BatchReturns, FaultEvent, Response, Stats, messages, rules
+from ..stack import innermost, outermost, reward_space, sub_env_method
 from ..values import NONE, Packed, number_or_nan, pack
-from .arrays import on_host
+from ..values.tensors import on_host
 from .endings import Ending, Endings
 from .journal import BatchJournal
 from .layouts import Layout
@@ -31,6 +33,9 @@ from .rows import batch_of, row_of, with_rewards, with_rows
 from .screen import NumpyScreen
 from .sub_envs import SubEnvs
 from .terms import Terms, with_terms
+
+# Of the history's limit, for tensors until the first incident. More falls out of the caches.
+_QUIET_SHARE = 0.25
 
 
 class BatchGuard(Guard):
@@ -53,7 +58,7 @@ class BatchGuard(Guard):
         if restarts.is_possible:
             limits = limits._replace(restart=None)
         super().__init__(env, options, limits, size)
-        self.screen, self.layout, self.endings = screen, layout, Endings(restarts)
+        self.screen, self.layout, self.endings = screen, layout, Endings(restarts, size)
         self._terms, self._returns = terms, BatchReturns(size)
         self._calls, self._began = 0, np.zeros(size, int)  # the call that began each row's episode
         self._sent = NONE  # the latest actions
@@ -61,6 +66,7 @@ class BatchGuard(Guard):
         self._is_restarting, self._is_idle = False, True
         self.use_spaces(*spaces)
         self._sub_envs = SubEnvs(env, options)
+        self._scene = GenesisAlarm.find(innermost(env), size)
         self._new_journal = self._new_batch_journal
         self.record_to(options)
 
@@ -77,8 +83,8 @@ class BatchGuard(Guard):
         """Call a method of the env. An exception is recorded, and raised again."""
         self._is_idle = False
         try:
-            if self.trace.is_on:
-                returned = self.trace.call(self._calls, method, *args, **kwargs)
+            if self.trace.is_on or self.endings.waiting or self._scene:
+                returned = self._watched_call(method, args, kwargs)
             else:
                 returned = method(*args, **kwargs)
         except multiprocessing.TimeoutError:  # the caller's own limit on a wait for workers
@@ -116,7 +122,8 @@ class BatchGuard(Guard):
 
     def is_calm(self) -> bool:
         """Whether a step's values alone can show that it is healthy."""
-        return not (self.endings.waiting or self._sub_envs.alarms)
+        has_sounded = self._scene and self._scene.has_sounded()
+        return not (self.endings.waiting or self._sub_envs.alarms or has_sounded)
 
     def asked_masks(self) -> object:
         """What each row's `action_masks()` returns, or ABSENT."""
@@ -146,8 +153,8 @@ class BatchGuard(Guard):
         self._move_on(fresh, observed)
         if self._journal is None:
             return 1
-        paid = ("array", rewards.dtype.str, rewards.shape), rewards.tobytes()
-        return self._journal.add(self._sent, observed, paid)
+        share = 1 if self._counts["incidents"] else _QUIET_SHARE
+        return self._journal.add(self._sent, observed, pack(rewards), share)
 
     def check_reset(self, result: BatchResult) -> None:
         """Check the rows that were reset, and repair the result."""
@@ -169,10 +176,22 @@ class BatchGuard(Guard):
 
     # The way of every call.
 
+    def _watched_call(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        listening = self._scene.listening() if self._scene else contextlib.nullcontext()
+        with listening, self.endings.timing_out():
+            if self.trace.is_on:
+                return self.trace.call(self._calls, method, *args, **kwargs)
+            return method(*args, **kwargs)
+
+    def _read_alarms(self) -> dict[int, str]:
+        if self._scene:
+            return self._scene.read()
+        return self._sub_envs.read_alarms() if self._sub_envs.alarms else {}
+
     def _check(self, result: BatchResult) -> None:
         asked = self.asked_masks() if self.ask_masks else ABSENT
         observed, paid, suspects = self.screen.look(result, asked)
-        alarms = self._sub_envs.read_alarms() if self._sub_envs.alarms else {}
+        alarms = self._read_alarms()
         if journal := self._journal:
             raw = observed or pack(result.observations)
             if paid is NONE and len(result.fresh) < self.size:  # which is no step for the others
@@ -212,7 +231,8 @@ class BatchGuard(Guard):
         self, result: BatchResult, suspects: set[int], asked: object, alarms: dict[int, str]
     ) -> None:
         space, raw, changes = self.check.observed, result.observations, Changes()
-        result.changes, result.observations = changes, self.whole.observation.fill(raw)
+        result.changes = changes
+        self.endings.review(has_ended=self._episodes + self._starting > self.size)
         due = self.endings.take_due(result, self.layout.mode)
         rows = self._doubtful_rows(result, suspects | {*self.endings.waiting}) - {*due}
         found = list(map(self.check.inspect, self._transitions(result, rows, asked, alarms)))
@@ -234,7 +254,6 @@ class BatchGuard(Guard):
         if result.rewards is None:
             return rows & {*result.fresh}
         check: Any = self.whole.objectives if self._is_vector(result.rewards) else self.whole.reward
-        result.rewards = check.fill(result.rewards)
         return rows | {*self._bad_rows(check, result.rewards)}
 
     def _transitions(
@@ -310,9 +329,8 @@ class BatchGuard(Guard):
             endings.forget([row])
             if not self.limits.restart and any(one.field != "reward" for one in found.faults):
                 resets_left = rules.RESET_ATTEMPTS - 1 - failed
-        if row in endings.waiting:  # it still shows the fault that it was cut for
-            one = self._mend(found) if found.faults else found.filled
-            one, response = one._replace(note=endings.waiting[row].note), None
+        if row in endings.waiting:  # whatever it shows, its episode is over and earns nothing
+            one, response = self._mend(found)._replace(note=endings.waiting[row].note), None
         else:
             (one,), response = self._conclude([self._with_terms(found)], None, resets_left)
         if response == "retried":
@@ -334,7 +352,7 @@ class BatchGuard(Guard):
                 self._is_restarting = False
             firsts = first_steps(self.check.observed, returned, rows, self.size)
             self._sub_envs.find_alarms(rows)
-            asked, alarms, again = self.asked_masks(), self._sub_envs.read_alarms(), []
+            asked, alarms, again = self.asked_masks(), self._read_alarms(), []
             for row, (observation, info) in zip(rows, firsts, strict=True):
                 first = Transition(0, observation, info=info, sub_env=row)
                 first = first._replace(mask=mask_row(asked, row), alarm=alarms.get(row, ""))
@@ -394,6 +412,14 @@ class BatchGuard(Guard):
 
     def _cannot_restart(self, found: Inspection) -> str | None:
         return messages.WHOLE_BATCH if found.raw.sub_env is None else self.limits.restart
+
+    def _tell(
+        self, faulty: list[Inspection], decision: rules.Decision, lasting: set[Hashable]
+    ) -> FaultEvent:
+        must_restart = decision.response in ("cut", "retried") and not faulty[0].raw.ended
+        if must_restart and self.endings.is_holding:
+            decision = decision._replace(explanation=messages.HELD)
+        return super()._tell(faulty, decision, lasting)
 
     def _worst_so_far(self) -> tuple[float, float]:
         return self._returns.worst()[:2]

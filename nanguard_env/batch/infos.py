@@ -7,7 +7,7 @@ import numpy as np
 
 from ..faults import ABSENT, KEY, mask_row
 from ..libraries.gymnasium import add_info
-from .arrays import on_host
+from ..values.tensors import on_host
 
 Infos = dict[str, Any]
 

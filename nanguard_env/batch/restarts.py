@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from gymnasium import Space, spaces
 from ..errors import NanGuardError
 from ..recovery import messages
 from ..values import describe
-from .arrays import on_host
+from ..values.tensors import on_host
 from .infos import info_of
 from .rows import row_count, row_of
 from .screen import NumpyScreen
@@ -24,10 +25,13 @@ class Restarts(NamedTuple):
     now: Way | None = None  # resets the rows, and returns their observations
     at_next_step: Way | None = None  # has the batch reset them, as if they had ended
     time_out: Way | None = None  # has the env itself end and reset them, within a step or two
+    while_timing_out: Callable[[list[int]], AbstractContextManager[None]] | None = None
+    # Whether the ways above may, for now, only be given all rows. It is told if any has ended yet.
+    end_together: Callable[[bool], bool] | None = None
 
     @property
     def is_possible(self) -> bool:
-        return bool(self.now or self.time_out)
+        return bool(self.now or self.at_next_step or self.time_out)
 
 
 def by_indices(restart: Callable[[Any], Any], screen: NumpyScreen) -> Way:

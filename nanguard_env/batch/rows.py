@@ -9,7 +9,7 @@ from gymnasium.spaces import Dict
 
 from ..spaces.fields import Keys, children, unpack_as
 from ..values import Packed, quietly
-from .arrays import arrays_in, on_host
+from ..values.tensors import arrays_in, on_host
 from .tensors.copies import DeviceCopy
 
 

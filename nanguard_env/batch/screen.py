@@ -36,8 +36,13 @@ class NumpyScreen:
         return guard.layout.step(returned, guard)
 
     def look(self, result: BatchResult, asked: object) -> tuple[Packed | None, Packed | None, Any]:
-        """Copies of the observations and rewards, each None if in doubt, and other suspect rows."""
+        """Copies of the observations and rewards, each None if in doubt, and other suspect rows.
+
+        It applies `fill` to the result first.
+        """
         row, whole = self._row, self._whole
+        if whole.fills:
+            self._apply_fill(result)
         paid = NONE if result.rewards is None else whole.reward.screen(result.rewards)
         suspects = list(result.unsure)
         if row.masks.enabled:
@@ -47,3 +52,10 @@ class NumpyScreen:
             if final is not ABSENT and row.observation.screen(final) is None:
                 suspects.append(at)
         return observed, paid, suspects
+
+    def _apply_fill(self, result: BatchResult) -> None:
+        result.observations = self._whole.observation.fill(result.observations)
+        if result.rewards is not None:
+            result.rewards = self._whole.fill_reward(result.rewards)
+        for at, final in result.finals.items():
+            result.finals[at] = final if final is ABSENT else self._row.observation.fill(final)

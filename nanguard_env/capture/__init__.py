@@ -3,7 +3,7 @@
 from .call_sites import TRAINING_CALLS, called_names
 from .conditions import raised_at
 from .global_generators import GLOBALS, state_of
-from .journal import AgentsJournal, Journal
+from .journal import AgentsJournal, Answers, Journal
 from .places import SCRIPT_PREFIX, entry_point_of, is_importable
 from .recipe import Recipe, significant_wrappers
 from .recorder import Recorder, circumstances

@@ -6,9 +6,10 @@ import functools
 import io
 import itertools
 import pickle
+import struct
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ from .global_generators import GlobalDraws, state_of
 LEAD_UP_STEPS = 64
 LeadUp = list[tuple[Any, Any, Any]]
 """One agent's latest actions, observations and rewards, the faulty ones last."""
+Answers = dict[Hashable, tuple[Packed, float | None]]
+"""By agent, its observation or NONE, and its reward or None."""
+_pack_float = struct.Struct("<d").pack
 
 # A call is six items in a row of one flat list, which is far cheaper to fill and to slice than a
 # list of tuples: the action's form and bytes, the observation's, the reward, and whether it ended.
@@ -142,12 +146,28 @@ class Journal:
         if keywords:
             self._keep_extra("keywords", pack(keywords, exact=True))
 
-    def add(self, action: Packed, observation: Packed, reward: float, ended: object) -> None:
-        """Note a reset or step that has been made."""
+    def add(self, action: Packed, observation: Packed, reward: float, ended: int) -> None:
+        """Note a reset or step that has been made. `ended` is a bool, or FAULTY."""
         entries = self._entries
         entries += action[0], action[1], observation[0], observation[1], reward, ended
         if len(entries) >= self._chores_at:
             self._do_chores()
+
+    def room(self) -> int:
+        """How many calls `add_all` may be given."""
+        return 0 if self.watching else max((self._chores_at - len(self._entries) - 1) // _WIDTH, 0)
+
+    def add_all(
+        self,
+        forms: tuple[Form, Form],
+        actions: Sequence[bytes],
+        observations: Sequence[bytes],
+        rewards: Sequence[float],
+    ) -> None:
+        """Note steps that have ended nothing. Their actions have one form, and their views too."""
+        calls: list[Any] = [forms[0], None, forms[1], None, None, False] * len(rewards)
+        calls[1::_WIDTH], calls[3::_WIDTH], calls[4::_WIDTH] = actions, observations, rewards
+        self._entries += calls
 
     def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
         """Note a call that has had the careful look."""
@@ -274,26 +294,56 @@ class AgentsJournal(Journal):
     """Its actions are dicts by agent, and its observations dicts of (observation, reward)."""
 
     _has_new_forms = True
+    _like: object = None  # the agents and forms of the latest call
+    _order: Sequence[Hashable] = ()
     _forms: tuple[Form, Form] = NONE[0], NONE[0]
 
     def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
-        parts: dict[object, Packed] = {}
-        for one in sorted(inspections, key=lambda one: str(one.raw.agent)):  # it may go by a set
-            form, data = NONE if one.raw.reward is ABSENT else pack(one.logged_reward)
-            parts[one.raw.agent] = ("tuple", (one.observation[0], form)), one.observation[1] + data
+        answers = {
+            one.raw.agent: (
+                one.observation,
+                None if one.raw.reward is ABSENT else one.logged_reward,
+            )
+            for one in inspections
+        }
         faulty = any(one.faults or one.outliers for one in inspections)
         ended = FAULTY if faulty else any(one.raw.ended for one in inspections)
-        returned = join(parts, list(parts.values()))
-        forms = action[0], returned[0]
-        if forms != self._forms:  # calls share them, while the agents stay the same
-            self._forms, calls = forms, self._calls_that_fit([*action, *returned])
-            self._capacity = min(self._capacity, calls * _WIDTH)
-            self._chores_at = min(self._chores_at, self._capacity)
-        self.add((self._forms[0], action[1]), (self._forms[1], returned[1]), 0.0, ended)
+        self._add(action, answers, ended)
+
+    def add_agents(self, sent: dict[Hashable, Packed], answers: Answers, ended: bool) -> None:
+        """Note a healthy step."""
+        forms, datas = zip(*sent.values(), strict=True) if sent else ((), ())
+        self._add((("dict", forms, _plain_keys(tuple(sent))), b"".join(datas)), answers, ended)
+
+    def _add(self, action: Packed, answers: Answers, ended: int) -> None:
+        like = action[0], [(agent, seen[0], pay is None) for agent, (seen, pay) in answers.items()]
+        if like != self._like:  # calls share their forms, while the agents stay the same
+            self._like, self._order = like, sorted(answers, key=str)  # the env may go by a set
+            self._fit(action, join(self._order, [_packed(*answers[one]) for one in self._order]))
+        parts = []
+        for agent in self._order:
+            seen, pay = answers[agent]
+            parts.append(seen[1] if pay is None else seen[1] + _pack_float(pay))
+        self.add((self._forms[0], action[1]), (self._forms[1], b"".join(parts)), 0.0, ended)
+
+    def _fit(self, action: Packed, returned: Packed) -> None:
+        self._forms, calls = (action[0], returned[0]), self._calls_that_fit([*action, *returned])
+        self._capacity = min(self._capacity, calls * _WIDTH)
+        self._chores_at = min(self._chores_at, self._capacity)
 
     def lead_up(self, whose: Transition) -> LeadUp:
         agent, calls = plain_key(whose.agent), super().lead_up(whose)
         return [((a or {}).get(agent), *got.get(agent, (None, None))) for a, got, _ in calls]
+
+
+def _packed(observation: Packed, reward: float | None) -> Packed:
+    form, data = pack(reward)
+    return ("tuple", (observation[0], form)), observation[1] + data
+
+
+@functools.lru_cache(maxsize=64)
+def _plain_keys(agents: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
+    return tuple(map(plain_key, agents))
 
 
 def _rows(flat: list[Any], width: int) -> Iterator[Any]:
@@ -306,7 +356,7 @@ def _digests(entries: list[Any], period: int = 1, first_step: int = 0) -> np.nda
     checked = slice(-first_step % period, None, period)
     digests["checksum"][checked] = list(map(zlib.crc32, entries[3::_WIDTH][checked]))
     digests["reward"] = entries[4::_WIDTH]
-    digests["ended"] = [FAULTY if ended is FAULTY else bool(ended) for ended in entries[5::_WIDTH]]
+    digests["ended"] = entries[5::_WIDTH]
     return digests
 
 

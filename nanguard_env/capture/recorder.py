@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ..errors import NanGuardWarning, warn
-from ..faults import ABSENT, Fault, Inspection
+from ..faults import ABSENT, RELABELLED, Fault, Inspection
 from ..incidents.folder import Folder
 from ..incidents.incident import Incident, Step
 from ..incidents.recording import Recording
@@ -85,8 +85,12 @@ class Recorder:
         earlier = self._journal.lead_up(raw)[:-1]
         steps = [*earlier[max(len(earlier) - raw.step, 0) :], (action, observation, reward)]
         recording = self._journal.recording(options, self._recipe.layers)
-        if isinstance(recording, Recording):
+        if fault.field == RELABELLED:
+            recording = "no step made it. Call compute_reward with the goals in its observation"
+        elif isinstance(recording, Recording):
             recording.conditions = conditions(event.error)
+            if event.has_tensor_actions:
+                recording.conditions["tensor_actions"] = True
         return Incident(
             [fault, *(other for other in event.faults if other is not fault)],
             event.decision.response,

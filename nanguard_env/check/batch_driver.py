@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from ..batch.arrays import mapped, on_host, parts_of, rebuilt
 from ..batch.guard import BatchGuard
 from ..batch.infos import masks_in
 from ..batch.layouts.sb3 import SB3Layout
@@ -18,6 +17,7 @@ from ..batch.rows import stack_rows
 from ..core.agents import ByAgent
 from ..faults import ABSENT, KEY, Transition, info_mask, mask_row
 from ..stack import is_rsl
+from ..values.tensors import mapped, on_host, parts_of, rebuilt
 
 
 class BatchDriver:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium import Space, spaces
 
-from ..capture import AgentsJournal
+from ..capture import AgentsJournal, Answers
 from ..faults import ABSENT, Inspection, MujocoAlarm, StandaloneCheck, Transition
 from ..options import Options
 from ..recovery import rules
@@ -16,6 +16,7 @@ from ..spaces import require_known_fields, with_own_keys
 from ..stack import innermost
 from ..values import NONE, Packed, join, plain_key, quietly, unpack
 from .guard import Guard, Limits
+from .own_types import PLAIN_TYPES
 
 ByAgent = dict[Any, Any]
 STATE = "state()"  # the agent whose observation is the state that a central critic sees
@@ -51,6 +52,9 @@ class AgentsGuard(Guard):
         self._cut_is_due = False
         self._last_faulty: dict[Hashable, tuple[int, int]] = {}  # the episode and step
         self._base = innermost(env)
+        self._alarm = self._find_alarm()
+        self._seen: set[Hashable] = set()  # who has had an observation that passed the screens
+        self._paid: set[Hashable] = set()
         self._no_agent = self._new_check(_NOTHING, _NOTHING)
         if agents := list(agents):
             require_known_fields(options, *zip(*map(declared_spaces, agents), strict=True))
@@ -92,8 +96,10 @@ class AgentsGuard(Guard):
             except Exception as error:
                 return [self._crashed(self._no_agent, Transition(0), error)]
             results = Results(observations, {}, {}, {}, infos)
-            return self._inspect(results, {})
+            self._alarm = self._find_alarm()
+            return self._inspect(results, {}, self._read_alarm())
 
+        self._note_known_shapes()
         transitions = self._reset(attempt, seed, options, keywords)
         observations, *_, infos = self._merge(results, transitions)
         return observations, infos
@@ -113,10 +119,10 @@ class AgentsGuard(Guard):
         if self._journal is not None and keywords:
             self._journal.keep_keywords(keywords)
         env_actions, sent, inspections = self._admit(actions)
-        results = Results({}, {}, dict.fromkeys(live, False), dict.fromkeys(live, False), {})
-        step_env = self.traced(step_env)
+        results = None
         try:
-            results = results if inspections else Results(*step_env(env_actions, **keywords))
+            if not inspections:
+                results = Results(*self.traced(step_env)(env_actions, **keywords))
         except Exception as error:
             checks = {agent: self.check_for(agent) for agent in live} or {None: self._no_agent}
             for agent, check in checks.items():
@@ -124,7 +130,13 @@ class AgentsGuard(Guard):
                 inspections.append(self._crashed(check, whose, error))
         if self._step == self._endless_at:
             self._warn_of_endless_episode()
-        inspections = inspections or self._inspect(results, sent)
+        if results is None:
+            results = Results({}, {}, dict.fromkeys(live, False), dict.fromkeys(live, False), {})
+        elif not (alarm := self._read_alarm()) and (passed := self._passed(results, sent)):
+            return passed, self._cut_is_due
+        else:
+            inspections = self._inspect(results, sent, alarm)
+        self._note_known_shapes()
         transitions, response = self._conclude(inspections, join(sent, list(sent.values())))
         if response is not None:
             results = results._replace(
@@ -148,6 +160,7 @@ class AgentsGuard(Guard):
         found = check.inspect(Transition(self._step, observation, acts_next=False, agent=agent))
         if not found.faults and agent != STATE:  # only an agent's own turn ends its bad steps
             return check.clip(found.filled.observation)
+        self._note_known_shapes()
         (transition,), response = self._conclude([found], None)
         self._cut_is_due |= response == "cut"
         if response is not None:
@@ -179,33 +192,105 @@ class AgentsGuard(Guard):
 
     def _admit(self, actions: ByAgent) -> tuple[ByAgent, dict[Hashable, Packed], list[Inspection]]:
         """The actions for the env, copies of the policy's, and an inspection of each bad one."""
-        env_actions, sent, refused = dict.fromkeys(actions), dict.fromkeys(actions, NONE), []
+        env_actions: ByAgent = {}
+        sent, refused = {}, []
         for agent, action in actions.items():
-            if action is not ABSENT:
-                check = self.check_for(agent)
-                action, sent[agent], found = check.inspect_action(action, self._step, agent)
-                env_actions[agent] = None if found else check.to_env(action)
-                refused += found
+            if action is ABSENT:
+                env_actions[agent], sent[agent] = None, NONE
+                continue
+            check = self.check_for(agent)
+            if type(action) in PLAIN_TYPES and (packed := check.action.screen(action)):
+                env_actions[agent], sent[agent] = check.to_env(action), packed
+                continue
+            filled, sent[agent], found = check.inspect_action(action, self._step, agent)
+            refused += found
+            if not found:
+                env_actions[agent] = self.own_types.action(action, check.to_env(filled))
         return env_actions, sent, refused
 
-    def _inspect(self, results: Results, sent: dict[Hashable, Packed]) -> list[Inspection]:
-        observations, rewards, *ends, infos = results
-        # The agents may share out a single env, as in MaMuJoCo.
-        held = (env.unwrapped for env in vars(self._base).values() if isinstance(env, gym.Env))
-        alarm = found.read() if (found := MujocoAlarm.find(self._base, *held)) else ""
-        inspections = []
+    def _passed(self, results: Results, sent: dict[Hashable, Packed]) -> Results | None:
+        """What to hand on of a step that is surely healthy. None means: look carefully."""
+        observations, rewards, terminations, truncations, infos = results
+        observations, rewards, answers = dict(observations), dict(rewards), {}
+        flags = [*terminations.values(), *truncations.values()]
+        if (has_endings := any(flags)) and any(flag != flag for flag in flags):
+            return None
         for agent in {**observations, **rewards}:
-            try:
-                check = self.check_for(agent)
-            except KeyError:  # an extra entry, such as a shared state, that has no space
+            if agent not in self._confirmed and not self._has_spaces(agent):
                 continue
+            check = self._checks[agent]
+            seen: Any = NONE
+            pay = None
+            if agent in rewards:
+                if check.fills:
+                    rewards[agent] = check.fill_reward(rewards[agent])
+                if (pay := check.screen_reward(rewards[agent])) is None:
+                    return None
+            if agent in observations:
+                observation = observations[agent]
+                if check.fills:
+                    observation = observations[agent] = check.observation.fill(observation)
+                if (seen := check.observation.screen(observation)) is None:
+                    return None
+                info = infos.get(agent) if infos else None
+                may_be_masked = check.masks.enabled and (info or check.masks.observed)
+                if may_be_masked and self._has_bad_mask(agent, observation, info, results):
+                    return None
+                if check.clip.plan:
+                    observations[agent] = check.clip(observation)
+            answers[agent] = seen, pay
+        self._accept(answers, rewards)
+        if self._journal is not None:
+            has_ended = has_endings and any(_has_ended(agent, results) for agent in answers)
+            self._journal.add_agents(sent, answers, has_ended)
+        self._seen.update(observations)
+        self._paid.update(rewards)
+        return Results(observations, rewards, terminations, truncations, infos)
+
+    def _has_bad_mask(self, agent: Hashable, seen: object, info: object, results: Results) -> bool:
+        if _has_ended(agent, results) or not (self._acts_next is None or self._acts_next(agent)):
+            return False
+        return bool(self._checks[agent].masks.faults(seen, info, ABSENT))
+
+    def _accept(self, answers: Answers, rewards: ByAgent) -> None:
+        for agent, (seen, pay) in answers.items():
+            state, check = self._states[agent], self._checks[agent]
+            state.accept(None if seen is NONE else seen, pay or 0.0)
+            if check.objectives is not None and pay is not None:
+                state.accept_objectives(check.objectives_in(rewards[agent]))
+
+    def _note_known_shapes(self) -> None:
+        """Before the careful look, which has not seen the healthy steps."""
+        self._shapes.note("observation", self._seen)
+        self._shapes.note("reward", self._paid)
+
+    def _has_spaces(self, agent: Hashable) -> bool:
+        """An extra entry, such as a shared state, has none."""
+        try:
+            self.check_for(agent)
+        except KeyError:
+            return False
+        return True
+
+    def _find_alarm(self) -> MujocoAlarm | None:
+        """The agents may share out a single env, as in MaMuJoCo."""
+        held = (env.unwrapped for env in vars(self._base).values() if isinstance(env, gym.Env))
+        return MujocoAlarm.find(self._base, *held)
+
+    def _read_alarm(self) -> str:
+        return "" if self._alarm is None else self._alarm.read()
+
+    def _inspect(self, results: Results, sent: ByAgent, alarm: str) -> list[Inspection]:
+        observations, rewards, *ends, infos = results
+        inspections = []
+        for agent in filter(self._has_spaces, {**observations, **rewards}):
             values = observations.get(agent, ABSENT), rewards.get(agent, ABSENT)
             terminated, truncated = (one.get(agent) or one.get("__all__", False) for one in ends)
             info = (infos or {}).get(agent, {})
             parts = *values, terminated, truncated, info, sent.get(agent, NONE)
             acts_next = self._acts_next is None or self._acts_next(agent)
             raw = Transition(self._step, *parts, alarm=alarm, acts_next=acts_next, agent=agent)
-            inspections.append(check.inspect(raw))
+            inspections.append(self._checks[agent].inspect(raw))
         return inspections
 
     def _merge(self, results: Results, transitions: list[Transition]) -> Results:
@@ -221,6 +306,11 @@ class AgentsGuard(Guard):
             if one.note and (one.agent in observations or one.agent in (infos or ())):
                 infos = {**(infos or {}), one.agent: one.info}
         return Results(observations, rewards, results.terminations, results.truncations, infos)
+
+
+def _has_ended(agent: Hashable, results: Results) -> bool:
+    ends = results.terminations, results.truncations
+    return any(one.get(agent) or one.get("__all__") for one in ends)
 
 
 def nan_as(meaning: bool, flags: ByAgent) -> ByAgent:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from ..capture import Journal, Recipe, Recorder
 from ..errors import NanGuardError, warn
@@ -31,6 +32,8 @@ from ..stack import guard_on, has_time_limit, is_env, layers, stacked_frames
 from ..values import NONE, Packed, pack, unpack
 from .evaluation import review_evaluation
 from .listeners import OweSummary, Teller, raise_if_decided
+from .own_types import OwnTypes
+from .relabelling import bad_rewards, inspect_relabelled
 
 Review = Callable[[list[Inspection], Fault | None], None]
 """Takes the faulty inspections of a call, and the fault of a field that has never fitted."""
@@ -70,6 +73,7 @@ class Guard:
         self._states: dict[Hashable, AgentState] = defaultdict(AgentState)  # by agent or sub-env
         self._budget = None if options.fault_budget is None else Budget(options.fault_budget, size)
         self._streaks, self._shapes = OutlierStreaks(), KnownShapes()
+        self.own_types = OwnTypes()
         self._steps = self._episodes = self._resets = 0  # less those of `_step`
         self._step = 0  # of the episode, where the env has one at a time
         self._frames = stacked_frames(env)
@@ -177,6 +181,23 @@ class Guard:
         """A recorded action, as this guard's `step` takes it."""
         return unpack(action)
 
+    def relabelled(self, check: StepCheck, rewards: Any, goals: tuple[Any, ...]) -> Any:
+        """What to hand on of a goal env's `compute_reward`, for its achieved and desired goals."""
+        rewards, found = inspect_relabelled(check, rewards, goals)
+        if found is None:
+            return rewards
+        if self._review is not None:
+            self._review([found], None)
+        decision = rules.Decision("bridged", f"{messages.RELABELLED} {messages.PENALISED}")
+        if self.options.on_fault == "raise":
+            decision = rules.stop(messages.RELABELLED)
+        elif self._within_budget(decision, check.scales).is_fatal:
+            decision = rules.stop(f"{messages.TOO_OFTEN} {messages.RELABELLED}")
+        self._tell([found], decision, set())
+        chosen = self.options.fault_reward
+        penalty = self._worst_so_far()[0] if chosen == "auto" else chosen
+        return np.where(bad_rewards(check, rewards), penalty, rewards)[()]
+
     def _new_check(
         self, observed: gym.Space, acted: gym.Space, paid: gym.spaces.Box | None = None
     ) -> StandaloneCheck:
@@ -258,8 +279,8 @@ class Guard:
             else:
                 seen = None if found.raw.observation is ABSENT else found.observation
                 state.accept(seen, found.reward or 0.0)
-                if (objectives := found.objectives) is not None:
-                    state.accept_objectives(objectives)
+                self.own_types.see(found.raw)
+                state.accept_objectives(found.objectives)
         if self._review is not None and (faulty or spiking):
             self._review([found for found, _ in faulty] or spiking, misread)
         if spiking:
@@ -284,7 +305,8 @@ class Guard:
         self, faulty: list[Inspection], decision: rules.Decision, lasting: set[Hashable]
     ) -> FaultEvent:
         episode = self._episode + (faulty[0].raw.step == 0)
-        event = FaultEvent(faulty, decision, episode, self._steps + self._step, lasting)
+        steps, has_tensors = self._steps + self._step, self.own_types.has_sent_tensors
+        event = FaultEvent(faulty, decision, episode, steps, lasting, has_tensors)
         event = event._replace(bugs=self.trace.hear(event))
         if self._recorder is not None:
             event = self._recorder.record(event)
@@ -326,7 +348,7 @@ class Guard:
         state, worst = self._states[found.raw.owner], self._worst_so_far()[0]
         repaired = rules.repair(found, state, self.options.fault_reward, worst)
         state.hold(None if repaired.observation is ABSENT else pack(repaired.observation))
-        return repaired
+        return self.own_types.repaired(found.raw, repaired)
 
     def _repair(self, found: Inspection, event: FaultEvent) -> Transition:
         repaired, fault = self._mend(found), found.faults[0]

@@ -2,18 +2,24 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
+import numpy as np
 
 from ..faults import ABSENT, Inspection, MujocoAlarm, StepCheck, Transition
+from ..faults.numbers import NumbersCheck
 from ..options import Options
+from ..recovery import Listener, Stats
 from ..spaces import ActionMap, Rescale, unpack_as
 from ..stack import as_keywords, innermost, mask_method, reward_space
 from ..values import FLOAT_ERRORS, Packed, quietly
+from .express import MAX_BYTES, MAX_STEPS, Express, Model
 from .guard import Guard, Limits
 from .monitor import mended_info, monitor_in
+from .own_types import PLAIN_TYPES
 
 StepResult = tuple[Any, Any, Any, Any, Any]
 
@@ -38,6 +44,8 @@ class EnvGuard(Guard):
         self._reset_lacks = _lacking_parameters(env.reset, "seed", "options")
         self._ask_mask = mask_method(env) if check.masks.enabled else None
         self._alarm, self._may_have_alarm = MujocoAlarm.find(innermost(env), env.unwrapped), True
+        self.express = self._new_express()
+        self._may_open_express = True
 
     def reset(self, seed: int | None, options: object, **keywords: object) -> tuple[Any, Any]:
         """Reset the env, until that is clean."""
@@ -45,40 +53,87 @@ class EnvGuard(Guard):
         def attempt(seed: int | None) -> list[Inspection]:
             return [self._reset_once({"seed": seed, "options": options, **keywords})]
 
+        self._catch_up()
         (first,) = self._reset(attempt, seed, options, keywords)
         return first.observation, self.review_reset(first.info)
 
     def step(self, action: Any, *args: object, **keywords: object) -> StepResult:
-        """Step the env. A healthy step makes no transition: it is nearly all that we ever cost."""
+        """Step the env, whatever the forms of its values. A healthy step makes no transition."""
+        if self.express is not None:
+            self._catch_up()
         step: Callable[[Any], StepResult] = self.env.step
         self._step += 1
         if args or keywords or self.trace.is_on:
             step = self._step_with(args, keywords)
         journal, check = self._journal, self._check
-        screen_action, convert = self._screen_action, self._convert
         if journal is not None and journal.watching:
             journal.keep_snapshots()
-        if (sent := screen_action(action)) is not None:
+        screen_action, convert = self._screen_action, self._convert
+        if type(action) in PLAIN_TYPES and (sent := screen_action(action)) is not None:
+            is_plain = True
             try:
                 action = convert(action)
             except FLOAT_ERRORS:
                 action = quietly(convert)(action)
         else:
-            action, sent, refused = check.inspect_action(action, self._step)
+            is_plain = False
+            filled, sent, refused = check.inspect_action(action, self._step)
             if refused:
                 return self._recover(sent, refused[0])
-            action = check.to_env(action)
+            action = self.own_types.action(action, check.to_env(filled))
         try:
-            result = observation, reward, terminated, truncated, info = step(action)
-            ended = terminated or truncated
+            result = _, _, terminated, truncated, _ = step(action)
+            ended = bool(terminated or truncated)
             mask = ABSENT if self._ask_mask is None or ended else self._ask_mask()
         except Exception as error:
-            crashed = self._crashed(check, Transition(self._step, action=sent), error)
-            return self._recover(sent, crashed)
+            return self._recover(sent, self._crash(sent, error))
+        return self._judge(sent, result, ended, mask, is_plain)
+
+    def take_over(self, sent: Packed, result: Any = None, error: Any = None) -> StepResult:
+        """Finish a step that the express has made, and cannot pass."""
+        self._catch_up()
+        self._step += 1
+        if error is not None:
+            return self._recover(sent, self._crash(sent, error))
+        return self._judge(sent, result, bool(result[2] or result[3]), ABSENT, False)
+
+    def stats(self) -> Stats:
+        counts = super().stats()
+        counts["steps"] += len(self.express.rows) if self.express else 0
+        return counts
+
+    def listen_alone(self, listener: Listener) -> None:
+        """Such a listener may read the journal after any step."""
+        super().listen_alone(listener)
+        self._catch_up()
+        self._may_open_express = False
+
+    def checked_rewards(self, compute_reward: Callable[..., Any]) -> Callable[..., Any]:
+        """The env's `compute_reward`, under the guard if this is a goal env."""
+        if not self._check.has_goals:
+            return compute_reward
+        return functools.partial(self._compute_reward, compute_reward)
+
+    def _compute_reward(self, compute: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        return self.relabelled(self._check, compute(*args, **keywords), args)
+
+    def action_spaces(self) -> list[gym.Space]:
+        return [self._check.acted]
+
+    def unpack_action(self, action: Packed) -> Any:
+        return unpack_as(self._check.acted, action)
+
+    def _judge(
+        self, sent: Packed, result: StepResult, ended: bool, mask: object, is_plain: bool
+    ) -> StepResult:
+        """Screen what the env has answered. `is_plain` is for an action that needed no care."""
+        observation, reward, terminated, truncated, info = result
+        check, journal = self._check, self._journal
         if self._step == self._endless_at:
             self._warn_of_endless_episode()
-
         alarm = "" if self._alarm is None else self._alarm.read()
+        if check.fills:
+            observation, reward = check.observation.fill(observation), check.fill_reward(reward)
         seen = check.observation.screen(observation)
         pay: Any = reward
         if type(pay) is not float or not abs(pay) <= check.reward.screen_limit:  # spares a call
@@ -93,15 +148,47 @@ class EnvGuard(Guard):
             raw = Transition(self._step, *result, sent, mask, alarm)
             return self._recover(sent, check.inspect(raw))
         self._state.accept(seen, pay)
+        if check.objectives is not None:
+            self._state.accept_objectives(check.objectives_in(reward))
         if journal is not None:
             journal.add(sent, seen, pay, ended)
-        return result
+        if is_plain and self.express is not None and self._may_open_express:
+            self._open_express(self.express, sent, seen)
+        return (observation, reward, terminated, truncated, info) if check.fills else result
 
-    def action_spaces(self) -> list[gym.Space]:
-        return [self._check.acted]
+    def _new_express(self) -> Express | None:
+        check = self._check
+        is_flat = all(isinstance(one, NumbersCheck) for one in (check.observation, check.action))
+        if not is_flat or check.objectives or self._ask_mask:
+            return None
+        size = math.prod(check.observed.shape or ()) * np.dtype(check.observed.dtype).itemsize
+        express = Express(self, self.trace, check, self._convert)
+        return express if size <= MAX_BYTES else None
 
-    def unpack_action(self, action: Packed) -> Any:
-        return unpack_as(self._check.acted, action)
+    def _open_express(self, express: Express, sent: Packed, seen: Packed) -> None:
+        """It must stop before the next step at which anything else is due."""
+        check: Any = self._check
+        action_limit = 1.0 if isinstance(check.to_env, Rescale) else check.action.screen_limit
+        limits = action_limit, check.observation.screen_limit, check.reward.screen_limit
+        room = MAX_STEPS if self._journal is None else min(MAX_STEPS, self._journal.room())
+        if self._step < self._endless_at:
+            room = min(room, self._endless_at - self._step - 1)
+        alarm = None if self._alarm is None else self._alarm.memory
+        express.open(Model(sent[0], seen[0], limits), alarm, room)
+
+    def _catch_up(self) -> None:
+        """Close the express, and take in the steps that it has passed."""
+        if self.express is None or (steps := self.express.close()) is None:
+            return
+        latest = steps.model.observation, steps.observations[-1]
+        self._step += len(steps.rewards)
+        self._state.accept_all(latest, steps.rewards)
+        cast(NumbersCheck, self._check.observation).note_passed(latest)
+        if self._journal is not None:
+            self._journal.add_all(steps.model[:2], *steps[1:])
+
+    def _crash(self, sent: Packed, error: Exception) -> Inspection:
+        return self._crashed(self._check, Transition(self._step, action=sent), error)
 
     def _step_with(self, args: tuple[object, ...], keywords: dict[str, object]) -> Any:
         """The env's step, with arguments of its own besides the action, or under the trace."""
@@ -115,7 +202,8 @@ class EnvGuard(Guard):
     def _recover(self, sent: Packed, found: Inspection) -> StepResult:
         self._careful_steps += 1
         if self._steps + self._step > self._careful_steps:  # so one has passed the screens
-            self._shapes.note_all(None)
+            self._shapes.note("observation", [None])
+            self._shapes.note("reward", [None])
         (one,), response = self._conclude([found], sent)
         truncated = response == "cut" or one.truncated
         info = one.info

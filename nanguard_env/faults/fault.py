@@ -17,6 +17,7 @@ Kind = Literal[
     "unseen_nan",
 ]
 Side = Literal["env", "policy", "learner"]
+RELABELLED = "compute_reward"  # the field of a reward that HER has asked for
 _LEARNERS = "gradient", "log_std", "std", "state", "input", "output", "value", "ent_coef"
 _SIDES: dict[str, Side] = {"action": "policy", **dict.fromkeys(_LEARNERS, "learner")}
 
@@ -54,6 +55,8 @@ class Fault:
     def __str__(self) -> str:
         if self.side == "learner":
             return self.detail
+        if self.field == RELABELLED:
+            return f"the env's compute_reward returned {self.detail} for a relabelled goal"
         subject = "the policy sent" if self.side == "policy" else "the env returned"
         element = f"{self.element} (the term {self.term})" if self.term else self.element
         what = {

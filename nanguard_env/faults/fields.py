@@ -144,7 +144,7 @@ class _FreeForm:
         return None if self.faults(value) else pack(value)
 
     def fill(self, value: object) -> Any:
-        if not self._fill:
+        if not (self._fill and self._float_faults(value, ())):
             return value
         if isinstance(value, Mapping):
             return {key: self.fill(part) for key, part in value.items()}

@@ -1,5 +1,7 @@
 """Action masks: where an env keeps them, and when one leaves no legal action."""
 
+import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +9,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ..spaces import Keys, children, get, leaves, replace, walk
-from ..values import as_numbers, describe, widen
+from ..values import as_numbers, describe, unmasked, vdot, widen
+from ..values.tensors import restored
 from .fault import Fault
 from .numbers import first_bad
 from .transition import ABSENT, Transition
@@ -65,18 +68,29 @@ class _MaskRule:
     def __init__(self, action_space: Space) -> None:
         sizes = [size for field in walk(action_space, "action") for size in _sizes(field.space)]
         self.size, self._starts = sum(sizes), np.cumsum([0, *sizes[:-1]])
-        self._single_shape = (self.size,) if len(sizes) == 1 else None
         self._is_binary = isinstance(action_space, spaces.MultiBinary)
         self._children = {key: _MaskRule(child) for key, child in children(action_space) or ()}
+        self._no_flags = bytes(self.size)
+        parts = b"".join(b"(?!\0{%d}).{%d}" % (size, size) for size in sizes)
+        self._has_each_part = re.compile(parts, re.DOTALL).match if sizes[1:] else None
+
+    def screen(self, mask: object, exact_size: bool = False) -> bool:
+        """Whether it surely has no fault. False means: look carefully."""
+        flags = None if self._children and isinstance(mask, Mapping | tuple) else _flags(mask)
+        if flags is None:
+            return False
+        if len(flags) != self.size:
+            return not exact_size and (self._is_binary or flags != bytes(len(flags)))
+        if self._has_each_part is None:
+            return flags != self._no_flags
+        return self._has_each_part(flags) is not None
 
     def faults(self, mask: object, exact_size: bool = False) -> list[Fault]:
-        if mask is ABSENT or (
-            type(mask) is np.ndarray
-            and mask.shape == self._single_shape
-            and mask.dtype.kind in "biu"
-            and mask.tobytes().strip(b"\0")
-        ):
+        if mask is ABSENT or self.screen(mask, exact_size):
             return []
+        return self.look_carefully(mask, exact_size)
+
+    def look_carefully(self, mask: object, exact_size: bool = False) -> list[Fault]:
         if parts := self._by_child(mask):
             return [fault for rule, part in parts for fault in rule.faults(part)][:1]
         array = flat_mask(mask)
@@ -145,6 +159,25 @@ def flat_mask(mask: object) -> np.ndarray | None:
     return None
 
 
+def _flags(mask: Any) -> bytes | None:
+    """A byte for each entry, which is 0 if that is illegal. None, unless all are finite numbers."""
+    if type(mask) is not np.ndarray:
+        if type(mask) in (list, tuple) and mask:
+            if type(mask[0]) in (np.ndarray, list, tuple):
+                parts = list(map(_flags, mask))
+                return None if None in parts else b"".join(parts)  # type: ignore[arg-type]
+            try:
+                return bytes(mask)
+            except (TypeError, ValueError):  # they are floats, or NumPy's bools
+                pass
+        if (mask := as_numbers(mask)) is None:
+            return None
+    kind = mask.dtype.kind
+    if kind in "biu" or (kind == "f" and math.isfinite(vdot(mask, mask))):
+        return (mask if mask.itemsize == 1 else mask.astype(bool)).tobytes()
+    return None
+
+
 def _sizes(space: Space) -> list[int]:
     if isinstance(space, spaces.Discrete):
         return [int(space.n)]
@@ -165,4 +198,4 @@ def _all_legal(mask: object) -> object:
         return {key: _all_legal(part) for key, part in mask.items()}
     if isinstance(mask, tuple):
         return tuple(map(_all_legal, mask))
-    return None if mask is None else np.ones_like(mask)
+    return None if mask is None else restored(mask, None, np.ones_like(unmasked(mask)))

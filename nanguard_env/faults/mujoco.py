@@ -11,7 +11,11 @@ class MujocoAlarm:
     """The warning counters of one MjData. Find it anew after a reset, which may load a model."""
 
     def __init__(self, counters: np.ndarray) -> None:
-        self._counters, self._silence = counters, bytes(counters.nbytes)
+        # Each counter shares a struct with a detail. One stretch of memory is quicker to read.
+        self._stride = counters.strides[0] // counters.itemsize
+        length = self._stride * (len(counters) - 1) + 1
+        self.memory = np.lib.stride_tricks.as_strided(counters, (length,), (counters.itemsize,))
+        self._silence = bytes(self.memory.nbytes)
 
     @classmethod
     def find(cls, *envs: object) -> "MujocoAlarm | None":
@@ -26,8 +30,9 @@ class MujocoAlarm:
 
     def read(self) -> str:
         """What MuJoCo has warned of since the last reading, or an empty string."""
-        if self._counters.tobytes() == self._silence:
+        if self.memory.tobytes() == self._silence:
             return ""
-        names = [name for name, count in zip(_WARNINGS, self._counters, strict=True) if count]
-        self._counters[:] = 0  # an env's own reset may leave them, and they do not count up
-        return f"MuJoCo's {', '.join(names)}"
+        counters = self.memory[:: self._stride]
+        names = [name for name, count in zip(_WARNINGS, counters, strict=True) if count]
+        self.memory[:] = 0  # an env's own reset may leave them, and they do not count up
+        return f"MuJoCo's {', '.join(names)}" if names else ""

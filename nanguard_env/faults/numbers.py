@@ -20,19 +20,20 @@ from ..values import (
     Packed,
     as_numbers,
     describe,
+    is_torch,
     number_or_nan,
     pack,
-    quietly,
     unpack,
     vdot,
     widen,
 )
+from ..values.tensors import restored
 from .fault import Fault, Kind
 from .scale import FLOOR, MAX_DECLARED, Scale, Scales
 
 Bound = np.ndarray | float
 _SMALL = 200  # elements up to which reading exponent bytes beats a dot product
-_FLOATS = [np.dtype(name) for name in ("f2", "f4", "f8")]
+_FLOATS = {np.dtype(name) for name in ("f2", "f4", "f8")}
 _INTEGERS = [np.dtype(name) for name in ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
 _INFINITIES = {"posinf": np.inf, "neginf": -np.inf}
 _INT_FORMS: dict[type, Form] = {int: ("python", "q"), np.int64: ("scalar", "<i8", ())}
@@ -73,10 +74,11 @@ def allowing_limit(fault: Fault) -> float | None:
     return roomy_limit(size) if size < 1e38 else None
 
 
-@quietly
 def filled(array: np.ndarray, fill: FillValues) -> np.ndarray:
     """The array with its expected non-finite values replaced; itself, if it has none."""
-    if array.dtype.kind == "f":
+    if array.dtype.kind != "f" or math.isfinite(vdot(array, array)):
+        return array
+    with np.errstate(all="ignore"):
         for key, value in fill.items():
             found = np.isnan(array) if key == "nan" else array == _INFINITIES[key]
             if np.count_nonzero(found):
@@ -107,14 +109,15 @@ class NumbersCheck:
         self._latest = NONE  # that the screen let through
         self._scale: Scale | None = None
         self._repairs_outliers = options.on_outlier == "repair"
-        self._set_screen(self._limit)
+        self._set_screen(math.inf)
         if scales is not None and isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
-            declared = np.array(healthy_range(space, 0.0, name))
+            declared = np.array(healthy_range(space, 0.0, name))  # its sides have one shape
             self._declared = np.where(np.abs(declared) < MAX_DECLARED, declared, 0.0)
             self._scale = scales.setdefault(name, Scale(name == "reward", space.low.dtype))
             self._scale.steer(self._size, self._set_screen)
 
     def _set_screen(self, limit: float) -> None:
+        self._usual_size = limit
         self.screen_limit = limit = min(limit, self._limit)
         # The margin absorbs rounding in the sum. Squares near a tiny limit would underflow.
         self._square_limit = limit * limit / 2 if limit >= 0.01 else 0.0
@@ -149,13 +152,28 @@ class NumbersCheck:
         array = as_numbers(value)
         if array is None or array.size != self._size:
             return None
-        array = array if array.dtype in _FLOATS else widen(array)
-        if not (
-            float(vdot(array, array)) < self._square_limit or _largest(array) <= self.screen_limit
-        ):
+        floats = array
+        if array.dtype not in _FLOATS:
+            floats = widen(array) if array.dtype.kind == "f" else array.astype(np.float64)
+        if not (float(vdot(floats, floats)) < self._square_limit or self._is_usual(floats)):
             return None
-        self._latest = pack(value)
+        self._latest = pack(array if is_torch(value) else value)  # which spares a second read
         return self._latest
+
+    def _is_usual(self, array: np.ndarray) -> bool:
+        """Some elements may have bounds that allow them more than the screen's one limit."""
+        largest = _largest(array)
+        if largest <= self.screen_limit:
+            return True
+        return largest <= self._usual_size and self.is_in_range(array.reshape(self._shape)).all()
+
+    def is_in_range(self, array: np.ndarray) -> Any:
+        """Which of its elements are no faults."""
+        return _within(widen(array), self._low, self._high)
+
+    def note_passed(self, value: Packed) -> None:
+        """For the latest value that another screen has let through, within `screen_limit`."""
+        self._latest = value
 
     def admits(self, largest: float) -> bool:
         """The screen for a value of which only the largest magnitude is known."""
@@ -177,7 +195,9 @@ class NumbersCheck:
         if array is None:
             return value
         result = filled(array, self._fill)
-        return value if result is array else result
+        if result is array:
+            return value
+        return result if array is value else restored(value, None, result)
 
     def faults(self, value: object) -> list[Fault]:
         """The careful look."""

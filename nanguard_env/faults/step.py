@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from ..options import Options
 from ..spaces.actions import ActionMap, action_map, unchanged, unit_action_space
 from ..spaces.bounds import ObservationClip, finite_action_space, finite_observation_space
-from ..values import NONE, Packed, pack, total_or_nan
+from ..values import NONE, Packed, as_numbers, pack, total_or_nan, unmasked
 from .fault import Fault
 from .fields import FieldCheck, field_check
 from .masks import MaskCheck
@@ -19,7 +19,7 @@ from .numbers import NumbersCheck
 from .scale import Scales
 from .transition import ABSENT, FLAGS, Transition
 
-_FLOATS, _INTS = frozenset({float, np.float64, np.float32}), frozenset({int, np.int64})
+_NUMBERS = frozenset({float, bool, np.float64, np.float32, np.int64, np.bool_})
 _REWARD_SPACE = spaces.Box(-np.inf, np.inf, (), np.float64)
 
 
@@ -37,8 +37,7 @@ class Inspection(NamedTuple):
     @property
     def objectives(self) -> np.ndarray | None:
         """The filled reward, if it is a vector that fits its space."""
-        vector, reward = self.check.objectives, self.filled.reward
-        return vector.shaped(reward) if vector and vector.fits(reward) and np.ndim(reward) else None
+        return self.check.objectives_in(self.filled.reward)
 
     @property
     def logged_reward(self) -> float:
@@ -76,23 +75,36 @@ class StepCheck:
         if paid is not None and paid.shape:
             self.objectives = NumbersCheck(paid, "reward", options, lead, scales)
         self.masks = MaskCheck(observed, acted, options.check_masks)
-        self.to_env = to_env
+        self.to_env, self.fills = to_env, bool(options.fill)
         keys = observed.spaces if isinstance(observed, spaces.Dict) else ()
         self.has_goals = "achieved_goal" in keys and "desired_goal" in keys
 
     def screen_reward(self, reward: Any) -> float | None:
-        """A reward that is surely healthy, as a float. None means: look carefully."""
-        if type(reward) is not float:
-            if not (type(reward) in _FLOATS or (type(reward) in _INTS and -1e18 < reward < 1e18)):
+        """A reward that is surely healthy, as a float; of a vector, the sum. None means: look."""
+        if type(reward) not in _NUMBERS and (type(reward) is not int or reward.bit_length() > 63):
+            if (array := as_numbers(reward)) is None:
                 return None
-            reward = float(reward)
+            if array.size != 1:
+                is_healthy = self.objectives and self.objectives.screen(array)
+                return float(array.sum(dtype=np.float64)) if is_healthy else None
+            reward = array.item()
+        reward = float(reward)
         return reward if abs(reward) <= self.reward.screen_limit else None
+
+    def objectives_in(self, reward: Any) -> np.ndarray | None:
+        """The reward in float64, if it is a vector that fits its space."""
+        vector = None if self.objectives is None else self.objectives.shaped(reward)
+        return vector if vector is not None and unmasked(reward).ndim else None
 
     def reward_check(self, reward: object) -> FieldCheck:
         """The check of a vector, unless this is one number, as a wrapper may have made it."""
         if self.objectives is None or self.reward.fits(reward):
             return self.reward
         return self.objectives
+
+    def fill_reward(self, reward: object) -> object:
+        """The reward with the option `fill` applied; itself, if that changes nothing."""
+        return (self.objectives or self.reward).fill(reward)
 
     def inspect_action(
         self, action: object, step: int, agent: Hashable = None, sub_env: int | None = None

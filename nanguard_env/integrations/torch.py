@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from ..learner.evidence import Trainer
-from ..learner.guard import LearnerGuard, stats_or_none
+from ..learner.guard import IN_A_GRAPH, LearnerGuard, is_capturable, stats_or_none
 from ..libraries.torch import uncompiled
 from ..options import Directory
 
@@ -47,6 +47,8 @@ def guard_optimizer(
     0
     """
     optimizer = _torchs_own(optimizer)
+    if is_capturable(optimizer):
+        raise TypeError(f"This optimizer has capturable=True. {IN_A_GRAPH}")
     named = list(model.named_parameters()) if model is not None else []
     owner = optimizer if model is None else uncompiled(model)
     trainer = Trainer.of_loop(type(owner).__name__, optimizer, env)

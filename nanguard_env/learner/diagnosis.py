@@ -18,6 +18,7 @@ from .announcer import Announcer, worded
 from .evidence import Evidence
 
 _SKIPPED = "The update was skipped, and more like it are counted."
+_UNDONE = "The update was undone, and more like it are counted as skipped."
 _TRACING = "The next updates are traced, and are slower, until one shows the line that made it."
 _STOPPED = (
     "{skips} recent updates were skipped, and skipping never recovers, so the run stops here, "
@@ -75,6 +76,15 @@ class Diagnosis:
         if is_news:
             advice = f"{_SKIPPED} {_TRACING}" if is_tracing else _SKIPPED
             self._announce(fault, causes, advice, "skipped", self._origin)
+
+    def bad_write(self, undone: Death, update: int, fatal_skips: int) -> None:
+        """The trainer's own write to its weights was undone. With `fatal_skips`, it raises."""
+        fault = Fault("nan", "state", detail="an update spoilt the weights", step=update)
+        if fatal_skips:
+            self._announce(fault, [], _STOPPED.format(skips=fatal_skips), "raised", undone.suspect)
+        elif "write" not in self.said:
+            self.said.add("write")
+            self._announce(fault, [], _UNDONE, "skipped", undone.suspect)
 
     def crash(self, death: Death, update: int) -> None:
         """The trainer is dying of bad numbers."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from torch.utils.hooks import RemovableHandle
 from .. import ledger
 from ..compose import stats
 from ..death import at_exit
+from ..death.verdict import Death
+from ..errors import NanGuardError
 from ..faults import Fault, Kind
 from ..libraries.torch import uncompiled_name
 from ..options import Directory, finite, positive
@@ -28,7 +30,13 @@ from .log_std import LogStd, is_log_std, is_raw_std
 from .scaler import OverflowHook, Overflows, stepping_scaler
 
 _SKIP_WINDOW = 100  # updates. The run stops once over half of them were skipped
+_WRITES = 0  # stands for the optimizer of updates that have none
 _REVIEW_PERIOD = 256  # updates, at most, between two looks at the parameters and buffers
+IN_A_GRAPH = (
+    "A CUDA graph runs no Python, so no guard can check or skip an update in one. To find a bad "
+    "gradient, train without the graph, and without capturable=True. To keep the graph, guard "
+    "only the env."
+)
 _BELOW_ZERO = (
     'If the policy uses it as it is, torch now refuses it with "std >= 0.0" or "Expected parameter '
     'scale", although nothing is NaN. Learn its logarithm instead, or clamp it after each step.'
@@ -45,6 +53,16 @@ def at_bounds(actions: ArrayLike, low: np.ndarray | float, high: np.ndarray | fl
 def share_at_bounds(actions: ArrayLike, low: np.ndarray | float, high: np.ndarray | float) -> float:
     """It nears 1 before log_std overflows, but also for a sound policy, so it never warns."""
     return float(at_bounds(actions, low, high).mean())
+
+
+def is_capturable(optimizer: Optimizer) -> bool:
+    """Whether it was made for a CUDA graph."""
+    return any(group.get("capturable") for group in optimizer.param_groups)
+
+
+def is_being_captured(tensor: Tensor) -> bool:
+    """Whether a CUDA graph is recording what is done to it, so that it must not be read."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def stats_or_none(env: object) -> dict[str, Any] | None:
@@ -71,6 +89,7 @@ class LearnerGuard:
         self._max_skips = math.ceil(positive("max_skips", max_skips))
         self.cap = None if max_log_std is None else finite("max_log_std", max_log_std)
         self.log_std = LogStd(self.cap, trainer.built_in_cap)
+        self.on_capture: Callable[[], object] = _refuse_capture  # of an update, in a CUDA graph
         self.hooks: list[RemovableHandle | OverflowHook] = []
         self.names: dict[Tensor, str] = {}
         self._announcer = announcer = Announcer(trainer, record_dir, tell)
@@ -134,6 +153,14 @@ class LearnerGuard:
         """For a policy whose network outputs log_std. It is read at the next step's sync."""
         self._log_std_outputs = list(outputs)
 
+    def saw_write(self, undone: Death | None) -> None:
+        """For an update that no optimizer has made. It was `undone` if it spoilt the weights."""
+        self.updates += 1
+        if undone is None:
+            self._streaks[_WRITES] = 0
+        else:
+            self.diagnosis.bad_write(undone, self.updates, self._count_skip(_WRITES))
+
     def _before_step(self, optimizer: Optimizer, args: tuple, kwargs: dict) -> Any:
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         if closure is None:
@@ -191,12 +218,17 @@ class LearnerGuard:
         """
         if not gradients:
             return True
+        if is_being_captured(gradients[0]):
+            self.on_capture()
+            return True
         watched, self._log_std_outputs = self._log_std_outputs or self.log_std.parameters, []
         squares = sum_of_squares(gradients)
         if scale is not None:
             squares = squares / scale / scale
         state = self._screen_state(bool(watched)) if self.updates >= self._review_at else None
-        if watched or state:  # read together, in one device sync
+        if squares.is_cpu and not state:  # which needs no sync
+            total, log_stds = squares.item(), [_largest(values) for values in watched]
+        elif watched or state:  # read together, in one device sync
             peaks = [values.data.max().to(squares.device) for values in [*watched, *(state or ())]]
             total, *log_stds = torch.stack([squares, *peaks]).tolist()
             if state and not math.isfinite(log_stds.pop()):
@@ -241,6 +273,8 @@ class LearnerGuard:
 
     def _check_std(self, parameters: list[Tensor]) -> None:
         """After the step, since the next forward pass may not get as far as another."""
+        if is_being_captured(parameters[0]):
+            return
         for parameter in parameters if "std" not in self.diagnosis.said else ():
             if (lowest := parameter.data.min().item()) <= 0:
                 detail = f"the policy's {self.names[parameter]} has fallen to {lowest:.3g}"
@@ -251,16 +285,7 @@ class LearnerGuard:
     def _skip(
         self, parameters: list[Any], gradients: list[Any], bad: list[int], stream: int
     ) -> None:
-        self._counts["skipped"] += 1
-        ledger.enter(counts={"skipped": 1})
-        self._owed["skipped"] = self._counts["skipped"]
-        if self._owes_summary:
-            summary.owe(self._owed)
-        streak = self._streaks[stream] = self._streaks.get(stream, 0) + 1
-        self._recent_skips.append(self.updates)
-        while self._recent_skips[0] <= self.updates - _SKIP_WINDOW:
-            self._recent_skips.popleft()
-
+        fatal_skips = self._count_skip(stream)
         first = gradients[bad[0]]
         kind: Kind = "inf" if first.isinf().any() else "magnitude"
         kind = "nan" if first.isnan().any() else kind
@@ -271,7 +296,31 @@ class LearnerGuard:
             others += f", with the gradient scaler's scale down to {overflows.scale:.2g},"
         detail = f"the gradient of {name} is {state}{others}"
         fault = Fault(kind, f"gradient.{name}", detail=detail, step=self.updates)
+        self.diagnosis.bad_gradient(fault, [gradients[at] for at in bad], fatal_skips)
+
+    def _count_skip(self, stream: int) -> int:
+        """Returns how many recent updates were skipped, if that ends the run, and otherwise 0."""
+        self._counts["skipped"] += 1
+        ledger.enter(counts={"skipped": 1})
+        self._owed["skipped"] = self._counts["skipped"]
+        if self._owes_summary:
+            summary.owe(self._owed)
+        streak = self._streaks[stream] = self._streaks.get(stream, 0) + 1
+        self._recent_skips.append(self.updates)
+        while self._recent_skips[0] <= self.updates - _SKIP_WINDOW:
+            self._recent_skips.popleft()
         recent = len(self._recent_skips)
         is_fatal = streak >= self._max_skips or recent > max(_SKIP_WINDOW / 2, self._max_skips)
-        fatal_skips = recent if is_fatal else 0
-        self.diagnosis.bad_gradient(fault, [gradients[at] for at in bad], fatal_skips)
+        return recent if is_fatal else 0
+
+
+def _largest(values: Tensor) -> float:
+    """For a few of them, Python is quicker than torch."""
+    if values.ndim != 1 or values.numel() > 64:
+        return values.data.max().item()
+    numbers = values.tolist()
+    return math.nan if math.isnan(sum(numbers)) else max(numbers)
+
+
+def _refuse_capture() -> None:
+    raise NanGuardError(f"This guarded optimizer is being captured. {IN_A_GRAPH}")

@@ -1,8 +1,10 @@
 """The insides of Gymnasium that we rely on."""
 
+import sys
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 GENERATOR = "_np_random"  # where an env or a space keeps `np_random`, once that has been read
 # Gymnasium's own attributes of an env or a wrapper, as a pattern.
@@ -40,6 +42,20 @@ def is_waiting(batch: object) -> bool:
 def mark_as_ended(batch: Any, rows: list[int]) -> None:
     """Have a SyncVectorEnv reset these rows at its next step."""
     batch._autoreset_envs[rows] = True
+
+
+def mark_as_done(batch: Any, rows: list[int]) -> None:
+    """Have a natively batched env, such as CartPole's, reset these rows at its next step."""
+    batch.prev_done = batch.prev_done | np.isin(np.arange(batch.num_envs), rows)
+
+
+def reset_jax_rows(batch: Any, rows: list[int]) -> object:
+    """For a FunctionalJaxVectorEnv. Its `prev_done` would cost every other row a step."""
+    random, at = sys.modules["jax"].random, np.array(rows)
+    keys = random.split(random.fold_in(batch.rng, 1), batch.num_envs)  # its own stream stays
+    batch.state = batch.state.at[at].set(batch.func_env.initial(keys)[at])
+    batch.steps, batch.prev_done = batch.steps.at[at].set(0), batch.prev_done.at[at].set(False)
+    return batch.func_env.observation(batch.state, keys)
 
 
 def divert_next_step(batch: Any, rows: list[int]) -> None:

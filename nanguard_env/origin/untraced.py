@@ -2,7 +2,7 @@
 
 import traceback
 
-from ..faults import Fault
+from ..faults import RELABELLED, Fault
 from ..user_code import UserCode
 from .origin import Origin, unknown
 from .source import Site
@@ -18,6 +18,8 @@ _NOT_A_NUMBER = {
 
 def beyond_tracing(fault: Fault) -> Origin | None:
     """For a fault of the env's that no operation on numbers makes."""
+    if fault.field == RELABELLED:
+        return unknown("It is within compute_reward. The incident has the two goals.", fault.step)
     if fault.kind in _NOT_A_NUMBER and "complex" not in fault.detail:
         return unknown(_NOT_A_NUMBER[fault.kind], fault.step)
     return None

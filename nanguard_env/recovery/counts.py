@@ -1,6 +1,6 @@
 """Counts of steps and faults, and the budget that they are held to."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,7 +33,9 @@ def total(stats: Iterable[Stats]) -> Stats:
     stats = list(stats)
     summed: Stats = {key: sum(one[key] for one in stats) for key in _TOTALS}
     for key in ("by_kind", "by_field"):
-        summed[key] = dict(sum((Counter(one[key]) for one in stats), Counter()))
+        table = summed.setdefault(key, {})
+        for name, number in (item for one in stats for item in one[key].items()):
+            table[name] = table.get(name, 0) + number
     return summed
 
 

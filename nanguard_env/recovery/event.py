@@ -17,6 +17,7 @@ class FaultEvent(NamedTuple):
     episode: int
     total_steps: int  # that the guard has seen, this one among them
     lasting: Collection[Hashable]  # the agents or sub-envs whose last call was faulty too
+    has_tensor_actions: bool = False  # the env has been sent tensors
     path: str | None = None  # of its incident, if one was written
     pointers: Mapping[Fault, str] = {}  # where to find an incident like each fault
     bugs: Mapping[Fault, Any] = {}  # which are of the layer above this

@@ -13,6 +13,12 @@ HANDED_ON = (
     "a critic for the rest of the run. The guard has handed it on unchanged. Pass "
     "on_outlier='repair' to treat it as a fault, or on_outlier='ignore' if the env means it."
 )
+RELABELLED = (
+    "HER asks for goals that were reached, where the distance is exactly 0. Make compute_reward "
+    "finite there, or choose that reward, as in fill={'reward': {'posinf': 0.0, 'nan': 0.0}}."
+)
+PENALISED = "Until then the guard pays fault_reward in its place."
+TOO_OFTEN = "It has come too often for the run to learn from a penalty in its place."
 RETRIED = "The guard resets the env again."
 PASSED_ON = "The exception is passed on. To end only the episode, name it in recover_from=."
 UNRECORDED = "Nothing was recorded: pass record_dir= to get an incident to replay."
@@ -49,6 +55,11 @@ _GIVE_RESTART = (
 NO_RESTART = (
     "This cannot be bridged, and the guard knows no safe way to restart one sub-env of {batch}. "
     f"{_GIVE_RESTART}."
+)
+HELD = (
+    "The rows of this batch may have to end together, so the guard restarts this one only with all "
+    "the others, and repairs its steps until then. If a row can safely start again alone, pass "
+    "restart=."
 )
 TIME_OUT_IGNORED = (
     "The guard ran out this sub-env's episode_length_buf to restart it, but the env did not end "

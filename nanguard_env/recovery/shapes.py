@@ -1,6 +1,6 @@
 """Telling an env's malformed value from our own misreading of that env."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -19,9 +19,9 @@ class KnownShapes:
     def __init__(self) -> None:
         self._known: set[tuple[Hashable, str]] = set()  # by agent and field
 
-    def note_all(self, agent: Hashable) -> None:
-        """The agent has had a healthy step."""
-        self._known.update((agent, field) for field in _FIELDS)
+    def note(self, field: str, agents: Iterable[Hashable]) -> None:
+        """The field has passed its screen for these agents."""
+        self._known.update((agent, field) for agent in agents)
 
     def misread(self, inspections: list[Inspection]) -> Fault | None:
         """Note one call. Returns the fault of a field that is malformed, and always has been."""

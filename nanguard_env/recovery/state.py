@@ -1,5 +1,8 @@
 """What the guard remembers of an agent between steps."""
 
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..values import Packed
@@ -34,9 +37,18 @@ class AgentState:
         if running < self.worst_return:
             self.worst_return = running
 
-    def accept_objectives(self, paid: np.ndarray) -> None:
-        """Note a healthy reward that is a vector."""
-        self.worst_objectives = np.minimum(paid, _or_zero(self.worst_objectives))
+    def accept_all(self, observation: Packed, rewards: Sequence[float]) -> None:
+        """Note healthy steps in a row, of which the last had that observation."""
+        self.last_good, self.bad_steps = observation, 0
+        returns = list(itertools.accumulate(rewards, initial=self._return))
+        self._return = returns[-1]
+        self.worst_reward = min(self.worst_reward, min(rewards))
+        self.worst_return = min(self.worst_return, min(returns))
+
+    def accept_objectives(self, paid: np.ndarray | None) -> None:
+        """Note a healthy reward's objectives, if it has any."""
+        if paid is not None:
+            self.worst_objectives = np.minimum(paid, _or_zero(self.worst_objectives))
 
     def hold(self, repaired: Packed | None) -> None:
         """Note a faulty step, and the observation that was handed on for it."""

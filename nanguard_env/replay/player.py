@@ -174,6 +174,8 @@ class Player:
                     guarded.reset(seed=reset["seed"], options=options, **keywords)
             else:
                 action = guard_of(guarded).unpack_action(call.action)
+                if (self._recording.conditions or {}).get("tensor_actions"):
+                    action = guard_of(guarded).own_types.as_tensors(action)
                 guarded.step(next(iter(action.values())) if is_aec else action, **keywords)
         drew = before != [one.snapshot() for one in watched]
         if call.number == len(self._recording) - 1 and not self._events:

@@ -10,7 +10,7 @@ from .imports import after_import, our_module
 from .stand_ins import Family, families, stand_in_for, watch_subclasses
 
 settings: dict[str, Any] = {}  # the "options" of each env's guard, and those of the "learner"
-_ENV = Family(("reset", "step"))
+_ENV = Family(("reset", "step", "compute_reward"))
 _PARALLEL_ENV = Family(("reset", "step", "state"))
 _AEC_ENV = Family(("reset", "step", "state", "observe"))
 _VECTOR_ENV = Family(("reset", "step"), is_batch=True)

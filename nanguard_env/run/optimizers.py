@@ -1,5 +1,6 @@
 """Each torch optimizer gets the learner's guard at its first step, unless it has one."""
 
+import functools
 import sys
 import traceback
 from typing import Any
@@ -11,7 +12,13 @@ from ..batch.sub_envs import local_guards
 from ..death.scene import Scene
 from ..learner.evidence import Trainer
 from ..learner.gradients import sum_of_squares
-from ..learner.guard import LearnerGuard, stats_or_none
+from ..learner.guard import (
+    IN_A_GRAPH,
+    LearnerGuard,
+    is_being_captured,
+    is_capturable,
+    stats_or_none,
+)
 from ..learner.scaler import guard_count
 from ..recovery import Stats, total
 from . import reasons
@@ -19,7 +26,6 @@ from .guards import every
 from .hooks import settings
 
 _OURS = "_nanguard_in_place"  # an optimizer's pickle leaves out such attributes
-_CAPTURED = "It can be captured in a CUDA graph, in which nothing may read from the device."
 
 
 def before_step(optimizer: Optimizer) -> None:
@@ -51,8 +57,8 @@ def leave(optimizer: object) -> None:
 def _guard(optimizer: Optimizer) -> LearnerGuard | None:
     parameters = [one for group in optimizer.param_groups for one in group["params"]]
     with reasons.or_unguarded(type(optimizer).__name__):
-        if any(group.get("capturable") for group in optimizer.param_groups):
-            raise TypeError(_CAPTURED)
+        if is_capturable(optimizer) or is_being_captured(parameters[0]):
+            raise TypeError(IN_A_GRAPH)
         if gradients := [one.grad for one in parameters if one.grad is not None]:
             sum_of_squares(gradients).item()  # which not every kind of tensor allows
         scene = Scene(reversed([*traceback.walk_stack(sys._getframe())]))  # noqa: SLF001
@@ -61,6 +67,7 @@ def _guard(optimizer: Optimizer) -> LearnerGuard | None:
         trainer.env_stats = lambda: _env_stats(env)
         trainer.models = lambda: [one for one in owners.values() if not torch.is_tensor(one)]
         guard = LearnerGuard(trainer, **settings["learner"])
+        guard.on_capture = functools.partial(reasons.tell, type(optimizer).__name__, IN_A_GRAPH)
         guard.attach(optimizer, _named_parameters(owners))
         return guard
     return None

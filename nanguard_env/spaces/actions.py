@@ -12,7 +12,8 @@ from gymnasium import Space, spaces
 from numpy import add, maximum, minimum, multiply, ndarray
 
 from ..errors import NanGuardError
-from ..values import FLOAT_ERRORS, Packed, quietly, vdot
+from ..values import FLOAT_ERRORS, Packed, quietly, unmasked, vdot
+from ..values.bits import bit_test
 from .fields import Keys, get, map_boxes, replace, walk
 from .units import UnitsWatch
 
@@ -79,7 +80,7 @@ class _Clip:
 
     def apply(self, action: Any) -> np.ndarray:
         low, high = self._low, self._high
-        action = np.asarray(action).reshape(low.shape)
+        action = unmasked(action).reshape(low.shape)
         if low.dtype.kind != "f" and action.dtype.kind == "f":
             action = np.rint(action)
         clipped = minimum(maximum(action, low), high)
@@ -117,11 +118,7 @@ class Rescale:
         self._to_unit = _Clip(name, spaces.Box(-1, 1, box.shape, np.float32)).apply
         self._to_box = _Clip(name, box).apply
         self._small = self._screened = box.shape if box.low.size <= _SMALL else None
-        # Float32s order like their bits. So, in one integer that holds them all, adding `carry`
-        # to the magnitudes sets a sign bit exactly where one is above 1 (or is NaN).
-        lanes = int.from_bytes(b"\x01\0\0\0" * min(box.low.size, _SMALL), "little")
-        self._magnitudes, self._signs = lanes * 0x7FFFFFFF, lanes * 0x80000000
-        self._carry = lanes * (0x7FFFFFFF - 0x3F800000)
+        self._test = bit_test([(_FLOAT32, min(box.low.size, _SMALL), 1.0)])
         self._form = "array", _FLOAT32.str, box.shape
         self.convert = self._cheapest_exact_map()
 
@@ -139,9 +136,8 @@ class Rescale:
     def screen(self, value: object) -> Packed | None:
         """A packed copy of an action that is surely ready for `convert`, and so is healthy."""
         if type(value) is ndarray and value.dtype == _FLOAT32 and value.shape == self._screened:
-            data = value.tobytes()
-            bits = _from_bytes(data, _BYTE_ORDER)
-            if not ((bits & self._magnitudes) + self._carry) & self._signs:
+            data, (magnitudes, carry, alarms) = value.tobytes(), self._test
+            if not ((_from_bytes(data, _BYTE_ORDER) & magnitudes) + carry) & alarms:
                 return self._form, data
         return None
 

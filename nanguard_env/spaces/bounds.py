@@ -15,7 +15,8 @@ from ..options import (
     Options,
     for_field,
 )
-from ..values import quietly
+from ..values import quietly, unmasked
+from ..values.tensors import restored
 from .fields import boxes, get, map_boxes, replace
 
 Sides = tuple[np.ndarray, np.ndarray]
@@ -25,18 +26,32 @@ _HUGE_ACTION = 1e6  # rescaling to this has been seen to cut PPO's return by thr
 
 def real_bounds(box: spaces.Box) -> Sides:
     """The bounds as float64, with infinity for each that only stands in for it."""
-    low, high = box.low.astype(np.float64), box.high.astype(np.float64)
+    low, high = _compact_real_bounds(box)
+    return np.broadcast_to(low, box.shape), np.broadcast_to(high, box.shape)
+
+
+def _compact_real_bounds(box: spaces.Box) -> Sides:
+    low, high = _compact(box.low).astype(np.float64), _compact(box.high).astype(np.float64)
     if box.low.dtype.kind == "f":
         extreme = min(_NEARLY_INFINITE, float(np.finfo(box.low.dtype).max))
     else:  # the extremes of a narrow integer are real: 255 in an image
         extreme = np.iinfo(box.low.dtype).max / 2 if box.low.itemsize >= 4 else np.inf
-    low = np.where(box.bounded_below & (low > -extreme), low, -np.inf)
-    return low, np.where(box.bounded_above & (high < extreme), high, np.inf)
+    low = np.where(_compact(box.bounded_below) & (low > -extreme), low, -np.inf)
+    return low, np.where(_compact(box.bounded_above) & (high < extreme), high, np.inf)
+
+
+def _compact(side: np.ndarray) -> np.ndarray:
+    """One slice of each axis along which it is constant. An image has millions of like bounds."""
+    side = np.asarray(side)
+    for axis in range(side.ndim):
+        first = side[(slice(None),) * axis + (slice(1),)]
+        side = first if (side == first).all() else side
+    return side
 
 
 def is_unbounded(box: spaces.Box) -> bool:
     """Whether any element lacks a real bound."""
-    return not np.isfinite(real_bounds(box)).all()
+    return not all(np.isfinite(side).all() for side in _compact_real_bounds(box))
 
 
 def is_huge(box: spaces.Box) -> bool:
@@ -53,10 +68,14 @@ def unchosen_huge_fields(space: Space, action_bounds: ActionBounds) -> str:
 
 
 def healthy_range(box: spaces.Box, max_magnitude: Magnitude, name: str) -> Sides:
-    """The range outside which a value is a fault: the limit, widened by real bounds."""
+    """The range outside which a value is a fault: the limit, widened by real bounds.
+
+    Its sides broadcast to the shape of the Box.
+    """
     limit = for_field(max_magnitude, name, MAX_MAGNITUDE)
     ceiling = min(FLOAT32_MAX, _dtype_range(box)[1]) if box.low.dtype.kind == "f" else FLOAT32_MAX
-    declared = np.nan_to_num(real_bounds(box), posinf=0.0, neginf=0.0)
+    sides = np.broadcast_arrays(*_compact_real_bounds(box))
+    declared = np.nan_to_num(sides, posinf=0.0, neginf=0.0)
     limit = min(limit, ceiling)
     return declared.min(axis=0).clip(-ceiling, -limit), declared.max(axis=0).clip(limit, ceiling)
 
@@ -119,10 +138,11 @@ class ObservationClip:
 
     def __call__(self, observation: object) -> Any:
         for path, low, high in self.plan:
-            leaf = np.asarray(get(observation, path))
+            leaf = unmasked(own := get(observation, path))
             if leaf.size == low.size and leaf.ndim <= low.ndim:
                 leaf = leaf.reshape(low.shape)
             clipped = np.asarray(np.minimum(np.maximum(leaf, low), high))
+            clipped = clipped if own is leaf else restored(own, None, clipped)
             observation = replace(observation, path, clipped)
         return observation
 

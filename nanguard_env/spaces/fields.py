@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 from gymnasium import Space, spaces
 
 from ..options import Options
-from ..values import Packed, plain_key, unpack
-
-Keys = tuple[Any, ...]  # those that lead from a whole value to one of its parts
+from ..values import Keys, Packed, plain_key, unpack
 
 
 class Field(NamedTuple):

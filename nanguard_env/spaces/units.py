@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..errors import warn
-from ..values import quietly, widen
+from ..values import quietly, unmasked, widen
 
 SAMPLES, _PAUSE = 400, 10_000
 _EDGE, _AT_EDGE = 0.05, 10  # the share of the range that is its edge, and the samples it takes
@@ -32,7 +32,7 @@ class UnitsWatch:
         if self._pause > 0:
             self._pause -= 1
             return
-        self.samples.append(widen(np.ravel(np.asarray(action))[: self._low.size]))
+        self.samples.append(widen(unmasked(action).ravel()[: self._low.size]))
         if len(self.samples) == SAMPLES:
             samples, self.samples = np.array(self.samples), []
             largest = np.abs(samples).max()

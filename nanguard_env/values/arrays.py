@@ -2,11 +2,12 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import numpy as np
+
+from .tensors import on_host
 
 # Unlike dot, vdot overflows without a warning. Its dispatch to other libraries is half its cost.
 vdot = inspect.unwrap(np.vdot)
@@ -29,14 +30,12 @@ def quietly(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
     return quiet
 
 
-def is_torch(value: object) -> bool:
-    """Whether it is a torch tensor. This does not import torch."""
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
 def unmasked(value: object) -> np.ndarray:
     """The array that a trainer reads: the data under any mask, but NaN for one masked number."""
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, RuntimeError):  # a tensor on a GPU, with a gradient, or in bfloat16
+        array = np.asarray(on_host(value))
     is_subclass = array is not value and isinstance(value, np.ndarray)
     if is_subclass and array.size == 1 and np.ma.is_masked(value):
         return np.full(array.shape, np.nan)

@@ -7,6 +7,7 @@ docs/format.md lists the forms, which are part of the file format.
 import contextlib
 import functools
 import math
+import operator
 import struct
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -23,12 +24,14 @@ Packed = tuple[Form, bytes]
 
 NONE: Packed = (("none",), b"")
 _PYTHON_CODES = {bool: "?", int: "q", float: "d"}
-_NUMPY_CODES = {np.bool_: "?", np.int32: "i", np.int64: "q", np.float32: "f", np.float64: "d"}
+_NUMPY_CODES = {np.bool_: "?", np.int8: "b", np.int16: "h", np.int32: "i", np.int64: "q"}
+_NUMPY_CODES |= {np.uint8: "B", np.uint16: "H", np.uint32: "I", np.float32: "f", np.float64: "d"}
 _SCALARS: dict[type, tuple[Form, str]] = {k: (("python", v), v) for k, v in _PYTHON_CODES.items()}
 _SCALARS |= {k: (("scalar", np.dtype(k).str, ()), v) for k, v in _NUMPY_CODES.items()}
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "graph": lambda v: GraphInstance(*v)}
 _KEYS = str | int | np.integer  # those that come back as they were
 _MAX_DEPTH = 16
+_name_of = functools.lru_cache(maxsize=64)(operator.attrgetter("str"))  # NumPy builds it anew
 
 
 class Unstored(str):
@@ -44,6 +47,8 @@ def pack(value: object, exact: bool = False, depth: int = 0) -> Packed:
     """Unless `exact`, a value that only acts like an array, list or number comes back as one."""
     if value is None:
         return NONE
+    if type(value) is np.ndarray and value.dtype.kind in "biufc":  # the commonest comes first
+        return ("array", _name_of(value.dtype), value.shape), value.tobytes()
     if exact and type(value) not in _EXACT and not isinstance(value, np.generic | PurePath):
         return _text("unstored", type(value).__name__)
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
@@ -65,7 +70,7 @@ def pack(value: object, exact: bool = False, depth: int = 0) -> Packed:
         if isinstance(value, list | tuple):
             return _sequence(value, exact, depth)
         with contextlib.suppress(Exception):  # it can be anything
-            array = np.asarray(value)
+            array = unmasked(value)
             if not exact and (array.ndim or array.dtype.kind in "biufc"):
                 numeric = array.dtype.kind in "biufc"
                 return pack(array if numeric else array.tolist(), exact, depth + 1)

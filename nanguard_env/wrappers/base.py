@@ -5,7 +5,6 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from ..core.single import EnvGuard
 from ..libraries.gymnasium import saved_arguments
 from ..spaces import ActionMap
 from ..stack import as_keywords, layers
@@ -71,10 +70,10 @@ class GuardLayer(Transparent, gym.Wrapper, gym.utils.RecordConstructorArgs):
             return self.env.get_wrapper_attr(name)
         return super().get_wrapper_attr(name)
 
-    def _pass_steps_to(self, beneath: gym.Env | EnvGuard, own: type) -> None:
+    def _pass_steps_to(self, beneath: Any, own: type) -> None:
         """Spare each step a call. A subclass keeps it, as it may do something there."""
         if type(self) is own:
-            self.step = beneath.step  # type: ignore[method-assign, assignment]
+            self.step = beneath.step  # type: ignore[method-assign]
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]

@@ -56,7 +56,7 @@ class CheckFinite(GuardLayer):
         # Rescaling clips too, so it leaves nothing to do for a clamp on either side of it.
         to_env = maps.get("NormalizeAction") or maps.get("ClampAction", unchanged)
         self._guard = EnvGuard(beneath, options, env.action_space, to_env, list(maps))
-        self._pass_steps_to(self._guard, CheckFinite)
+        self._pass_steps_to(self._guard.express or self._guard, CheckFinite)
 
     def reset(self, *args: object, seed: Any = None, options: Any = None, **keywords: Any) -> Any:
         """Reset the env, and again if what it returns is faulty."""
@@ -66,6 +66,11 @@ class CheckFinite(GuardLayer):
     def step(self, action: object, *args: object, **keywords: Any) -> StepResult:
         """Check the action, step the env, and check and repair what it returns."""
         return self._guard.step(action, *args, **keywords)
+
+    @property
+    def compute_reward(self) -> Any:
+        """That of a goal env, whose rewards for HER's goals are checked too."""
+        return self._guard.checked_rewards(self.env.get_wrapper_attr("compute_reward"))
 
     def close(self, *args: object, **keywords: object) -> None:
         """Close the env, after a summary of its faults if it had any."""

@@ -8,7 +8,7 @@ from gymnasium import Space
 
 from ...faults import ABSENT
 from ...spaces import Keys, children, get, replace, walk
-from ..arrays import arrays_in, rebuilt, with_array
+from ...values.tensors import arrays_in, rebuilt, with_array
 from ..rows import row_of, with_rows
 
 FINAL_KEYS = "final_obs", "final_observation"

@@ -7,16 +7,20 @@ from gymnasium import Space
 
 from ...faults import ABSENT
 from ...spaces import Keys, get
-from ..arrays import arrays_in, mapped, zero_if_bad
+from ...values.tensors import arrays_in, mapped, zero_if_bad
 from ..guard import BatchGuard
 from ..infos import InfoEditor, Infos, masks_in
 from ..result import BatchResult, Changes, Mode, ended_rows, nan_rows
 from ..rows import batch_of, row_count, row_of, with_rows
 from .finals import FINAL_KEYS, is_by_row, map_finals, read_finals, write_finals
 
+_NO_FINAL_INFO = *FINAL_KEYS, "nanguard"
+
 
 class GymnasiumLayout:
     """A `Layout`. Where the batch declares no mode, what it returns shows one."""
+
+    _tells_final_info = True
 
     def __init__(self, declared: Mode | None, final_key: str = FINAL_KEYS[0]) -> None:
         self.mode: Mode = declared or "NextStep"
@@ -75,6 +79,8 @@ class GymnasiumLayout:
         finals = result.finals
         if finals and any(one is not (unchecked or {}).get(row) for row, one in finals.items()):
             infos = self._with_finals(infos, given, result, guard)
+        if result.changes and result.changes.cut and finals and self._tells_final_info:
+            infos = _with_final_info(infos, result.changes.cut, guard.size)
         if given is not None and not is_by_row(given):
             infos = self._scrubbed(infos, observations, result, guard.check.observed)
         return result.observations, result.rewards, result.terminated, result.truncated, infos
@@ -104,11 +110,18 @@ class GymnasiumLayout:
             return np.where(is_same, repaired, final)
 
         given = infos[self.final_key]
-        if result.changes is not None:
+        if result.observations is not raw:
             given = map_finals(space, given, as_handed_on)
         if not all(np.isfinite(one).all() for one in arrays_in(given).values()):
             given = mapped(zero_if_bad, given)
         return infos if given is infos[self.final_key] else {**infos, self.final_key: given}
+
+
+def _with_final_info(infos: Infos, cut: list[int], size: int) -> Infos:
+    """Scripts look for that key before they read a final observation."""
+    ended = np.isin(np.arange(size), cut) | infos.get("_final_info", False)
+    own = {key: one for key, one in infos.items() if key.lstrip("_") not in _NO_FINAL_INFO}
+    return {"final_info": own, **infos, "_final_info": ended}
 
 
 def _with_changes(infos: Infos, changes: Changes, guard: BatchGuard) -> Infos:

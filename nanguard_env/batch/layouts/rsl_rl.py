@@ -13,6 +13,8 @@ TIME_OUTS = "time_outs"
 class RslLayout(GymnasiumLayout):
     """It also takes Gymnasium's five values, since a simulator may return either."""
 
+    _tells_final_info = False
+
     def step(self, returned: Any, guard: BatchGuard) -> Any:
         if len(returned) == 5:
             return super().step(returned, guard)

@@ -7,7 +7,7 @@ from typing import Any
 from ...faults.fields import FieldCheck, checks_by_path
 from ...faults.numbers import NumbersCheck
 from ...spaces import Keys
-from ..arrays import arrays_in
+from ...values.tensors import arrays_in
 from .copies import Ring
 from .reading import layout_of
 from .spaces import has_rows
@@ -21,6 +21,7 @@ class FieldScreen:
         self._strays: list[Keys] = []  # arrays that are no field, and have no rows to check
         self._is_numeric = all(isinstance(one, NumbersCheck) for one in self._checks.values())
         self._layout: tuple[object, ...] | None = None  # the latest that fitted
+        self.version = 0  # of that layout
         self._known: list[float] = []
         self.ring = Ring({})
 
@@ -42,6 +43,7 @@ class FieldScreen:
             return False
         self._strays = [path for path in arrays if path not in fields]
         self._layout, self._known, self.ring = layout, [-1.0], Ring(fields)
+        self.version += 1
         return True
 
     def admits(self, arrays: dict[Keys, Any], ends: Sequence[float]) -> bool:

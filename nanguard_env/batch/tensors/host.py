@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ...faults import KEY
-from ..arrays import mapped, on_host, restored
+from ...values.tensors import mapped, on_host, restored
 from ..layouts.finals import FINAL_KEYS
 from ..layouts.rsl_rl import TIME_OUTS
 
-_READ = {TIME_OUTS, *(f"{mark}{key}" for key in (*FINAL_KEYS, KEY) for mark in ("", "_"))}
+_READ = {f"{mark}{key}" for key in (*FINAL_KEYS, KEY) for mark in ("", "_")}
+_READ |= {TIME_OUTS, "_final_info"}
 
 
 class HostCopy:

@@ -9,9 +9,10 @@ from gymnasium import Space, spaces
 
 from ...options import Options, for_field
 from ...spaces.fields import Keys, boxes
-from ..arrays import beside, library_of, with_array
+from ...values.tensors import beside, library_of, with_array
 
 _ZEROS = {"nan": 0.0, "posinf": 0.0, "neginf": 0.0}
+_UNFILLED = {"nan": np.nan, "posinf": np.inf, "neginf": -np.inf}
 
 
 class TensorBounds:
@@ -35,6 +36,22 @@ class TensorBounds:
     def clip(self, array: Any) -> Any:
         array = _as_floats(array)
         return library_of(array).clip(array, *self.beside(array))
+
+
+class TensorFill:
+    """The option `fill`, for the fields of one value."""
+
+    def __init__(self, space: Space, root: str, options: Options) -> None:
+        fills = (
+            (path, for_field(options.fill or {}, name, {})) for name, path, _ in boxes(space, root)
+        )
+        self.plan = {path: _UNFILLED | values for path, values in fills if values}
+
+    def apply(self, path: Keys, array: Any) -> Any:
+        """A new array, if that field has a fill."""
+        if path not in self.plan or not _is_of_floats(array):
+            return array
+        return library_of(array).nan_to_num(array, **self.plan[path])
 
 
 class TensorActions:
@@ -67,25 +84,35 @@ class _BoxMap:
 
     def map(self, action: Any) -> Any:
         kind, library, low, high = self._latest
-        if kind != (type(action), action.dtype):
+        if kind != (type(action), action.dtype, getattr(action, "device", None)):
             action = _as_floats(action)
             library, (low, high) = library_of(action).__name__, self._bounds.beside(action)
-            self._latest = (type(action), action.dtype), library, low, high
+            kind = type(action), action.dtype, getattr(action, "device", None)
+            self._latest = kind, library, low, high
         library = sys.modules[library]  # a module cannot be pickled
         finite = library.nan_to_num(action, **self._fill)
         if not self._rescales:
-            mapped = library.clip(finite, low, high)
+            mapped = _clip_own(finite, low, high)
         elif self._is_centred:
-            mapped = library.clip(finite, -1, 1) * high
+            mapped = _clip_own(finite, -1, 1) * high
         else:  # in this form the ends land exactly on the bounds
-            share = library.clip(finite, -1, 1) / 2 + 0.5
-            mapped = library.clip(low * (1 - share) + high * share, low, high)
+            share = _clip_own(finite, -1, 1) / 2 + 0.5
+            mapped = _clip_own(low * (1 - share) + high * share, low, high)
         if self._integer:
             xp = array_api_compat.array_namespace(mapped)
             mapped = xp.astype(xp.round(mapped), getattr(xp, self._integer))
         return mapped
 
 
+def _clip_own(array: Any, low: Any, high: Any) -> Any:
+    """In place where that is possible, since new memory is slow to fill."""
+    return array.clamp_(low, high) if hasattr(array, "clamp_") else array.clip(low, high)
+
+
 def _as_floats(array: Any) -> Any:
     xp = array_api_compat.array_namespace(array)
-    return array if xp.isdtype(array.dtype, "real floating") else xp.astype(array, xp.float32)
+    return array if _is_of_floats(array) else xp.astype(array, xp.float32)
+
+
+def _is_of_floats(array: Any) -> bool:
+    return array_api_compat.array_namespace(array).isdtype(array.dtype, "real floating")

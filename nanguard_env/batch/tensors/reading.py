@@ -2,43 +2,45 @@
 
 import struct
 import sys
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import array_api_compat
 import numpy as np
 
 from ...values import is_torch
-from ..arrays import on_host
+from ...values.tensors import on_host
 
 Reading = tuple[Sequence[float], list[np.ndarray]]
-layout_of = attrgetter("shape", "dtype")
-_dtype_of = attrgetter("dtype")
 _MAX_LAYOUTS = 64
+
+
+def layout_of(array: Any) -> tuple[object, ...]:
+    """Its shape, dtype and device. A script may move its actions to another device."""
+    return array.shape, array.dtype, getattr(array, "device", None)
 
 
 class Reader:
     """It keeps a buffer on the device for each layout of tensors that it meets."""
 
     def __init__(self) -> None:
-        self._buffers: dict[tuple[object, ...], _Buffer | None] = {}
+        self._buffers: dict[Hashable, _Buffer | None] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Reader, ()  # a copy of a view would be no view
 
-    def read(self, measured: list[Any], copied: list[Any]) -> Reading:
+    def read(self, measured: list[Any], copied: list[Any], key: Hashable) -> Reading:
         """The least and the greatest value of each array that is `measured`, and the `copied`.
 
         One of the two is not finite if any element is not. Of the copies, which last until the
-        next read, all but the first may be bools in place of integers.
+        next read, all but the first may be bools in place of integers. The `key` must change
+        whenever a dtype or a device does, or the shape of one that is copied.
         """
-        key = *map(_dtype_of, measured), *map(layout_of, copied)
         if key not in self._buffers:
             if len(self._buffers) >= _MAX_LAYOUTS:
                 self._buffers.clear()
-            is_plain = all(is_torch(one) and one.device == copied[0].device for one in measured)
-            is_plain = is_plain and all(map(is_torch, copied))
+            is_plain = all(map(is_torch, measured + copied))
+            is_plain = is_plain and all(one.device == copied[0].device for one in measured)
             self._buffers[key] = _Buffer(measured, copied) if is_plain else None
         if buffer := self._buffers[key]:
             return buffer.read(measured, copied)
@@ -77,7 +79,7 @@ class _Buffer:
             np.ndarray(shape, str(dtype).removeprefix("torch."), self._host, start)
             for (shape, dtype), start in zip(parts, starts, strict=False)
         ]
-        count = len(ends)
+        self._memory, count = self._host.data, len(ends)
         self._ends = list(zip(views[:count:2], views[1:count:2], strict=True))
         self._views, self._copies = views[count:], on_the_host[count:]
         codes = (f"{one.dtype.char}{8 - one.itemsize}x" for one in on_the_host[:count])
@@ -92,7 +94,7 @@ class _Buffer:
         for tensor, view in zip(copied, self._views, strict=False):
             view.copy_(tensor.detach() if tensor.requires_grad else tensor)
         self._host[:] = self._bytes.numpy(force=True)
-        return self._unpack(self._host.data), self._copies
+        return self._unpack(self._memory), self._copies
 
 
 def _largest(array: Any) -> Any:

@@ -1,15 +1,16 @@
 """The screen for a batch that may return tensors. A healthy step reads from the device once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from ...faults import ABSENT, KEY
 from ...spaces import Keys, get, require_known_fields, walk
 from ...values import NONE, Packed, is_torch
-from ..arrays import (
+from ...values.tensors import (
     arrays_in,
     beside,
     is_array,
@@ -29,8 +30,8 @@ from ..rows import from_paths
 from ..screen import NumpyScreen
 from .fields import FieldScreen
 from .host import HostCopy
-from .maps import TensorActions, TensorBounds
-from .reading import Reader
+from .maps import TensorActions, TensorBounds, TensorFill
+from .reading import Reader, layout_of
 from .spaces import space_of
 
 
@@ -55,6 +56,8 @@ class TensorScreen(NumpyScreen):
         self._actions = FieldScreen(whole.action, guard.size)
         self._rewards = FieldScreen(whole.reward, guard.size)
         self._to_env = TensorActions(whole.env_action_space, guard.options)
+        self._fill = TensorFill(whole.observed, "observation", guard.options)
+        self._fill_reward = TensorFill(spaces.Box(0, 0, ()), "reward", guard.options)
         self._clips = {path: TensorBounds(low, high) for path, low, high in whole.clip.plan}
 
     def to_device(self, array: np.ndarray) -> Any:
@@ -99,6 +102,8 @@ class TensorScreen(NumpyScreen):
 
     def _passed(self, returned: Any, guard: BatchGuard) -> Any:
         """What to hand on of a step that is surely healthy. None means: look carefully."""
+        if self._whole.fills and (returned := self._filled(returned)) is None:
+            return None
         observations, rewards, *flags, infos = returned
         observed = self._observations.arrays_of(observations)
         paid = self._rewards.arrays_of(rewards)
@@ -111,7 +116,9 @@ class TensorScreen(NumpyScreen):
         if masks is not None:
             copied += arrays_in(masks).values()
         measured = [rewards, *sent.values(), *observed.values(), *finals.values()]
-        ends, copies = self._reader.read(measured, copied)
+        fields = self._observations.version, self._rewards.version, self._actions.version, not sent
+        others = *[layout_of(one)[1:] for one in finals.values()], *map(layout_of, copied[1:])
+        ends, copies = self._reader.read(measured, copied, fields + others)
         copy = self._observations.ring.free
         for path, array in observed.items():
             copy.put(path, array)
@@ -139,7 +146,7 @@ class TensorScreen(NumpyScreen):
         self._observations.ring.keep(kept)
         if sent:
             self._actions.ring.keep(kept)
-        return self._clipped(returned) if self._clips else returned
+        return self._changed(returned, self._clips, self._clip) if self._clips else returned
 
     def _masks_in(self, arrays: dict[Keys, Any], infos: Infos, guard: BatchGuard) -> Any:
         observed = {path: array for path, array in arrays.items() if KEY in path}
@@ -152,13 +159,22 @@ class TensorScreen(NumpyScreen):
         asked = asked if asked is ABSENT else list(asked)
         return bool(self._row.masks.suspects(observed, masks_in(in_infos), asked))
 
-    def _clipped(self, returned: Any) -> Any:
+    def _filled(self, returned: Any) -> Any:
+        """None, if its fields are not those that the screen knows."""
+        observations, rewards, *rest = returned
+        if not (self._observations.arrays_of(observations) and is_array(rewards)):
+            return None
+        returned = observations, self._fill_reward.apply((), rewards), *rest
+        return self._changed(returned, self._fill.plan, self._fill.apply)
+
+    def _changed(self, returned: Any, paths: Iterable[Keys], change: Callable[..., Any]) -> Any:
+        """The step, with those fields of its observations changed, and of its final ones."""
         observations, *rest, infos = returned
         if (given := self._layout.finals_in(infos)) is not None:
-            finals = map_finals(self._row.observed, given, self._clip)
+            finals = map_finals(self._row.observed, given, change)
             infos = {**infos, self._layout.final_key: finals}
-        for path in self._clips:
-            observations = with_array(observations, path, self._clip(path, get(observations, path)))
+        for path in paths:
+            observations = with_array(observations, path, change(path, get(observations, path)))
         return observations, *rest, infos
 
     def _clip(self, path: Keys, array: Any) -> Any:

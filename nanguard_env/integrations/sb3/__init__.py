@@ -1,6 +1,7 @@
 """A Stable-Baselines3 callback that guards the learner, and logs the guard's counts."""
 
 import contextlib
+import statistics
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -19,7 +20,7 @@ from ...death.verdict import look
 from ...errors import NanGuardError, NanGuardWarning, warn
 from ...faults import Fault
 from ...learner.evidence import Trainer
-from ...learner.guard import LearnerGuard, share_at_bounds, stats_or_none
+from ...learner.guard import LearnerGuard, at_bounds, stats_or_none
 from ...libraries.sb3 import last_observations
 from ...options import Directory
 from ...origin.outer_wrappers import OuterWrappers, first_non_finite
@@ -28,12 +29,13 @@ from ...stack import is_a, layers
 from .crash import listen, stop_listening
 from .data import data_of
 from .health import Health
+from .line_search import LineSearch
 from .scores import CleanReturns, EvaluationWatch, evaluation_callbacks, review_scoring
 from .workers import Workers
 
 __all__ = ["NanGuardCallback"]
 
-_REFRESH_CALLS = 100  # an off-policy rollout is one step, and `stats` may ask other processes
+_REFRESH_CALLS = 100  # a rollout may be one step, and `stats` may ask other processes
 _RECENT_ACTIONS, _REVIEW_CALLS = 1000, 5000
 _NO_OPTIMIZER = (
     "NanGuardCallback guards no learner here, because this {model} has no torch optimizer. SBX's "
@@ -63,7 +65,8 @@ class NanGuardCallback(BaseCallback):
         super().__init__()
         self._settings = max_skips, max_log_std, record_dir
         self._guard = LearnerGuard(Trainer(""), *self._settings)  # checks the settings
-        self._actions: deque[Any] = deque(maxlen=_RECENT_ACTIONS)
+        self._actions: deque[Any] = deque(maxlen=_RECENT_ACTIONS)  # since the last refresh
+        self._shares_at_bounds: deque[float] = deque(maxlen=_RECENT_ACTIONS)  # of each step
         self._figures: dict[str, Any] = {}
         self._refresh_at = 0
         self._evaluations: list[EvaluationWatch] = []
@@ -98,6 +101,7 @@ class NanGuardCallback(BaseCallback):
         self._guard = LearnerGuard(trainer, *self._settings)
         self._checks_steps = bool(self._wrappers.suspects and trainer.env_stats())
         self._health, self._review_at = Health(model), 0
+        self._line_search = LineSearch(model, self._guard)
         listen(model, self._on_error)
         named = [*model.policy.named_parameters()]
         if getattr(model, "log_ent_coef", None) is not None:
@@ -112,7 +116,8 @@ class NanGuardCallback(BaseCallback):
             hold = model.actor.log_std.register_forward_hook(lambda *call: call[2].clamp(max=cap))
             self._guard.hooks.append(hold)
         self._has_box_actions = isinstance(model.action_space, spaces.Box)
-        self._refresh_at = 0
+        self._refresh_at = self._rollouts = 0
+        self._is_on_policy = not hasattr(model, "replay_buffer")  # so it logs every nth rollout
         if not model.ep_info_buffer or not self.n_calls:  # as SB3 keeps its own from the last run
             self._clean = CleanReturns(getattr(model.ep_info_buffer, "maxlen", None) or 100)
         self._earlier_faults = _troubles(stats_or_none(self.training_env) or {})
@@ -126,25 +131,42 @@ class NanGuardCallback(BaseCallback):
         if self._has_box_actions and "actions" in self.locals:  # ARS shows neither
             self._actions.append(self.locals["actions"])
         for row, info in enumerate(self.locals.get("infos", ())):
-            self._clean.see(row, info)
+            if "episode" in info or "nanguard" in info:
+                self._clean.see(row, info)
             if "nanguard" in info:
                 self._refresh_at = 0
                 self._workers.read()
         return True
 
     def _on_rollout_start(self) -> None:
+        self._line_search.after_update()
         if (hunt := self._guard.diagnosis.hunt).tracer is not None:
             hunt.pause()
 
     def _on_rollout_end(self) -> None:
         if self.n_calls >= self._review_at:
             self._review_health()
-        if self.n_calls >= self._refresh_at or not hasattr(self.model, "replay_buffer"):
+        self._rollouts += 1
+        period = self.locals.get("log_interval") if self._is_on_policy else None
+        if self.n_calls >= self._refresh_at or (period and self._rollouts % period == 0):
             self._refresh()
         self._record()
+        self._line_search.before_update()
         self._guard.diagnosis.hunt.resume()
 
-    def _on_error(self, error: BaseException) -> None:
+    def _on_error(self, error: BaseException) -> bool:
+        """Returns whether the run can go on."""
+        try:
+            if self._line_search.undo(error):
+                return True
+        except BaseException as ours:
+            self._on_death(ours)
+            raise
+        self._on_death(error)
+        return False
+
+    def _on_death(self, error: BaseException) -> None:
+        stop_listening(self.model)
         self._guard.diagnosis.hunt.end()
         self._wrappers.stop_watching()
         with _as_an_aside():
@@ -162,6 +184,7 @@ class NanGuardCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         stop_listening(self.model)
+        self._line_search.after_update()
         self._wrappers.stop_watching()
         self._refresh()
         self._record()
@@ -218,7 +241,11 @@ class NanGuardCallback(BaseCallback):
             squashed = hasattr(model, "rollout_buffer") and model.policy.squash_output
             space = model.action_space
             bounds = (-1.0, 1.0) if squashed else (space.low, space.high)
-            figures["actions_at_bound"] = share_at_bounds(self._actions, *bounds)
+            is_at_bound = at_bounds(self._actions, *bounds).reshape(len(self._actions), -1)
+            self._shares_at_bounds += is_at_bound.mean(axis=1).tolist()
+            self._actions.clear()
+        if self._shares_at_bounds:
+            figures["actions_at_bound"] = statistics.fmean(self._shares_at_bounds)
         self._figures = figures
         latest = self._has_log_std_head and vars(model.actor.action_dist).get("distribution")
         if latest:  # the batch's mean: single states reach SAC's low cap in health

@@ -12,8 +12,11 @@ _listeners: weakref.WeakKeyDictionary[Any, weakref.WeakMethod] = weakref.WeakKey
 _patches: weakref.WeakKeyDictionary[Any, list[weakref.finalize]] = weakref.WeakKeyDictionary()
 
 
-def listen(model: Any, method: Callable[[BaseException], None]) -> None:
-    """Tell the method of an error, until `stop_listening`. Other models notice nothing."""
+def listen(model: Any, method: Callable[[BaseException], bool]) -> None:
+    """Tell the method of an error, until `stop_listening`. Other models notice nothing.
+
+    If it returns True, it has dealt with the error, and the run goes on.
+    """
     _listeners[model] = weakref.WeakMethod(method)
     for name in ("collect_rollouts", "train"):
         if owner := next((kind for kind in type(model).__mro__ if name in vars(kind)), None):
@@ -21,7 +24,7 @@ def listen(model: Any, method: Callable[[BaseException], None]) -> None:
 
 
 def stop_listening(model: Any) -> None:
-    """An error also ends the listening."""
+    """The listener must call this at an error that ends the run, too."""
     _listeners.pop(model, None)
     for let_go in _patches.pop(model, ()):
         let_go()
@@ -34,9 +37,10 @@ def _telling(original: Callable[..., Any]) -> Callable[..., Any]:
             return original(model, *args, **kwargs)
         except BaseException as error:
             listener = _listeners[model]() if model in _listeners else None
-            stop_listening(model)
-            if listener is not None:
-                listener(error)
+            if listener is None:
+                stop_listening(model)
+            elif listener(error):
+                return None
             raise
 
     return method

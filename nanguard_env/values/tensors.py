@@ -9,10 +9,13 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from ..spaces import Keys
-from ..values import is_torch, quietly
-
+Keys = tuple[Any, ...]  # those that lead from a whole value to one of its parts
 _TENSOR_TYPES: set[type] = set()  # those met so far
+
+
+def is_torch(value: object) -> bool:
+    """Whether it is a torch tensor."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_tensor(value: object) -> bool:
@@ -103,15 +106,15 @@ def beside(model: Any, array: np.ndarray, dtype: object = None) -> Any:
         return xp.asarray(np.array(array), dtype=dtype, device=device)
 
 
-@quietly
 def like(model: Any, array: np.ndarray) -> Any:
     """A copy beside the model, in its dtype; or in float32, if that cannot hold the values."""
     xp, array = array_api_compat.array_namespace(model), np.asarray(array)
-    if xp.isdtype(model.dtype, "real floating"):
-        fits = np.abs(array).max(initial=0, where=np.isfinite(array)) <= _most(xp, model.dtype)
-    else:
-        fits = array.dtype.kind != "f"
-    return beside(model, array, model.dtype if fits else xp.float32)
+    with np.errstate(all="ignore"):
+        if xp.isdtype(model.dtype, "real floating"):
+            fits = np.abs(array).max(initial=0, where=np.isfinite(array)) <= _most(xp, model.dtype)
+        else:
+            fits = array.dtype.kind != "f"
+        return beside(model, array, model.dtype if fits else xp.float32)
 
 
 def restored(original: Any, copy: Any, changed: Any) -> Any:
@@ -119,7 +122,7 @@ def restored(original: Any, copy: Any, changed: Any) -> Any:
     if changed is copy:
         return original
     if is_tensor(original):
-        return like(original, changed)
+        return changed if is_tensor(changed) else like(original, changed)
     own, copies = dict(parts_of(original)), defaultdict(object, parts_of(copy))
     if not own or is_array(changed):
         return changed
