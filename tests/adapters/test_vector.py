@@ -4,6 +4,7 @@ import functools
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from hypothesis import given
@@ -94,9 +95,39 @@ def test_a_natively_batched_env():
     assert ng.stats(env)["faults"] == 0
     env.reset(seed=0)
     bare.state[1, 5] = NAN
-    with pytest.raises(ng.NanGuardError, match=r"sub-env 5.*\n.*CartPoleVectorEnv. Pass restart="):
-        for _ in range(3):
-            assert np.isfinite(env.step(np.zeros(8, int))[0]).all()
+    steps = [env.step(np.full(8, step % 2)) for step in range(6)]
+    twin = gym.make_vec("CartPole-v1", 8, vectorization_mode="vector_entry_point")
+    twin.reset(seed=0)
+    others = np.arange(8) != 5
+    for at, step in enumerate(steps):
+        assert np.isfinite(step[0]).all()
+        np.testing.assert_array_equal(step[0][others], twin.step(np.full(8, at % 2))[0][others])
+    assert [step[3][5] for step in steps] == [False, False, True, False, False, False]
+    assert (np.abs(steps[3][0][5]).max() <= 0.05, steps[3][1][5]) == (True, 0)
+    assert (ng.stats(env)["faults"], bare.steps[5]) == (3, 2)
+
+
+def test_a_natively_batched_env_with_a_bad_reset():
+    class Misplaced(CartPoleVectorEnv):
+        def reset(self, **keywords):
+            super().reset(**keywords)
+            self.state[0, 1] = NAN
+            return self.state.T.astype(np.float32), {}
+
+    env = ng.guard(bare := Misplaced(3))
+    seen = [env.reset(seed=0)[0]]
+    steps = [env.step(np.full(3, step % 2)) for step in range(4)]
+    assert np.isfinite([*seen, *(step[0] for step in steps)]).all()
+    assert [step[3][1] for step in steps] == [True, False, False, False]
+    assert np.isfinite(bare.state).all() and ng.stats(env)["faults"] == 1
+
+
+def test_a_pool_that_is_no_vector_env_is_refused():
+    class OldPool(Scripted):
+        all_env_ids, is_async, recv = np.arange(4), False, None
+
+    with pytest.raises(TypeError, match=r"EnvPool 0\.8"):
+        ng.guard(OldPool())
 
 
 def test_nested_observations_and_dict_actions():

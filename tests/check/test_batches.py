@@ -16,8 +16,8 @@ def batch(script=None, mode=None, **settings):
     return SyncVectorEnv(makers, **mode or {})
 
 
-def test_a_healthy_native_batch_passes_and_is_told_of_restart():
-    result = ng.check(gym.make_vec("CartPole-v1", 16), max_steps=500)
+def test_a_healthy_batch_of_an_unknown_kind_passes_and_is_told_of_restart():
+    result = ng.check(gym.vector.VectorWrapper(gym.make_vec("CartPole-v1", 16)), max_steps=500)
     assert (result.ok, result.deterministic, result.steps <= 500) == (True, False, True)
     assert result.notes[-1].endswith("a lasting fault needs restart=.")
     assert -0.3 < result.ranges["reward"].low <= result.ranges["reward"].high == 1

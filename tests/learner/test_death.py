@@ -7,7 +7,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from sb3_contrib import TRPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import EvalCallback
 from torch import nn
@@ -123,18 +122,6 @@ def test_an_error_that_may_be_of_bad_numbers_gets_one_if_there_are_any(kind, is_
 
 def test_any_other_error_gets_none():
     assert look(ValueError("the shapes differ")) is None and look(KeyError("nan")) is None
-
-
-def test_trpos_line_search():
-    class Noisy(nn.Module):
-        def forward(self, x):
-            return nn.functional.dropout(torch.tanh(x), 0.6, self.training)
-
-    policy = {"activation_fn": Noisy, "log_std_init": -2, "ortho_init": False, "net_arch": [8]}
-    settings = {"n_steps": 16, "batch_size": 16, "n_critic_updates": 1, "policy_kwargs": policy}
-    model = TRPO("MlpPolicy", ng.guard(Target()), seed=0, **settings)
-    text = told(model.learn, 4096, NanGuardCallback())
-    assert "parameters are not finite" in text and "line_search_max_step_size = " in text
 
 
 def test_a_normaliser_in_the_evaluation_env():

@@ -318,3 +318,23 @@ def test_a_policy_exports_while_the_trace_of_a_skipped_update_is_on(strict):
     finally:
         watch.remove()
     assert exported.module()(torch.ones(2)) == model(torch.ones(2))
+
+
+def test_an_optimizer_for_a_cuda_graph_is_refused():
+    with pytest.raises(TypeError, match="train without the graph"):
+        guard_optimizer(torch.optim.Adam(torch.nn.Linear(1, 1).parameters(), capturable=True))
+
+
+def test_so_is_the_capture_of_any_other_before_anything_is_read(monkeypatch):
+    class Captured(torch.Tensor):
+        is_cuda = True
+
+        def item(self):
+            raise AssertionError("A read would spoil the capture.")
+
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    weight = torch.nn.Parameter(torch.ones(2))
+    guard_optimizer(optimizer := torch.optim.SGD([weight], 0.1))
+    weight.grad = torch.ones(2).as_subclass(Captured)
+    with pytest.raises(ng.NanGuardError, match=r"being captured.*guard only the env"):
+        optimizer.step()

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from mjlab.envs import ManagerBasedRlEnv
+from mjlab.managers import EventTermCfg
 from mjlab.rl import MjlabOnPolicyRunner, RslRlVecEnvWrapper
 from mjlab.tasks.registry import load_env_cfg, load_rl_cfg
 from tensordict import TensorDict
@@ -90,6 +91,20 @@ def test_the_other_rows_go_on_bit_for_bit(has_time_out):
         assert torch.equal(own[0]["actor"][others], other[0]["actor"][others])
         assert torch.equal(own[1][others], other[1][others])
     assert [at for at, step in enumerate(ours, 1) if step[3].any()] == [6 if has_time_out else 7]
+
+
+def test_the_env_logs_our_time_out_as_a_failure():
+    flags = []
+
+    def note(env, env_ids):
+        manager = env.termination_manager
+        flags.append((bool(manager.time_outs[2]), bool(manager.terminated[2])))
+
+    def change(cfg):
+        cfg.events["note"] = EventTermCfg(func=note, mode="reset")
+
+    *_, terminated, truncated = play(ng.guard(Exploding({3: 2}, change)), 6)[-1]
+    assert (flags[-1], bool(terminated[2]), bool(truncated[2])) == ((False, True), False, True)
 
 
 def test_a_term_that_makes_a_nan_is_traced_to_its_line():

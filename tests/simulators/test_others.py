@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import envpool
+import gymnasium as gym
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -68,6 +69,21 @@ def test_restart_in_jax():
 
 def test_check_takes_jax():
     assert ng.check(pendulums, max_steps=100).ok
+
+
+def test_gymnasiums_own_jax_batch_restarts_one_row():
+    def make():
+        return gym.make_vec("phys2d/Pendulum-v0", 4, vectorization_mode="vector_entry_point")
+
+    env, twin = ng.guard(bare := make(), normalize_actions=False), make()
+    env.reset(seed=0), twin.reset(seed=0)
+    bare.state = bare.state.at[2].set(np.nan)
+    steps, others = [], np.array([0, 1, 3])
+    for _ in range(6):
+        steps.append(env.step(jnp.ones((4, 1))))
+        np.testing.assert_array_equal(steps[-1][0][others], twin.step(jnp.ones((4, 1)))[0][others])
+    assert [bool(step[3][2]) for step in steps] == [False, False, True, False, False, False]
+    assert jnp.isfinite(bare.state).all() and ng.stats(env)["faults"] == 3
 
 
 def pool(**settings):

@@ -70,6 +70,18 @@ class Managed(Direct):
         return self.observe(), self.extras
 
 
+def staggered(kind):
+    """With its first row a step ahead after a reset, which shows that rows may end alone."""
+
+    class Staggered(kind):
+        def reset(self, *args, **kwargs):
+            result = super().reset(*args, **kwargs)
+            self.episode_length_buf[0] = 1
+            return result
+
+    return Staggered
+
+
 class Rsl(Points):
     """As rsl_rl's, with no spaces and no reset."""
 

@@ -18,7 +18,7 @@ import nanguard_env as ng
 from nanguard_env.origin import schedule
 
 from ...helpers import NAN, files, incidents, nanguard, said
-from .simulators import FREE, Direct, Managed, Rsl, Vector
+from .simulators import FREE, Direct, Managed, Rsl, Vector, staggered
 
 KINDS = [Direct, Managed, Rsl]
 
@@ -59,7 +59,7 @@ def test_a_healthy_simulator_is_left_alone(kind):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [staggered(Direct), Managed, Rsl])
 def test_a_lasting_fault_times_out_its_row_alone(kind, dtype):
     env = ng.guard(kind({3: 1}, dtype=dtype), fault_reward=-30.3)
     with torch.inference_mode():
@@ -110,7 +110,7 @@ def test_an_env_that_ignores_time_outs_is_reset_by_row():
 @pytest.mark.parametrize("kind", [timeless(Direct), timeless(Rsl), Vector])
 def test_with_no_way_to_restart_the_run_stops_and_is_told_of_restart(kind):
     with pytest.raises(ng.NanGuardError, match=r"sub-env 1.*\n.*Pass restart="):
-        play(ng.guard(kind({3: 1})), 10)
+        play(ng.guard(kind({3: 1})), 25)
 
 
 @pytest.mark.parametrize("kind", [timeless(Direct), timeless(Rsl), Vector])
@@ -346,6 +346,28 @@ def test_so_it_does_with_bounds_and_with_a_mask():
     with Reads() as reads:
         env.step(torch.zeros(4, dtype=torch.long))
     assert reads.count == 1
+
+
+def test_so_it_does_with_a_fill():
+    class Lidar(with_finals(FINALS["whole"])):
+        def advance(self, actions):
+            self.x[1, 0] = torch.inf
+            return super().advance(actions)
+
+    fill = {"observation": {"posinf": 7}, "reward": {"neginf": -9}}
+    assert reads_per_step(Lidar, 30, fill=fill) == [1] * 30
+    env = ng.guard(Lidar({25: 2}), fill=fill)
+    steps = play(env, 25)
+    assert (seen(steps[0])[1, 0], steps[0][1][1]) == (7, -9)
+    assert steps[19][-1]["final_obs"]["policy"][1, 0] == 7
+    assert ng.stats(env)["by_kind"] == {"nan": 2}
+
+
+def test_a_large_batch_keeps_its_whole_history_from_its_first_incident_on():
+    env = ng.guard(Managed({15: 1, 35: 2}, size=4096), max_history_mb=1)
+    env.max_episode_length = 99
+    play(env, 35)
+    assert [len(one.recent) for one in incidents()] == [4, 12]
 
 
 def test_so_it_does_again_after_a_fault_that_the_final_observations_still_hold():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
-from sb3_contrib import MaskablePPO
+from sb3_contrib import TRPO, MaskablePPO
 from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3 import PPO, SAC, HerReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, ConvertCallback
@@ -23,7 +23,7 @@ from nanguard_env.integrations.sb3 import NanGuardCallback
 from ...adapters.test_vector import guarded
 from ...buggy_envs import PriceTable
 from ...gymnasium_ids import HEALTHY_IDS
-from ...helpers import FREE, INF, NAN, Scripted, bad, files, incidents, nanguard, python
+from ...helpers import FREE, INF, NAN, Scripted, bad, episode, files, incidents, nanguard, python
 from ...learner.learners import WITHOUT_THE_PACKAGE, is_finite, spoil_gradient
 from ...test_compose import outcome
 
@@ -163,6 +163,71 @@ def test_a_goal_env_under_her():
     env = ng.guard(Reach())
     assert is_finite(train(env).policy.state_dict())
     assert (ng.stats(env)["cut"], ng.stats(env)["bridged"]) == (1, 0)
+
+
+class LogReach(Reach):
+    """Its steps are healthy, but a goal that was reached pays infinity."""
+
+    def __init__(self):
+        super().__init__()
+        self.script = {}
+
+    def _result(self):
+        observation, *rest = super()._result()
+        return observation | {"achieved_goal": np.full(3, self.t + 2, np.float32)}, *rest
+
+    def compute_reward(self, achieved, desired, info):
+        with np.errstate(divide="ignore"):
+            return -np.log(np.linalg.norm(achieved - desired, axis=-1))
+
+
+def train_her(env):
+    her = {"replay_buffer_class": HerReplayBuffer, "buffer_size": 999, "learning_starts": 20}
+    return SAC("MultiInputPolicy", env, seed=0, policy_kwargs={"net_arch": [16]}, **her).learn(30)
+
+
+@pytest.mark.parametrize("wrap", [LogReach, lambda: DummyVecEnv([LogReach])])
+def test_the_rewards_that_her_asks_for_are_checked(wrap):
+    with pytest.raises(ValueError, match="nan"):
+        train_her(wrap())
+    with pytest.warns(ng.NanGuardWarning, match="compute_reward returned inf.*\n.*exactly 0"):
+        assert is_finite(train_her(env := ng.guard(wrap())).policy.state_dict())
+    assert ng.stats(env)["by_field"] == {"compute_reward": 10}
+    goals = incidents()[0].observation
+    np.testing.assert_array_equal(goals["achieved_goal"], goals["desired_goal"])
+    assert ng.replay(incidents()[0].path, LogReach).outcome == "impossible"
+
+
+def test_they_can_be_filled_and_stop_the_run_if_they_are_frequent():
+    goals = np.float32([[1, 1, 1], [2, 2, 2]]), np.float32([[1, 1, 1], [2, 2, 3]]), [{}, {}]
+    env = ng.guard(LogReach(), fill={"reward": {"posinf": 5}})
+    assert (env.compute_reward(*goals).tolist(), ng.stats(env)["faults"]) == ([5, 0], 0)
+    env = ng.guard(LogReach(), fault_reward=-3)
+    assert env.compute_reward(*goals).tolist() == [-3, 0]
+    with pytest.raises(ng.NanGuardError, match="too often"):
+        for _ in range(60):
+            for _ in episode(env):
+                env.compute_reward(*goals)
+
+
+def test_an_update_that_spoils_trpos_actor_is_undone():
+    class Noisy(torch.nn.Module):
+        def forward(self, x):
+            return torch.nn.functional.dropout(torch.tanh(x), 0.6, self.training)
+
+    def trpo():
+        policy = {"activation_fn": Noisy, "log_std_init": -2, "ortho_init": False, "net_arch": [8]}
+        sizes = {"n_steps": 16, "batch_size": 16, "n_critic_updates": 1}
+        return TRPO("MlpPolicy", ng.guard("Pendulum-v1"), seed=0, policy_kwargs=policy, **sizes)
+
+    with pytest.raises(ValueError, match="nan"):
+        trpo().learn(640)
+    callback = NanGuardCallback()
+    with pytest.warns(ng.NanGuardWarning, match="(?s)line_search_max_step_size = .*was undone"):
+        model = trpo().learn(640, callback)
+    assert is_finite(model.policy.state_dict()) and callback.stats()["skipped"] > 0
+    with pytest.raises(ng.NanGuardError, match="the run stops here"):
+        trpo().learn(640, NanGuardCallback(max_skips=1))
 
 
 @pytest.mark.slow

@@ -226,3 +226,30 @@ def test_max_log_std_holds_or_is_said_to_have_had_no_effect():
     assert "--max-log-std had no effect" in summary()
     train(torch.optim.SGD((agent := Agent()).parameters(), lr=1), agent)
     assert agent.log_std.item() == 0.5 and "no effect" not in summary()
+
+
+def test_the_rewards_that_her_asks_for_are_checked():
+    class Reach(Scripted):
+        def compute_reward(self, achieved, desired, info):
+            with np.errstate(divide="ignore"):
+                return -np.log(np.linalg.norm(achieved - desired, axis=-1))
+
+    space = gym.spaces.Dict(observation=FREE, achieved_goal=FREE, desired_goal=FREE)
+    envs = DummyVecEnv([lambda: Reach({}, space, good=dict.fromkeys(space, np.ones(3, "f")))])
+    envs.reset()
+    goals = np.eye(2), np.float64([[1, 0], [1, 1]])
+    assert envs.env_method("compute_reward", *goals, [{}, {}])[0].tolist() == [0, 0]
+    assert ng.stats(envs)["by_field"] == {"compute_reward": 1}
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_an_update_that_a_cuda_graph_captures_runs_unguarded(monkeypatch, steps_before):
+    weight = torch.nn.Parameter(torch.ones(2))
+    weight.grad, optimizer = torch.ones(2), torch.optim.SGD([weight], 1.0)
+    for _ in range(steps_before):
+        optimizer.step()
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch.Tensor, "item", None, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    optimizer.step()
+    assert weight.tolist() == [-steps_before] * 2 and "A CUDA graph runs no Python" in summary()
