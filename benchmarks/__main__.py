@@ -9,8 +9,8 @@ import warnings
 
 from tests.isolation import keep_ray_local
 
-NAMES = ("overhead", "scaling", "training", "running", "faults", "lines", "causes", "healthy")
-NAMES += ("hunting", "learning")
+NAMES = ("many_envs", "overhead", "forms", "scaling", "training", "running", "faults", "lines")
+NAMES += ("causes", "healthy", "hunting", "learning")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

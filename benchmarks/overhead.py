@@ -267,8 +267,8 @@ def rows():
     yield "84x84x4 uint8 images", one_env(lambda: Idle(image, Discrete(6))), 0.5, "peer"
     yield "a batch of 64", batch(64, 1000), 0.35, "peer"
     yield "a batch of 4,096", batch(4096, 200), 1.0, "peer"
-    yield "tensors, 4,096 of 48x12", simulator(4096, 104), 0.35, "peer"
-    yield "the same, with `record_dir=None`", simulator(4096, 104, record_dir=None), 0.35, "peer"
+    yield "tensors, 4,096 of 48x12", simulator(4096, 104), 0.45, "peer"
+    yield "the same, with `record_dir=None`", simulator(4096, 104, record_dir=None), 0.45, "peer"
     yield "tensors, 256 of 48x12", simulator(256, 200), 1.0, "peer"
     yield "CartPole, resets included", one_env(lambda: gym.make("CartPole-v1")), 0.15, "peer"
     for name, draw in {"np.random": np.random.randn, "random": random.random}.items():

@@ -95,7 +95,7 @@ def main():
     print("| case | time added | target |\n|---|---|---|")
     for case, make, target in (
         ("env guard: SB3 PPO on HalfCheetah, end to end", ppo_on_half_cheetah, 2),
-        ("learner guard, per update: SB3 PPO", sb3_updates(PPO), 3),
+        ("learner guard, per update: SB3 PPO", sb3_updates(PPO), 2.5),
         ("SB3 SAC", sb3_updates(SAC), 3),
         ("MaskablePPO", sb3_updates(MaskablePPO), 3),
         ("RLlib PPO", rllib_ppo, 3),

@@ -190,7 +190,9 @@ class GuardAECEnv(_PettingZooAdapter, BaseWrapper):
 
     def _is_bad(self, agent: Hashable, sums: ByAgent) -> bool:
         total = sums.get(agent, 0.0)
-        return not (isinstance(total, int) or math.isfinite(number_or_nan(total)))
+        if isinstance(total, int):
+            return False
+        return not math.isfinite(total if isinstance(total, float) else number_or_nan(total))
 
     def _next_observation(self) -> ByAgent:
         env = self.env

@@ -34,7 +34,7 @@ def refusal(env: Any) -> str | None:
         return OLD_RSL
     if is_batch(env) or isinstance(env, type):
         return None
-    if is_pool(base) and len(base.all_env_ids) > 1:
+    if is_pool(base) and (env is base or len(base.all_env_ids) > 1):  # a wrapper may make one env
         return (
             "This pool holds a batch but is no Gymnasium VectorEnv, as in EnvPool 0.8. Install "
             "EnvPool 1.2 or later, or guard a VectorEnv or an SB3 VecEnv around it."

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import (
     VecEnv,
     VecEnvWrapper,
     VecMonitor,
+    unwrap_vec_normalize,
 )
 
 from ..batch.guard import BatchGuard
@@ -37,8 +38,9 @@ class GuardVecEnv(VecEnvWrapper, Transparent):
         layout = SB3Layout(batch, MonitorsBeneath(batch) if has_sub_envs(batch) else None)
         restarts = Restarts(now=self._reset_rows if _resets_one(batch) else None)
         if is_simulator(innermost(batch)):  # as under Isaac Lab's Sb3VecEnvWrapper
-            restarts = with_time_outs(restarts, batch)
             options = with_own_scale(options)
+            if unwrap_vec_normalize(batch) is None:  # whose statistics no restart would mend
+                restarts = with_time_outs(restarts, batch)
         limits = batch_limits(batch, "make_vec_env(lambda: nanguard_env.guard(make_env()), 8)")
         self._guard = BatchGuard(batch, options, spaces, NumpyScreen(), layout, restarts, limits)
         super().__init__(venv, self._guard.check.observation_space, self._guard.check.action_space)

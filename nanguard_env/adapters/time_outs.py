@@ -15,6 +15,8 @@ _CLOCK, _LIMIT = "episode_length_buf", "max_episode_length"
 
 def with_time_outs(restarts: Restarts, env: object) -> Restarts:
     """Those ways and a time-out, if the env or one beneath it has a clock."""
+    if outermost(env, _CLOCK) is None:  # Isaac Lab's converter of teams calls itself unwrapped
+        env = getattr(innermost(env), "__dict__", {}).get("env")
     if outermost(env, _CLOCK) is None or outermost(env, _LIMIT) is None:
         return restarts
     clock = _Clock(env)

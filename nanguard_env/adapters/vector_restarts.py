@@ -11,13 +11,19 @@ from ..batch.restarts import Restarts
 from ..batch.result import Mode
 from ..known_wrappers import is_stateless
 from ..libraries.gymnasium import divert_next_step, mark_as_done, mark_as_ended, reset_jax_rows
+from ..patches import replaced
 from ..stack import innermost, is_a, is_pool, layers
+
+_JAX_BATCH = "gymnasium.envs.functional_jax_env", "FunctionalJaxVectorEnv"
+_CART_POLES = "gymnasium.envs.classic_control.cartpole", "CartPoleVectorEnv"
 
 
 def declared_mode(env: Any) -> Mode | None:
     """When it resets a sub-env that has ended, if it says so."""
     if getattr(innermost(env), "auto_reset", None) is False:
         return "Disabled"
+    if is_a(innermost(env), *_JAX_BATCH) or is_a(innermost(env), *_CART_POLES):
+        return "NextStep"  # which not all of them say
     # The attribute comes first: Gymnasium's vector envs share one metadata dict per env class.
     mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
     return getattr(mode, "value", mode)
@@ -39,9 +45,9 @@ def known_restarts(env: Any) -> Restarts:
     by_mask = functools.partial(_reset_by_mask, env)
     if is_pool(base):
         return Restarts(by_mask)
-    if is_a(base, "gymnasium.envs.functional_jax_env", "FunctionalJaxVectorEnv") and not wrappers:
-        return Restarts(functools.partial(reset_jax_rows, base))
-    if hasattr(base, "prev_done") and declared_mode(env) in (None, "NextStep"):
+    if is_a(base, *_JAX_BATCH):
+        return Restarts(functools.partial(_reset_in_jax, env))
+    if is_a(base, *_CART_POLES):
         return Restarts(at_next_step=functools.partial(mark_as_done, base))
     if not hasattr(gym.vector, "AutoresetMode"):  # Gymnasium 1.0 has no reset_mask
         return Restarts()
@@ -54,6 +60,13 @@ def known_restarts(env: Any) -> Restarts:
 
 def _reset_by_mask(env: Any, rows: list[int]) -> object:
     return env.reset(options={"reset_mask": np.isin(np.arange(env.num_envs), rows)})
+
+
+def _reset_in_jax(env: Any, rows: list[int]) -> object:
+    """Through the wrappers, which may convert the observations."""
+    base = innermost(env)
+    with replaced(base, "reset", lambda **_: (reset_jax_rows(base, rows), {})):
+        return env.reset()
 
 
 def _reset_by_index(env: Any, rows: list[int]) -> object:

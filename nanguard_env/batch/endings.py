@@ -46,8 +46,7 @@ class Endings:
 
     def timing_out(self) -> contextlib.AbstractContextManager[None]:
         """The context for a call of the env."""
-        rows = [row for row, one in self.waiting.items() if one.waited]
-        around = self.restarts.while_timing_out
+        rows, around = list(self.waiting), self.restarts.while_timing_out
         return around(rows) if around and rows else contextlib.nullcontext()
 
     def take_due(self, result: BatchResult, mode: Mode) -> list[int]:

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..core.guard import Guard, Limits
+from ..errors import warn
 from ..faults import (
     ABSENT,
     KEY,
@@ -63,7 +64,7 @@ class BatchGuard(Guard):
         self._calls, self._began = 0, np.zeros(size, int)  # the call that began each row's episode
         self._sent = NONE  # the latest actions
         self._starting = 0  # episodes that have had no step yet
-        self._is_restarting, self._is_idle = False, True
+        self._is_restarting, self._is_idle, self._has_held = False, True, False
         self.use_spaces(*spaces)
         self._sub_envs = SubEnvs(env, options)
         self._scene = GenesisAlarm.find(innermost(env), size)
@@ -148,8 +149,7 @@ class BatchGuard(Guard):
     def accept(self, fresh: list[int], observed: Packed, rewards: np.ndarray) -> int:
         """Note a step that a screen has passed by itself. Returns how many steps are kept."""
         self._count_step(fresh)
-        self._returns.accept(rewards)
-        self._states.clear()
+        self._accept_rewards(rewards)
         self._move_on(fresh, observed)
         if self._journal is None:
             return 1
@@ -202,11 +202,17 @@ class BatchGuard(Guard):
             self._recover(result, {*suspects, *alarms}, asked, alarms)
             observed = pack(result.observations)
         elif result.rewards is not None:
-            self._returns.accept(result.rewards)
-            self._states.clear()
+            self._accept_rewards(result.rewards)
         self._move_on(result.fresh, observed)
         if self.check.clip.plan:
             result.clip(self.check.clip)
+
+    def _accept_rewards(self, rewards: Any) -> None:
+        if self.whole.objectives is not None and self.whole.has_vectors(rewards):
+            self._returns.accept_objectives(np.asarray(rewards, float))
+        else:
+            self._returns.accept(rewards)
+        self._states.clear()
 
     def _count_step(self, fresh: list[int]) -> None:
         resting = len(fresh) if self.layout.mode == "NextStep" else 0  # those are only reset
@@ -243,17 +249,27 @@ class BatchGuard(Guard):
             self.limits = self.limits._replace(restart=messages.TIME_OUT_IGNORED)
             self._tell([cause], rules.stop(messages.TIME_OUT_IGNORED), {cause.raw.owner})
         due += self.endings.end(result, changes, self.layout.mode, space)
+        if self.endings.is_holding and 0 < len(self.endings.waiting) < self.size:
+            self._warn_of_holding()
         if started := self._start_again(due, changes):
             result.observations = with_rows(space, result.observations, started)
             if self._journal is not None:
                 self._journal.amend(pack(with_rows(space, raw, started)))
+
+    def _warn_of_holding(self) -> None:
+        is_heard = self._listeners and self._retries_resets  # not silenced, and not under `check`
+        if is_heard and not self._has_held:
+            self._has_held = True
+            warn(messages.HELD.format(row=min(self.endings.waiting)))
 
     def _doubtful_rows(self, result: BatchResult, suspects: set[int]) -> set[int]:
         """The suspects, and all other rows with a bad value."""
         rows = suspects | {*self._bad_rows(self.whole.observation, result.observations)}
         if result.rewards is None:
             return rows & {*result.fresh}
-        check: Any = self.whole.objectives if self._is_vector(result.rewards) else self.whole.reward
+        check: Any = (
+            self.whole.objectives if self.whole.has_vectors(result.rewards) else self.whole.reward
+        )
         return rows | {*self._bad_rows(check, result.rewards)}
 
     def _transitions(
@@ -284,7 +300,7 @@ class BatchGuard(Guard):
         """Count the step's healthy rewards, and give these rows a state. The rest need none."""
         paying = {one.raw.sub_env or 0: one for one in found if one.raw.reward is not ABSENT}
         unpaid = {row: 0.0 for row, one in paying.items() if one.faults or one.reward is None}
-        if self._is_vector(rewards):
+        if self.whole.has_vectors(rewards):
             self._returns.accept_objectives(np.asarray(with_rewards(rewards, unpaid), float))
         else:
             paid = {row: one.reward for row, one in paying.items()}
@@ -302,7 +318,7 @@ class BatchGuard(Guard):
     def _repair_rows(self, result: BatchResult, found: list[Inspection], changes: Changes) -> None:
         observations: dict[int, object] = {}
         rewards: dict[int, object] = {}
-        is_vector = self._is_vector(result.rewards)
+        is_vector = self.whole.has_vectors(result.rewards)
         for inspection in found:
             raw = inspection.raw
             row, is_first = raw.sub_env or 0, raw.step == 0
@@ -362,7 +378,7 @@ class BatchGuard(Guard):
                     changes.masks[row] = mask
                 if response == "retried":
                     again.append(row)
-            rows = again
+            rows = rows if again and self.endings.is_holding else again
         return started
 
     def _repair_other_rows(self, result: BatchResult) -> None:
@@ -391,10 +407,6 @@ class BatchGuard(Guard):
     def _step_of(self, row: int) -> int:
         return self._calls - int(self._began[row])
 
-    def _is_vector(self, rewards: Any) -> bool:
-        vectors = self.whole.objectives
-        return bool(vectors and vectors.fits(rewards) and np.ndim(rewards) > 1)
-
     def _with_terms(self, found: Inspection) -> Inspection:
         return with_terms(found, self._terms) if self._terms else found
 
@@ -418,7 +430,7 @@ class BatchGuard(Guard):
     ) -> FaultEvent:
         must_restart = decision.response in ("cut", "retried") and not faulty[0].raw.ended
         if must_restart and self.endings.is_holding:
-            decision = decision._replace(explanation=messages.HELD)
+            decision = decision._replace(explanation=messages.WAITS)
         return super()._tell(faulty, decision, lasting)
 
     def _worst_so_far(self) -> tuple[float, float]:

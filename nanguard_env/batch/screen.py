@@ -44,6 +44,8 @@ class NumpyScreen:
         if whole.fills:
             self._apply_fill(result)
         paid = NONE if result.rewards is None else whole.reward.screen(result.rewards)
+        if paid is None and whole.objectives and whole.has_vectors(result.rewards):
+            paid = whole.objectives.screen(result.rewards)
         suspects = list(result.unsure)
         if row.masks.enabled:
             suspects += row.masks.suspects(result.observations, result.info_masks, asked)

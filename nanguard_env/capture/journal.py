@@ -6,17 +6,16 @@ import functools
 import io
 import itertools
 import pickle
-import struct
 import zlib
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..faults import ABSENT, Inspection, Transition
+from ..faults import Inspection, Transition
 from ..incidents.recording import DIGEST, FAULTY, UNCHECKED, Recording
-from ..values import NONE, Form, Packed, Series, footprint, join, pack, plain_key, size, unpack
+from ..values import NONE, Form, Packed, Series, footprint, join, pack, size, unpack
 from .checkpoints import Checkpoints
 from .generators import OwnGenerators
 from .global_generators import GlobalDraws, state_of
@@ -24,9 +23,6 @@ from .global_generators import GlobalDraws, state_of
 LEAD_UP_STEPS = 64
 LeadUp = list[tuple[Any, Any, Any]]
 """One agent's latest actions, observations and rewards, the faulty ones last."""
-Answers = dict[Hashable, tuple[Packed, float | None]]
-"""By agent, its observation or NONE, and its reward or None."""
-_pack_float = struct.Struct("<d").pack
 
 # A call is six items in a row of one flat list, which is far cheaper to fill and to slice than a
 # list of tuples: the action's form and bytes, the observation's, the reward, and whether it ended.
@@ -255,6 +251,11 @@ class Journal:
         cost = _CALL_BYTES + 2 * len(like[1]) + len(like[3]) + forms
         return int(min(max(self._max_bytes / 4 / cost, 3), _MAX_CALLS))
 
+    def _make_room_for(self, like: list[Any]) -> None:
+        """Keep no more calls whole than would fit, if all were like this one."""
+        self._capacity = min(self._capacity, self._calls_that_fit(like) * _WIDTH)
+        self._chores_at = min(self._chores_at, self._capacity)
+
     def _keep_actions(self, entries: list[Any]) -> None:
         if episode := self._episode:
             forms, data = entries[0::_WIDTH], b"".join(entries[1::_WIDTH])
@@ -288,62 +289,6 @@ class Journal:
             self._bytes -= dropped.bytes
             if dropped is self._checkpoint_in:
                 self._checkpoint_in, self._until_checkpoint = None, 0
-
-
-class AgentsJournal(Journal):
-    """Its actions are dicts by agent, and its observations dicts of (observation, reward)."""
-
-    _has_new_forms = True
-    _like: object = None  # the agents and forms of the latest call
-    _order: Sequence[Hashable] = ()
-    _forms: tuple[Form, Form] = NONE[0], NONE[0]
-
-    def add_inspected(self, action: Packed, inspections: list[Inspection]) -> None:
-        answers = {
-            one.raw.agent: (
-                one.observation,
-                None if one.raw.reward is ABSENT else one.logged_reward,
-            )
-            for one in inspections
-        }
-        faulty = any(one.faults or one.outliers for one in inspections)
-        ended = FAULTY if faulty else any(one.raw.ended for one in inspections)
-        self._add(action, answers, ended)
-
-    def add_agents(self, sent: dict[Hashable, Packed], answers: Answers, ended: bool) -> None:
-        """Note a healthy step."""
-        forms, datas = zip(*sent.values(), strict=True) if sent else ((), ())
-        self._add((("dict", forms, _plain_keys(tuple(sent))), b"".join(datas)), answers, ended)
-
-    def _add(self, action: Packed, answers: Answers, ended: int) -> None:
-        like = action[0], [(agent, seen[0], pay is None) for agent, (seen, pay) in answers.items()]
-        if like != self._like:  # calls share their forms, while the agents stay the same
-            self._like, self._order = like, sorted(answers, key=str)  # the env may go by a set
-            self._fit(action, join(self._order, [_packed(*answers[one]) for one in self._order]))
-        parts = []
-        for agent in self._order:
-            seen, pay = answers[agent]
-            parts.append(seen[1] if pay is None else seen[1] + _pack_float(pay))
-        self.add((self._forms[0], action[1]), (self._forms[1], b"".join(parts)), 0.0, ended)
-
-    def _fit(self, action: Packed, returned: Packed) -> None:
-        self._forms, calls = (action[0], returned[0]), self._calls_that_fit([*action, *returned])
-        self._capacity = min(self._capacity, calls * _WIDTH)
-        self._chores_at = min(self._chores_at, self._capacity)
-
-    def lead_up(self, whose: Transition) -> LeadUp:
-        agent, calls = plain_key(whose.agent), super().lead_up(whose)
-        return [((a or {}).get(agent), *got.get(agent, (None, None))) for a, got, _ in calls]
-
-
-def _packed(observation: Packed, reward: float | None) -> Packed:
-    form, data = pack(reward)
-    return ("tuple", (observation[0], form)), observation[1] + data
-
-
-@functools.lru_cache(maxsize=64)
-def _plain_keys(agents: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
-    return tuple(map(plain_key, agents))
 
 
 def _rows(flat: list[Any], width: int) -> Iterator[Any]:

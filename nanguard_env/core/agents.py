@@ -15,8 +15,8 @@ from ..recovery import rules
 from ..spaces import require_known_fields, with_own_keys
 from ..stack import innermost
 from ..values import NONE, Packed, join, plain_key, quietly, unpack
+from ..values.tensors import PLAIN_TYPES, has_tensors
 from .guard import Guard, Limits
-from .own_types import PLAIN_TYPES
 
 ByAgent = dict[Any, Any]
 STATE = "state()"  # the agent whose observation is the state that a central critic sees
@@ -53,8 +53,6 @@ class AgentsGuard(Guard):
         self._last_faulty: dict[Hashable, tuple[int, int]] = {}  # the episode and step
         self._base = innermost(env)
         self._alarm = self._find_alarm()
-        self._seen: set[Hashable] = set()  # who has had an observation that passed the screens
-        self._paid: set[Hashable] = set()
         self._no_agent = self._new_check(_NOTHING, _NOTHING)
         if agents := list(agents):
             require_known_fields(options, *zip(*map(declared_spaces, agents), strict=True))
@@ -99,7 +97,6 @@ class AgentsGuard(Guard):
             self._alarm = self._find_alarm()
             return self._inspect(results, {}, self._read_alarm())
 
-        self._note_known_shapes()
         transitions = self._reset(attempt, seed, options, keywords)
         observations, *_, infos = self._merge(results, transitions)
         return observations, infos
@@ -136,7 +133,6 @@ class AgentsGuard(Guard):
             return passed, self._cut_is_due
         else:
             inspections = self._inspect(results, sent, alarm)
-        self._note_known_shapes()
         transitions, response = self._conclude(inspections, join(sent, list(sent.values())))
         if response is not None:
             results = results._replace(
@@ -150,6 +146,10 @@ class AgentsGuard(Guard):
         if STATE not in self._checks:
             self._checks[STATE] = self._new_check(space, _NOTHING)
         self._confirmed.add(STATE)
+        check, is_known = self._checks[STATE], STATE in self._shapes.seen
+        if is_known and STATE not in self._repaired and (seen := check.observation.screen(state)):
+            self._states[STATE].accept(seen, 0.0)
+            return check.clip(state)
         return self.observe(STATE, state)
 
     def observe(self, agent: Hashable, observation: object) -> object:
@@ -160,7 +160,6 @@ class AgentsGuard(Guard):
         found = check.inspect(Transition(self._step, observation, acts_next=False, agent=agent))
         if not found.faults and agent != STATE:  # only an agent's own turn ends its bad steps
             return check.clip(found.filled.observation)
-        self._note_known_shapes()
         (transition,), response = self._conclude([found], None)
         self._cut_is_due |= response == "cut"
         if response is not None:
@@ -199,13 +198,13 @@ class AgentsGuard(Guard):
                 env_actions[agent], sent[agent] = None, NONE
                 continue
             check = self.check_for(agent)
-            if type(action) in PLAIN_TYPES and (packed := check.action.screen(action)):
-                env_actions[agent], sent[agent] = check.to_env(action), packed
-                continue
-            filled, sent[agent], found = check.inspect_action(action, self._step, agent)
-            refused += found
-            if not found:
-                env_actions[agent] = self.own_types.action(action, check.to_env(filled))
+            filled, found = action, None
+            if (packed := check.action.screen(action)) is None:
+                filled, packed, found = check.inspect_action(action, self._step, agent)
+                refused += found
+            env_actions[agent], sent[agent] = None if found else check.to_env(filled), packed
+            if type(action) not in PLAIN_TYPES and not found and has_tensors(action):
+                env_actions[agent] = self.own_types.action(action, env_actions[agent], check.to_env)
         return env_actions, sent, refused
 
     def _passed(self, results: Results, sent: dict[Hashable, Packed]) -> Results | None:
@@ -215,6 +214,7 @@ class AgentsGuard(Guard):
         flags = [*terminations.values(), *truncations.values()]
         if (has_endings := any(flags)) and any(flag != flag for flag in flags):
             return None
+        have_seen, were_paid = self._shapes.seen, self._shapes.paid
         for agent in {**observations, **rewards}:
             if agent not in self._confirmed and not self._has_spaces(agent):
                 continue
@@ -224,13 +224,15 @@ class AgentsGuard(Guard):
             if agent in rewards:
                 if check.fills:
                     rewards[agent] = check.fill_reward(rewards[agent])
-                if (pay := check.screen_reward(rewards[agent])) is None:
+                if (pay := check.screen_reward(rewards[agent])) is None or agent not in were_paid:
                     return None
             if agent in observations:
                 observation = observations[agent]
                 if check.fills:
                     observation = observations[agent] = check.observation.fill(observation)
-                if (seen := check.observation.screen(observation)) is None:
+                if (
+                    seen := check.observation.screen(observation)
+                ) is None or agent not in have_seen:
                     return None
                 info = infos.get(agent) if infos else None
                 may_be_masked = check.masks.enabled and (info or check.masks.observed)
@@ -242,9 +244,7 @@ class AgentsGuard(Guard):
         self._accept(answers, rewards)
         if self._journal is not None:
             has_ended = has_endings and any(_has_ended(agent, results) for agent in answers)
-            self._journal.add_agents(sent, answers, has_ended)
-        self._seen.update(observations)
-        self._paid.update(rewards)
+            self._journal.add_answers(join(sent, list(sent.values())), answers, has_ended)
         return Results(observations, rewards, terminations, truncations, infos)
 
     def _has_bad_mask(self, agent: Hashable, seen: object, info: object, results: Results) -> bool:
@@ -258,11 +258,6 @@ class AgentsGuard(Guard):
             state.accept(None if seen is NONE else seen, pay or 0.0)
             if check.objectives is not None and pay is not None:
                 state.accept_objectives(check.objectives_in(rewards[agent]))
-
-    def _note_known_shapes(self) -> None:
-        """Before the careful look, which has not seen the healthy steps."""
-        self._shapes.note("observation", self._seen)
-        self._shapes.note("reward", self._paid)
 
     def _has_spaces(self, agent: Hashable) -> bool:
         """An extra entry, such as a shared state, has none."""

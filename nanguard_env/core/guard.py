@@ -72,8 +72,9 @@ class Guard:
         self.trace.join()
         self._states: dict[Hashable, AgentState] = defaultdict(AgentState)  # by agent or sub-env
         self._budget = None if options.fault_budget is None else Budget(options.fault_budget, size)
+        self._relabel_budget, self._relabellings = self._budget and Budget(self._budget.share, 1), 0
         self._streaks, self._shapes = OutlierStreaks(), KnownShapes()
-        self.own_types = OwnTypes()
+        self.own_types = OwnTypes(env)
         self._steps = self._episodes = self._resets = 0  # less those of `_step`
         self._step = 0  # of the episode, where the env has one at a time
         self._frames = stacked_frames(env)
@@ -183,6 +184,7 @@ class Guard:
 
     def relabelled(self, check: StepCheck, rewards: Any, goals: tuple[Any, ...]) -> Any:
         """What to hand on of a goal env's `compute_reward`, for its achieved and desired goals."""
+        self._relabellings += 1
         rewards, found = inspect_relabelled(check, rewards, goals)
         if found is None:
             return rewards
@@ -191,7 +193,7 @@ class Guard:
         decision = rules.Decision("bridged", f"{messages.RELABELLED} {messages.PENALISED}")
         if self.options.on_fault == "raise":
             decision = rules.stop(messages.RELABELLED)
-        elif self._within_budget(decision, check.scales).is_fatal:
+        elif (budget := self._relabel_budget) and budget.spend_episode(self._relabellings):
             decision = rules.stop(f"{messages.TOO_OFTEN} {messages.RELABELLED}")
         self._tell([found], decision, set())
         chosen = self.options.fault_reward
@@ -348,7 +350,7 @@ class Guard:
         state, worst = self._states[found.raw.owner], self._worst_so_far()[0]
         repaired = rules.repair(found, state, self.options.fault_reward, worst)
         state.hold(None if repaired.observation is ABSENT else pack(repaired.observation))
-        return self.own_types.repaired(found.raw, repaired)
+        return self.own_types.repaired(repaired)
 
     def _repair(self, found: Inspection, event: FaultEvent) -> Transition:
         repaired, fault = self._mend(found), found.faults[0]

@@ -16,12 +16,13 @@ from ..recovery import Listener, Stats
 from ..spaces import ActionMap, Rescale, unpack_as
 from ..stack import as_keywords, innermost, mask_method, reward_space
 from ..values import FLOAT_ERRORS, Packed, quietly
+from ..values.tensors import PLAIN_TYPES, has_tensors
 from .express import MAX_BYTES, MAX_STEPS, Express, Model
 from .guard import Guard, Limits
 from .monitor import mended_info, monitor_in
-from .own_types import PLAIN_TYPES
 
 StepResult = tuple[Any, Any, Any, Any, Any]
+_EXPRESS_PAUSE = 16  # steps, after an opening in which it has passed none
 
 
 class EnvGuard(Guard):
@@ -37,7 +38,7 @@ class EnvGuard(Guard):
         self._check = check = StepCheck(
             env.observation_space, space, to_env, options, paid=reward_space(env)
         )
-        self._state, self._careful_steps = self._states[None], 0
+        self._state, self._is_known = self._states[None], False  # until a reward has fitted
         self._screen_action, self._convert = check.action.screen, to_env
         if isinstance(to_env, Rescale):  # an action inside [-1, 1] needs no other screen, or clip
             self._screen_action, self._convert = to_env.screen, to_env.convert
@@ -45,7 +46,7 @@ class EnvGuard(Guard):
         self._ask_mask = mask_method(env) if check.masks.enabled else None
         self._alarm, self._may_have_alarm = MujocoAlarm.find(innermost(env), env.unwrapped), True
         self.express = self._new_express()
-        self._may_open_express = True
+        self._until_express = 0.0  # steps
 
     def reset(self, seed: int | None, options: object, **keywords: object) -> tuple[Any, Any]:
         """Reset the env, until that is clean."""
@@ -69,7 +70,8 @@ class EnvGuard(Guard):
         if journal is not None and journal.watching:
             journal.keep_snapshots()
         screen_action, convert = self._screen_action, self._convert
-        if type(action) in PLAIN_TYPES and (sent := screen_action(action)) is not None:
+        is_in_tensors = type(action) not in PLAIN_TYPES and has_tensors(action)
+        if not is_in_tensors and (sent := screen_action(action)) is not None:
             is_plain = True
             try:
                 action = convert(action)
@@ -80,7 +82,9 @@ class EnvGuard(Guard):
             filled, sent, refused = check.inspect_action(action, self._step)
             if refused:
                 return self._recover(sent, refused[0])
-            action = self.own_types.action(action, check.to_env(filled))
+            given, action = action, check.to_env(filled)
+            if is_in_tensors:
+                action = self.own_types.action(given, action, check.to_env)
         try:
             result = _, _, terminated, truncated, _ = step(action)
             ended = bool(terminated or truncated)
@@ -106,7 +110,7 @@ class EnvGuard(Guard):
         """Such a listener may read the journal after any step."""
         super().listen_alone(listener)
         self._catch_up()
-        self._may_open_express = False
+        self._until_express = math.inf
 
     def checked_rewards(self, compute_reward: Callable[..., Any]) -> Callable[..., Any]:
         """The env's `compute_reward`, under the guard if this is a goal env."""
@@ -144,7 +148,7 @@ class EnvGuard(Guard):
             masks = check.masks
             may_be_masked = masks.enabled and (mask is not ABSENT or masks.observed or info)
             is_bad = may_be_masked and masks.faults(observation, info, mask)
-        if seen is None or pay is None or alarm or is_bad:
+        if seen is None or pay is None or alarm or is_bad or not self._is_known:
             raw = Transition(self._step, *result, sent, mask, alarm)
             return self._recover(sent, check.inspect(raw))
         self._state.accept(seen, pay)
@@ -152,21 +156,23 @@ class EnvGuard(Guard):
             self._state.accept_objectives(check.objectives_in(reward))
         if journal is not None:
             journal.add(sent, seen, pay, ended)
-        if is_plain and self.express is not None and self._may_open_express:
+        self._until_express -= 1
+        if self._until_express < 0 and is_plain and self.express is not None:
             self._open_express(self.express, sent, seen)
         return (observation, reward, terminated, truncated, info) if check.fills else result
 
     def _new_express(self) -> Express | None:
         check = self._check
         is_flat = all(isinstance(one, NumbersCheck) for one in (check.observation, check.action))
-        if not is_flat or check.objectives or self._ask_mask:
+        if not (is_flat and check.observed.shape) or check.objectives or self._ask_mask:
             return None
-        size = math.prod(check.observed.shape or ()) * np.dtype(check.observed.dtype).itemsize
+        size = math.prod(check.observed.shape) * np.dtype(check.observed.dtype).itemsize
         express = Express(self, self.trace, check, self._convert)
         return express if size <= MAX_BYTES else None
 
     def _open_express(self, express: Express, sent: Packed, seen: Packed) -> None:
         """It must stop before the next step at which anything else is due."""
+        self._until_express = _EXPRESS_PAUSE
         check: Any = self._check
         action_limit = 1.0 if isinstance(check.to_env, Rescale) else check.action.screen_limit
         limits = action_limit, check.observation.screen_limit, check.reward.screen_limit
@@ -180,6 +186,7 @@ class EnvGuard(Guard):
         """Close the express, and take in the steps that it has passed."""
         if self.express is None or (steps := self.express.close()) is None:
             return
+        self._until_express = 0
         latest = steps.model.observation, steps.observations[-1]
         self._step += len(steps.rewards)
         self._state.accept_all(latest, steps.rewards)
@@ -200,11 +207,8 @@ class EnvGuard(Guard):
         return functools.partial(self.traced(self.env.step), **keywords)
 
     def _recover(self, sent: Packed, found: Inspection) -> StepResult:
-        self._careful_steps += 1
-        if self._steps + self._step > self._careful_steps:  # so one has passed the screens
-            self._shapes.note("observation", [None])
-            self._shapes.note("reward", [None])
         (one,), response = self._conclude([found], sent)
+        self._is_known = None in self._shapes.paid
         truncated = response == "cut" or one.truncated
         info = one.info
         if (monitor := monitor_in(self.env)) is not None:

@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 
 from ..options import Options, for_field, magnitude_limit
 from ..spaces import Keys, children, healthy_range, replace
-from ..values import Packed, as_numbers, describe, join, pack, widen
+from ..values import Packed, as_numbers, describe, join, pack, vdot, widen
 from .fault import Fault
 from .numbers import NumbersCheck, filled, first_bad
 from .scale import Scales
@@ -177,6 +177,8 @@ class _FreeForm:
             return []
         array = as_numbers(value)
         if array is None or array.dtype.kind != "f":
+            return []
+        if float(vdot(array, array)) < self._limit**2 / 2 and self._limit >= 1:
             return []
         found = first_bad(self.name, widen(array), -self._limit, self._limit)
         return [dataclasses.replace(f, index=(*position, *(f.index or ()))) for f in found]

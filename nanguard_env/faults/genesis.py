@@ -35,7 +35,7 @@ class GenesisAlarm:
     def has_sounded(self) -> bool:
         """Call this after each call of the env. It leaves no flag to raise for."""
         if flagged := self._hear():
-            self._scene.reset(envs_idx=flagged)
+            self._clear(flagged)
         return bool(self._heard)
 
     def read(self) -> dict[int, str]:
@@ -43,6 +43,13 @@ class GenesisAlarm:
         self.has_sounded()
         heard, self._heard = self._heard, {}
         return heard
+
+    def _clear(self, rows: list[int]) -> None:
+        """A write of their positions does that. A reset would also undo a random friction."""
+        if hasattr(self._solver, "set_qpos"):
+            self._solver.set_qpos(self._solver.get_qpos(envs_idx=rows), envs_idx=rows)
+        else:
+            self._scene.reset(envs_idx=rows)
 
     def _hear(self) -> list[int]:
         flagged = np.flatnonzero(on_host(self._solver.get_error_envs_mask())).tolist()

@@ -1,7 +1,6 @@
 """Action masks: where an env keeps them, and when one leaves no legal action."""
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,9 +69,6 @@ class _MaskRule:
         self.size, self._starts = sum(sizes), np.cumsum([0, *sizes[:-1]])
         self._is_binary = isinstance(action_space, spaces.MultiBinary)
         self._children = {key: _MaskRule(child) for key, child in children(action_space) or ()}
-        self._no_flags = bytes(self.size)
-        parts = b"".join(b"(?!\0{%d}).{%d}" % (size, size) for size in sizes)
-        self._has_each_part = re.compile(parts, re.DOTALL).match if sizes[1:] else None
 
     def screen(self, mask: object, exact_size: bool = False) -> bool:
         """Whether it surely has no fault. False means: look carefully."""
@@ -81,9 +77,10 @@ class _MaskRule:
             return False
         if len(flags) != self.size:
             return not exact_size and (self._is_binary or flags != bytes(len(flags)))
-        if self._has_each_part is None:
-            return flags != self._no_flags
-        return self._has_each_part(flags) is not None
+        if len(self._starts) == 1:
+            return flags != bytes(self.size)
+        in_each_part = np.maximum.reduceat(np.frombuffer(flags, np.uint8), self._starts)
+        return 0 not in in_each_part.tobytes()
 
     def faults(self, mask: object, exact_size: bool = False) -> list[Fault]:
         if mask is ABSENT or self.screen(mask, exact_size):

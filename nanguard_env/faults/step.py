@@ -102,6 +102,10 @@ class StepCheck:
             return self.reward
         return self.objectives
 
+    def has_vectors(self, rewards: Any) -> bool:
+        """For a batch: whether each row's reward is a vector of objectives."""
+        return bool(self.objectives and np.ndim(rewards) > 1 and self.objectives.fits(rewards))
+
     def fill_reward(self, reward: object) -> object:
         """The reward with the option `fill` applied; itself, if that changes nothing."""
         return (self.objectives or self.reward).fill(reward)

@@ -19,6 +19,9 @@ from .evidence import Evidence
 
 _SKIPPED = "The update was skipped, and more like it are counted."
 _UNDONE = "The update was undone, and more like it are counted as skipped."
+_UNDONE_TOO_OFTEN = (
+    "{skips} recent updates were undone or skipped, so the run stops here, with finite weights."
+)
 _TRACING = "The next updates are traced, and are slower, until one shows the line that made it."
 _STOPPED = (
     "{skips} recent updates were skipped, and skipping never recovers, so the run stops here, "
@@ -81,7 +84,8 @@ class Diagnosis:
         """The trainer's own write to its weights was undone. With `fatal_skips`, it raises."""
         fault = Fault("nan", "state", detail="an update spoilt the weights", step=update)
         if fatal_skips:
-            self._announce(fault, [], _STOPPED.format(skips=fatal_skips), "raised", undone.suspect)
+            advice = _UNDONE_TOO_OFTEN.format(skips=fatal_skips)
+            self._announce(fault, [], advice, "raised", undone.suspect)
         elif "write" not in self.said:
             self.said.add("write")
             self._announce(fault, [], _UNDONE, "skipped", undone.suspect)

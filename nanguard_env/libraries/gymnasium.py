@@ -45,7 +45,7 @@ def mark_as_ended(batch: Any, rows: list[int]) -> None:
 
 
 def mark_as_done(batch: Any, rows: list[int]) -> None:
-    """Have a natively batched env, such as CartPole's, reset these rows at its next step."""
+    """Have a CartPoleVectorEnv reset these rows at its next step."""
     batch.prev_done = batch.prev_done | np.isin(np.arange(batch.num_envs), rows)
 
 

@@ -15,7 +15,7 @@ HANDED_ON = (
 )
 RELABELLED = (
     "HER asks for goals that were reached, where the distance is exactly 0. Make compute_reward "
-    "finite there, or choose that reward, as in fill={'reward': {'posinf': 0.0, 'nan': 0.0}}."
+    "finite there, or give the reward for a reached goal with the option fill."
 )
 PENALISED = "Until then the guard pays fault_reward in its place."
 TOO_OFTEN = "It has come too often for the run to learn from a penalty in its place."
@@ -56,10 +56,11 @@ NO_RESTART = (
     "This cannot be bridged, and the guard knows no safe way to restart one sub-env of {batch}. "
     f"{_GIVE_RESTART}."
 )
+WAITS = "The guard repairs this sub-env's steps until it can be restarted."
 HELD = (
-    "The rows of this batch may have to end together, so the guard restarts this one only with all "
-    "the others, and repairs its steps until then. If a row can safely start again alone, pass "
-    "restart=."
+    "Sub-env {row} needs a restart, but the rows of this batch may have to end together. So the "
+    "guard repairs such a row's steps, at fault_reward, until they all end. If one row can safely "
+    "start again alone, pass restart=."
 )
 TIME_OUT_IGNORED = (
     "The guard ran out this sub-env's episode_length_buf to restart it, but the env did not end "

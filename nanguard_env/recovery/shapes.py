@@ -1,39 +1,36 @@
 """Telling an env's malformed value from our own misreading of that env."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 import numpy as np
 
 from ..faults import ABSENT, Fault, Inspection
 from ..values import as_numbers
 
-_FIELDS = "observation", "reward"
-
 
 class KnownShapes:
     """The fields that have had their declared type and size. Any other may be our misreading.
 
+    So a guard gives each agent's first observation and reward the careful look.
     A batch is left out: its rows show that for one another, and a malformed whole stops the run.
     """
 
     def __init__(self) -> None:
-        self._known: set[tuple[Hashable, str]] = set()  # by agent and field
-
-    def note(self, field: str, agents: Iterable[Hashable]) -> None:
-        """The field has passed its screen for these agents."""
-        self._known.update((agent, field) for agent in agents)
+        self.seen: set[Hashable] = set()  # the agents whose observation has
+        self.paid: set[Hashable] = set()  # and those whose reward has
 
     def misread(self, inspections: list[Inspection]) -> Fault | None:
         """Note one call. Returns the fault of a field that is malformed, and always has been."""
+        fields = {"observation": self.seen, "reward": self.paid}
         for found in inspections:
             raw = found.raw
-            for field in _FIELDS if raw.sub_env is None and raw.error is None else ():
-                if (raw.agent, field) in self._known or (value := getattr(raw, field)) is ABSENT:
+            for field, known in fields.items() if raw.sub_env is None and raw.error is None else ():
+                if raw.agent in known or (value := getattr(raw, field)) is ABSENT:
                     continue
                 malformed = (one for one in found.faults if one.kind == "malformed")
                 fault = next((one for one in malformed if one.field.startswith(field)), None)
                 if fault is None:
-                    self._known.add((raw.agent, field))
+                    known.add(raw.agent)
                 elif not _is_lone_nan(value):
                     return fault
         return None

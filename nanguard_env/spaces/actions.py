@@ -133,6 +133,10 @@ class Rescale:
         except FLOAT_ERRORS:
             return quietly(self.convert)(action)
 
+    @property
+    def half_range(self) -> np.ndarray:
+        return self._box.high.astype(float) / 2 - self._box.low.astype(float) / 2
+
     def screen(self, value: object) -> Packed | None:
         """A packed copy of an action that is surely ready for `convert`, and so is healthy."""
         if type(value) is ndarray and value.dtype == _FLOAT32 and value.shape == self._screened:

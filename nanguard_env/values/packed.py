@@ -79,8 +79,9 @@ def pack(value: object, exact: bool = False, depth: int = 0) -> Packed:
 
 def join(keys: Iterable[object], parts: list[Packed]) -> Packed:
     """A packed dict, from values that are packed already."""
-    names = tuple(map(plain_key, keys))
-    return ("dict", tuple(part[0] for part in parts), names), b"".join(part[1] for part in parts)
+    names = tuple([key if type(key) is str else plain_key(key) for key in keys])
+    forms, datas = zip(*parts, strict=True) if parts else ((), ())
+    return ("dict", forms, names), b"".join(datas)
 
 
 def plain_key(key: object) -> Hashable:

@@ -10,6 +10,7 @@ import array_api_compat
 import numpy as np
 
 Keys = tuple[Any, ...]  # those that lead from a whole value to one of its parts
+PLAIN_TYPES = frozenset({np.ndarray, bool, int, float, np.int64, np.float32, np.float64})
 _TENSOR_TYPES: set[type] = set()  # those met so far
 
 
@@ -21,6 +22,16 @@ def is_torch(value: object) -> bool:
 def is_tensor(value: object) -> bool:
     """Whether it is a torch tensor or a JAX array."""
     return is_torch(value) or isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+
+
+def has_tensors(value: Any) -> bool:
+    """Whether it is a tensor, or holds one."""
+    if type(value) in PLAIN_TYPES:
+        return False
+    if type(value) in (list, tuple, dict):
+        parts = value.values() if type(value) is dict else value
+        return not PLAIN_TYPES.issuperset(map(type, parts)) and any(map(has_tensors, parts))
+    return is_tensor(value) or any(has_tensors(part) for _, part in parts_of(value))
 
 
 def library_of(array: object) -> Any:

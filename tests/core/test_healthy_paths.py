@@ -28,7 +28,7 @@ from ..contract import BALL
 from ..helpers import FREE, INF, NAN, UNIT, ZERO, Scripted, bad, files, incidents
 from ..multi_agent_envs import Pair
 
-PAST_WARM_UP = 210
+PAST_WARM_UP = 230
 VALUES = [NAN, INF, -INF, 1e20, -1e10, 1.0001e10, 3e4, 1e6, 50.0, -0.0, 1e-40]
 REWARDS = [*VALUES, *map(np.float64, VALUES), np.float32(NAN), None, "1", 10**400, -7, True]
 REWARDS += [np.float32([-2]), np.array(NAN), np.zeros(2), np.ma.masked]
@@ -116,7 +116,7 @@ def test_the_express_leaves_the_record_that_the_usual_step_leaves(tmp_path_facto
         bare = Scripted(script, action_space=space, length=300)
         env = ng.guard(bare, record_dir=folder, trace=False, on_outlier="repair")
         guard = guard_of(env)
-        guard._may_open_express = has_express
+        guard._until_express = 0 if has_express else INF
         told = story(env, actions[:PAST_WARM_UP])
         assert bool(guard.express.rows) == has_express
         env.reset = lambda seed: None  # so that the story goes on in this episode
@@ -138,7 +138,7 @@ def warmed_up(bare, action=ZERO, **options):
 
 
 def test_an_incident_after_express_steps_replays():
-    script = {215: bad()}
+    script = {PAST_WARM_UP + 5: bad()}
     env = warmed_up(Scripted(script, length=300))
     for _ in range(5):
         env.step(ZERO)
@@ -162,6 +162,26 @@ def test_a_copy_has_the_steps_that_the_express_holds(clone):
     assert data_equivalence(twin.step(ZERO)[:4], env.step(ZERO)[:4])
     assert ng.stats(twin) == ng.stats(env)
     assert (twin.unwrapped.t, env.unwrapped.t) == (PAST_WARM_UP + 1,) * 2
+
+
+@pytest.mark.parametrize("kind", [Scripted, Pair])
+def test_a_copy_hears_the_alarm_of_its_own_simulator(kind):
+    model, bare = mujoco.MjModel.from_xml_string(BALL), kind(length=300)
+    bare.data, action = mujoco.MjData(model), ZERO if kind is Scripted else {"a": 0, "b": ZERO}
+    env = ng.guard(bare)
+    env.reset()
+    for _ in range(PAST_WARM_UP):
+        env.step(action)
+    twin = copy.deepcopy(env)
+    twin.data.qvel[:] = 1e30
+    mujoco.mj_step(model, twin.data)
+    twin.step(action), env.step(action)
+    assert (ng.stats(twin)["cut"], ng.stats(env)["cut"]) == (1, 0)
+
+
+@pytest.mark.parametrize("acted", [Discrete(2**62), MultiDiscrete([2**32, 3])], ids=str)
+def test_a_vast_choice_of_actions_needs_no_room_for_a_mask(acted):
+    assert len(pickle.dumps(ng.guard(Scripted(action_space=acted)))) < 1e5
 
 
 def test_the_express_yields_to_a_trace_that_another_env_has_started():
@@ -243,11 +263,20 @@ def test_no_ordinary_step_keeps_taking_the_way_of_a_fault(kind, shape):
     assert ng.stats(env)["faults"] == 0
 
 
+class Paying(SyncVectorEnv):
+    reward_space = free(2)
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, np.stack([rewards, rewards], axis=1), *rest
+
+
 def test_nor_does_a_vector_reward_or_a_batch_with_a_fill():
     paying = Scripted({t: {"reward": np.float32([-1, 2])} for t in range(300)}, length=300)
     paying.reward_space = free(2)
     far = SyncVectorEnv([lambda: Scripted(good=np.float32([1, INF, 1]), length=300)] * 2)
-    for bare, action in ((paying, ZERO), (far, np.stack([ZERO] * 2))):
+    both, two = Paying([lambda: Scripted(length=300)] * 2), np.stack([ZERO] * 2)
+    for bare, action in ((paying, ZERO), (far, two), (both, two)):
         env = ng.guard(bare, fill={"observation": {"posinf": 5}})
         env.reset()
         for _ in range(PAST_WARM_UP):

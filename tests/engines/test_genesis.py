@@ -30,6 +30,7 @@ class Balls:
         self.scene, self.ball = world
         self.faults, self.decimation, self.calls = faults, decimation, 0
         self.scene.reset()
+        self.ball.set_friction_ratio(torch.full((SIZE, 1), 0.5))
         self.episode_length_buf = torch.arange(SIZE)
 
     def get_observations(self):
@@ -71,6 +72,7 @@ def test_a_row_that_diverges_kills_the_scene_bare_and_is_cut_guarded(world, deci
     for own, other in zip(steps, healthy, strict=True):
         assert own[0].isfinite().all() and torch.equal(own[0][[0, 1, 3]], other[0][[0, 1, 3]])
     assert steps[-1][0][2, 0] > 0  # it moves again
+    assert env.scene.rigid_solver.get_geoms_friction_ratio()[:, -1].tolist() == [0.5] * SIZE
     (incident,) = incidents()
     assert (incident.kind, incident.sub_env, incident.step) == ("simulator", 2, 3)
     assert "Please decrease Rigid simulation timestep" in messages[0]

@@ -74,6 +74,18 @@ def test_a_fault_in_every_row_restarts_them_all():
     assert endings(results) == {5: [0, 1, 2, 3]}
 
 
+def test_and_a_bad_reset_of_one_of_them_is_tried_again_for_all(monkeypatch):
+    def reset(self, original=Cubes.reset, **keywords):
+        seen, info = original(self, **keywords)
+        self.resets = getattr(self, "resets", 0) + 1
+        seen[2] = torch.nan if self.resets == 2 else 0
+        return seen, info
+
+    monkeypatch.setattr(Cubes, "reset", reset)
+    env, _ = play({3: slice(None)}, 8, 1, ignore_terminations=True)
+    assert (ng.stats(env)["retried"], env.unwrapped.resets) == (1, 3)
+
+
 @pytest.mark.parametrize(("faults", "ended"), [({3: 1}, [1]), ({3: 1, 13: 2}, [1, 2])], ids=str)
 def test_a_cut_tells_its_ending_as_the_baselines_expect(faults, ended):
     """In the second case, row 1 ends of itself in the step that cuts row 2."""

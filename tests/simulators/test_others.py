@@ -71,16 +71,17 @@ def test_check_takes_jax():
     assert ng.check(pendulums, max_steps=100).ok
 
 
-def test_gymnasiums_own_jax_batch_restarts_one_row():
+@pytest.mark.parametrize("wrap", [lambda envs: envs, gym.wrappers.vector.JaxToNumpy])
+def test_gymnasiums_own_jax_batch_restarts_one_row(wrap):
     def make():
         return gym.make_vec("phys2d/Pendulum-v0", 4, vectorization_mode="vector_entry_point")
 
-    env, twin = ng.guard(bare := make(), normalize_actions=False), make()
+    env, twin = ng.guard(wrap(bare := make()), normalize_actions=False), make()
     env.reset(seed=0), twin.reset(seed=0)
     bare.state = bare.state.at[2].set(np.nan)
     steps, others = [], np.array([0, 1, 3])
     for _ in range(6):
-        steps.append(env.step(jnp.ones((4, 1))))
+        steps.append(env.step(np.ones((4, 1), np.float32)))
         np.testing.assert_array_equal(steps[-1][0][others], twin.step(jnp.ones((4, 1)))[0][others])
     assert [bool(step[3][2]) for step in steps] == [False, False, True, False, False, False]
     assert jnp.isfinite(bare.state).all() and ng.stats(env)["faults"] == 3

@@ -55,6 +55,7 @@ class TensorScreen(NumpyScreen):
         self._observations = FieldScreen(whole.observation, guard.size)
         self._actions = FieldScreen(whole.action, guard.size)
         self._rewards = FieldScreen(whole.reward, guard.size)
+        self._objectives = FieldScreen(whole.objectives or whole.reward, guard.size)
         self._to_env = TensorActions(whole.env_action_space, guard.options)
         self._fill = TensorFill(whole.observed, "observation", guard.options)
         self._fill_reward = TensorFill(spaces.Box(0, 0, ()), "reward", guard.options)
@@ -106,7 +107,8 @@ class TensorScreen(NumpyScreen):
             return None
         observations, rewards, *flags, infos = returned
         observed = self._observations.arrays_of(observations)
-        paid = self._rewards.arrays_of(rewards)
+        pay = self._objectives if getattr(rewards, "ndim", 0) > 1 else self._rewards
+        paid = pay.arrays_of(rewards)
         if not (observed and paid and is_array(flags[0]) and is_array(flags[-1])):
             return None
         sent, given = self._unjudged, self._layout.finals_in(infos)
@@ -116,7 +118,7 @@ class TensorScreen(NumpyScreen):
         if masks is not None:
             copied += arrays_in(masks).values()
         measured = [rewards, *sent.values(), *observed.values(), *finals.values()]
-        fields = self._observations.version, self._rewards.version, self._actions.version, not sent
+        fields = self._observations.version, pay, pay.version, self._actions.version, not sent
         others = *[layout_of(one)[1:] for one in finals.values()], *map(layout_of, copied[1:])
         ends, copies = self._reader.read(measured, copied, fields + others)
         copy = self._observations.ring.free
@@ -125,7 +127,7 @@ class TensorScreen(NumpyScreen):
         observed_ends, count = ends[2 + 2 * len(sent) :], len(flags)
         if not (
             self._observations.admits(observed, observed_ends)
-            and self._rewards.admits(paid, ends)
+            and pay.admits(paid, ends)
             and (not sent or self._actions.admits(sent, ends[2:]))
         ):
             return None

@@ -55,10 +55,9 @@ def test_rows_that_may_have_to_end_together_are_never_parted(faults, wrap):
 
 
 def test_the_guard_says_that_a_row_must_wait():
-    bare = Factory()
-    bare.restart = lambda rows: bare.x[1].fill_(torch.nan)
-    with pytest.warns(ng.NanGuardWarning, match="restarts this one only with all the others"):
-        ng.guard(bare).reset()
+    with said() as messages:
+        play(ng.guard(Factory({3: 1, 9: 2})), 15)
+    assert sum(one.startswith("Sub-env 1 needs a restart") for one in messages) == 1
 
 
 def test_a_fault_in_every_row_restarts_them_all():
@@ -107,6 +106,11 @@ def test_our_time_out_is_no_success(call, rate):
     assert "_reset_idx" not in vars(bare)
 
 
+def test_nor_is_the_ending_of_a_row_that_has_waited():
+    extras = play(ng.guard(Surviving({3: 1})), 20)[-1][-1]
+    assert extras["log"]["Metrics/success_rate"] == 0.75
+
+
 class Sb3VecEnvWrapper(VecEnv):
     unwrapped = property(lambda self: self.env.unwrapped)
 
@@ -149,6 +153,16 @@ def test_a_batch_of_teams_is_refused(wrap):
 
     with pytest.raises(TypeError, match="multi_agent_to_single_agent"):
         ng.guard(wrap(Teams()))
+
+
+def test_the_converter_that_the_refusal_names_is_restarted():
+    class Converted(Direct):
+        def __init__(self, env):
+            self.env, self.num_envs, self.x = env, 4, env.x
+            self.reset, self.step = env.reset, env.step
+            self.observation_space = self.action_space = env.action_space
+
+    assert endings(play(ng.guard(Converted(staggered(Direct)({3: 1}))), 8), 1) == [6]
 
 
 def test_actions_may_move_to_another_device():

@@ -1,5 +1,6 @@
 """One env, or one team, that works in tensors."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -63,12 +64,22 @@ def test_its_repairs_are_tensors(kind):
     steps = episode(env, KINDS[kind]([0.0, 0.0]))
     assert [step[0].tolist() for step in steps[1::3]] == [[2, 1, 2], [0, 8, 0]]
     assert {step[0].dtype for step in steps} == {KINDS[kind](0.0).dtype}
-    assert torch.is_tensor(steps[3][1]) and steps[3][1] == -2
+    assert [steps[at][1].tolist() for at in (3, 5)] == [-2, -2]
 
 
 def test_its_incident_replays_with_tensors_for_actions():
     episode(ng.guard(InTensors({3: bad()})), KINDS["on a GPU"]([0.0, 0.0]))
     assert ng.replay(files()[0], lambda: InTensors({3: bad()})).reproduced
+
+
+@pytest.mark.parametrize(("normalizes", "slopes"), [(True, [2, 0]), (False, [1, 0])])
+def test_an_action_keeps_its_gradient(normalizes, slopes):
+    bare = InTensors(kind="on the CPU", action_space=Box(0, 4, (2,)))
+    env = ng.guard(bare, normalize_actions=normalizes)
+    env.reset()
+    env.step(action := torch.tensor([0.5, 9.0], requires_grad=True))
+    bare.received[0].sum().backward()
+    assert (action.grad.tolist(), bare.received[0][1].item()) == (slopes, 4)
 
 
 def test_a_bad_action_on_a_gpu_is_named():
@@ -81,6 +92,12 @@ def test_a_bad_action_on_a_gpu_is_named():
 def test_an_env_of_arrays_gets_a_tensor_only_if_numpy_could_not_have_read_it(kind, expected):
     episode(ng.guard(bare := Scripted()), KINDS[kind]([0.0, 0.0]))
     assert torch.is_tensor(bare.received[0]) == expected
+
+
+def test_nor_does_one_whose_observations_a_wrapper_makes_tensors():
+    wrapped = gym.wrappers.TransformObservation(bare := Scripted(), torch.as_tensor, FREE)
+    episode(ng.guard(wrapped), torch.zeros(2))
+    assert type(bare.received[0]) is np.ndarray
 
 
 def test_a_dict_of_tensors_with_an_empty_mask():

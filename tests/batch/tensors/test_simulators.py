@@ -348,6 +348,17 @@ def test_so_it_does_with_bounds_and_with_a_mask():
     assert reads.count == 1
 
 
+def test_so_it_does_with_a_vector_of_objectives_and_pays_the_worst_of_each():
+    class Objectives(Managed):
+        reward_space = FREE
+
+        def pay(self):
+            return torch.tensor([[-1.0, NAN if self.calls == 9 else -3]]).repeat(4, 1)
+
+    assert reads_per_step(Objectives, 8) == [1] * 8
+    assert play(ng.guard(Objectives()), 9)[-1][1].tolist() == [[-1, -3]] * 4
+
+
 def test_so_it_does_with_a_fill():
     class Lidar(with_finals(FINALS["whole"])):
         def advance(self, actions):

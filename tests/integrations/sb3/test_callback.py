@@ -23,7 +23,7 @@ from nanguard_env.integrations.sb3 import NanGuardCallback
 from ...adapters.test_vector import guarded
 from ...buggy_envs import PriceTable
 from ...gymnasium_ids import HEALTHY_IDS
-from ...helpers import FREE, INF, NAN, Scripted, bad, episode, files, incidents, nanguard, python
+from ...helpers import FREE, INF, NAN, Scripted, bad, files, incidents, nanguard, python
 from ...learner.learners import WITHOUT_THE_PACKAGE, is_finite, spoil_gradient
 from ...test_compose import outcome
 
@@ -205,9 +205,8 @@ def test_they_can_be_filled_and_stop_the_run_if_they_are_frequent():
     env = ng.guard(LogReach(), fault_reward=-3)
     assert env.compute_reward(*goals).tolist() == [-3, 0]
     with pytest.raises(ng.NanGuardError, match="too often"):
-        for _ in range(60):
-            for _ in episode(env):
-                env.compute_reward(*goals)
+        for _ in range(20):
+            env.compute_reward(*goals)
 
 
 def test_an_update_that_spoils_trpos_actor_is_undone():
