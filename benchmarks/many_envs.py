@@ -17,7 +17,8 @@ from nanguard_env.integrations.sb3 import NanGuardCallback
 
 from .overhead import Idle, free
 
-TRIALS, ROUNDS = 6, 24
+TRIALS, ROUNDS = 5, 24
+WARM_UP = 13  # rounds, in which each env has its first three episodes
 ROUND_STEPS = 4096  # so that each round has its share of what a guard does only now and then
 
 
@@ -31,13 +32,13 @@ def ppo_trial():
     rescaled = sixteen(lambda env: gym.wrappers.RescaleAction(env, -one, one))
     arms = [sixteen(lambda env: env), sixteen(ng.guard), VecCheckNan(rescaled, True)]
     models = [PPO("MlpPolicy", arm, n_steps=32, batch_size=512, n_epochs=4, seed=0) for arm in arms]
-    times = np.zeros((ROUNDS + 1, len(arms)))
+    times = np.zeros((WARM_UP + ROUNDS, len(arms)))
     for number, row in enumerate(times):
         for at in np.roll(range(len(arms)), number):
             start = time.thread_time()
             models[at].learn(ROUND_STEPS, reset_num_timesteps=False)
             row[at] = time.thread_time() - start
-    return np.median(times[1:, 1:] / times[1:, :1], axis=0) - 1
+    return np.median(times[WARM_UP:, 1:] / times[WARM_UP:, :1], axis=0) - 1
 
 
 class Timed(NanGuardCallback):

@@ -84,19 +84,24 @@ class GuardParallelEnv(_PettingZooAdapter, BaseParallelWrapper):
         return self._guard.reset(reset_env, seed, options, keywords)
 
     def step(self, actions: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
-        def step_env(actions: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
-            observations, *rest = self.env.step(actions, **keywords)
-            return self._for_all(observations), *rest
-
-        results, self.is_cut = self._guard.step(actions, step_env, self.env.agents, keywords)
-        if self.is_cut:
+        results, is_cut = self._guard.step(actions, self._step_env, self.env.agents, keywords)
+        if is_cut or self.is_cut:  # a write is slow, as it may be the env's
+            self.is_cut = is_cut
+        if is_cut:
             ending = {agent: not ended for agent, ended in results.terminations.items()}
             results = results._replace(truncations={**results.truncations, **ending})
         return tuple(results)
 
+    def _step_env(self, actions: ByAgent, **keywords: object) -> tuple[ByAgent, ...]:
+        observations, *rest = self.env.step(actions, **keywords)
+        return self._for_all(observations), *rest
+
     def _for_all(self, observations: ByAgent) -> ByAgent:
         """A live agent with no observation gets None, which is a fault."""
-        return {**observations, **{a: None for a in self.env.agents if a not in observations}}
+        for agent in self.env.agents:
+            if agent not in observations:
+                observations = {**observations, agent: None}
+        return observations
 
 
 class GuardAECEnv(_PettingZooAdapter, BaseWrapper):

@@ -35,13 +35,16 @@ class AgentsJournal(Journal):
 
     def add_answers(self, action: Packed, answers: Answers, ended: int) -> None:
         """Note a call, from what each agent got."""
-        like = action[0], *[(agent, seen[0], pay is None) for agent, (seen, pay) in answers.items()]
-        order, action_form, form = self._layouts.get(like) or self._lay_out(like, action, answers)
-        parts = []
-        for agent in order:
-            seen, pay = answers[agent]
-            parts.append(seen[1] if pay is None else seen[1] + _pack_float(pay))
-        self.add((action_form, action[1]), (form, b"".join(parts)), 0.0, ended)
+        like: list[Hashable] = [action[0]]
+        datas = {}
+        for agent, ((form, data), pay) in answers.items():
+            like += agent, form, pay is None
+            datas[agent] = data if pay is None else data + _pack_float(pay)
+        layout = self._layouts.get(key := tuple(like)) or self._lay_out(key, action, answers)
+        order, action_form, form = layout
+        self.add(
+            (action_form, action[1]), (form, b"".join(map(datas.__getitem__, order))), 0.0, ended
+        )
 
     def _lay_out(self, like: Hashable, action: Packed, answers: Answers) -> _Layout:
         """Like calls share their forms."""

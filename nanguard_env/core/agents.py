@@ -110,11 +110,12 @@ class AgentsGuard(Guard):
     ) -> tuple[Results, bool]:
         """The results to hand on, and whether the episode is cut. ABSENT is passed as None."""
         self._step += 1
-        self._repaired, live = set(), list(live)
-        if self._journal is not None and self._journal.watching:
-            self._journal.keep_snapshots()
-        if self._journal is not None and keywords:
-            self._journal.keep_keywords(keywords)
+        self._repaired.clear()
+        live, journal = list(live), self._journal
+        if journal is not None and journal.watching:
+            journal.keep_snapshots()
+        if journal is not None and keywords:
+            journal.keep_keywords(keywords)
         env_actions, sent, inspections = self._admit(actions)
         results = None
         try:
@@ -133,7 +134,7 @@ class AgentsGuard(Guard):
             return passed, self._cut_is_due
         else:
             inspections = self._inspect(results, sent, alarm)
-        transitions, response = self._conclude(inspections, join(sent, list(sent.values())))
+        transitions, response = self._conclude(inspections, join(sent, sent.values()))
         if response is not None:
             results = results._replace(
                 terminations=nan_as(False, results.terminations),
@@ -197,7 +198,7 @@ class AgentsGuard(Guard):
             if action is ABSENT:
                 env_actions[agent], sent[agent] = None, NONE
                 continue
-            check = self.check_for(agent)
+            check = self._checks[agent] if agent in self._confirmed else self.check_for(agent)
             filled, found = action, None
             if (packed := check.action.screen(action)) is None:
                 filled, packed, found = check.inspect_action(action, self._step, agent)
@@ -210,54 +211,53 @@ class AgentsGuard(Guard):
     def _passed(self, results: Results, sent: dict[Hashable, Packed]) -> Results | None:
         """What to hand on of a step that is surely healthy. None means: look carefully."""
         observations, rewards, terminations, truncations, infos = results
-        observations, rewards, answers = dict(observations), dict(rewards), {}
-        flags = [*terminations.values(), *truncations.values()]
-        if (has_endings := any(flags)) and any(flag != flag for flag in flags):
+        observations, rewards = dict(observations), dict(rewards)
+        has_endings = any(terminations.values()) or any(truncations.values())
+        if has_endings and any(v != v for v in (*terminations.values(), *truncations.values())):
             return None
+        checks, confirmed = self._checks, self._confirmed
         have_seen, were_paid = self._shapes.seen, self._shapes.paid
-        for agent in {**observations, **rewards}:
-            if agent not in self._confirmed and not self._has_spaces(agent):
+        answers: Answers = {}
+        for agent in observations | rewards:
+            if agent not in confirmed and not self._has_spaces(agent):
                 continue
-            check = self._checks[agent]
+            check = checks[agent]
+            if check.fills:
+                _fill(check, agent, observations, rewards)
             seen: Any = NONE
             pay = None
             if agent in rewards:
-                if check.fills:
-                    rewards[agent] = check.fill_reward(rewards[agent])
-                if (pay := check.screen_reward(rewards[agent])) is None or agent not in were_paid:
+                pay = rewards[agent]
+                if type(pay) is not float or not abs(pay) <= check.reward.screen_limit:
+                    pay = check.screen_reward(pay)
+                if pay is None or agent not in were_paid:
                     return None
             if agent in observations:
-                observation = observations[agent]
-                if check.fills:
-                    observation = observations[agent] = check.observation.fill(observation)
-                if (
-                    seen := check.observation.screen(observation)
-                ) is None or agent not in have_seen:
+                observation, masks = observations[agent], check.masks
+                seen = check.observation.screen(observation)
+                if seen is None or agent not in have_seen:
                     return None
-                info = infos.get(agent) if infos else None
-                may_be_masked = check.masks.enabled and (info or check.masks.observed)
-                if may_be_masked and self._has_bad_mask(agent, observation, info, results):
+                may_be_masked = masks.enabled and (masks.observed or (infos and infos.get(agent)))
+                if may_be_masked and self._has_bad_mask(agent, observation, results):
                     return None
                 if check.clip.plan:
                     observations[agent] = check.clip(observation)
             answers[agent] = seen, pay
-        self._accept(answers, rewards)
+        for agent, (seen, pay) in answers.items():
+            state = self._states[agent]
+            state.accept(None if seen is NONE else seen, pay or 0.0)
+            if checks[agent].objectives is not None and pay is not None:
+                state.accept_objectives(checks[agent].objectives_in(rewards[agent]))
         if self._journal is not None:
             has_ended = has_endings and any(_has_ended(agent, results) for agent in answers)
-            self._journal.add_answers(join(sent, list(sent.values())), answers, has_ended)
+            self._journal.add_answers(join(sent, sent.values()), answers, has_ended)
         return Results(observations, rewards, terminations, truncations, infos)
 
-    def _has_bad_mask(self, agent: Hashable, seen: object, info: object, results: Results) -> bool:
+    def _has_bad_mask(self, agent: Hashable, seen: object, results: Results) -> bool:
         if _has_ended(agent, results) or not (self._acts_next is None or self._acts_next(agent)):
             return False
+        info = (results.infos or {}).get(agent)
         return bool(self._checks[agent].masks.faults(seen, info, ABSENT))
-
-    def _accept(self, answers: Answers, rewards: ByAgent) -> None:
-        for agent, (seen, pay) in answers.items():
-            state, check = self._states[agent], self._checks[agent]
-            state.accept(None if seen is NONE else seen, pay or 0.0)
-            if check.objectives is not None and pay is not None:
-                state.accept_objectives(check.objectives_in(rewards[agent]))
 
     def _has_spaces(self, agent: Hashable) -> bool:
         """An extra entry, such as a shared state, has none."""
@@ -301,6 +301,13 @@ class AgentsGuard(Guard):
             if one.note and (one.agent in observations or one.agent in (infos or ())):
                 infos = {**(infos or {}), one.agent: one.info}
         return Results(observations, rewards, results.terminations, results.truncations, infos)
+
+
+def _fill(check: StandaloneCheck, agent: Hashable, observations: ByAgent, rewards: ByAgent) -> None:
+    if agent in observations:
+        observations[agent] = check.observation.fill(observations[agent])
+    if agent in rewards:
+        rewards[agent] = check.fill_reward(rewards[agent])
 
 
 def _has_ended(agent: Hashable, results: Results) -> bool:

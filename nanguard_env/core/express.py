@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .single import EnvGuard, StepResult
 
 MAX_BYTES = 1024  # of an action or an observation. Beyond that, NumPy tests it sooner
-MAX_STEPS = 128  # from one opening to the next
+MAX_STEPS = 512  # from one opening to the next
 _INTEGERS: dict[Form, type] = {("python", "q"): int, ("scalar", "<i8", ()): np.int64}
 _from_bytes = int.from_bytes
 _join: Callable[[Any], bytes] = b"".join  # which reads arrays and NumPy's numbers too

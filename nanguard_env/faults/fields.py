@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 
 from ..options import Options, for_field, magnitude_limit
 from ..spaces import Keys, children, healthy_range, replace
-from ..values import Packed, as_numbers, describe, join, pack, vdot, widen
+from ..values import Packed, as_numbers, describe, pack, plain_key, vdot, widen
 from .fault import Fault
 from .numbers import NumbersCheck, filled, first_bad
 from .scale import Scales
@@ -59,7 +59,7 @@ class _Group:
         ]
         self._screens = [(key, child.screen) for key, child in self._children]
         keys = [key for key, _ in self._children]
-        self._form_tail = join(keys, [])[0][2:] if self._is_dict else ()
+        self._form_tail = (tuple(map(plain_key, keys)),) if self._is_dict else ()
         self._tag = "dict" if self._is_dict else "tuple"
         self._usual_type = dict if self._is_dict else None
 

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import operator
 import struct
 import sys
 from typing import Any
@@ -23,6 +22,7 @@ from ..values import (
     is_torch,
     number_or_nan,
     pack,
+    quietly,
     unpack,
     vdot,
     widen,
@@ -78,12 +78,18 @@ def filled(array: np.ndarray, fill: FillValues) -> np.ndarray:
     """The array with its expected non-finite values replaced; itself, if it has none."""
     if array.dtype.kind != "f" or math.isfinite(vdot(array, array)):
         return array
-    with np.errstate(all="ignore"):
-        for key, value in fill.items():
-            found = np.isnan(array) if key == "nan" else array == _INFINITIES[key]
-            if np.count_nonzero(found):
-                array = np.where(found, array.dtype.type(value), array)
+    for key, value in fill.items():
+        found = np.isnan(array) if key == "nan" else array == _INFINITIES[key]
+        if b"\1" in found.tobytes():  # which is quicker than any()
+            array = array.copy()
+            array[found] = _cast(value, array.dtype)
     return array
+
+
+@functools.lru_cache(maxsize=64)
+@quietly
+def _cast(value: float, dtype: np.dtype) -> Any:
+    return dtype.type(value)
 
 
 class NumbersCheck:
@@ -121,7 +127,7 @@ class NumbersCheck:
         self.screen_limit = limit = min(limit, self._limit)
         # The margin absorbs rounding in the sum. Squares near a tiny limit would underflow.
         self._square_limit = limit * limit / 2 if limit >= 0.01 else 0.0
-        self._int_limit = min(limit, 2**62) if not self._shape else -1
+        self._int_limit = math.floor(min(limit, 2**62)) if not self._shape else -1
         # For each dtype: the form, where the top bytes are and their table, and a limit for vdot.
         self._lanes: dict[np.dtype, tuple[Form, slice | None, bytes, Any]] = {}
         for dtype in _FLOATS:
@@ -147,8 +153,8 @@ class NumbersCheck:
                 ):
                     self._latest = packed = form, data
                     return packed
-        elif type(value) in _INT_FORMS and abs(number := operator.index(value)) <= self._int_limit:
-            return _INT_FORMS[type(value)], _pack_int(number)
+        elif type(value) in _INT_FORMS and -self._int_limit <= value <= self._int_limit:
+            return _INT_FORMS[type(value)], _pack_int(value)
         array = as_numbers(value)
         if array is None or array.size != self._size:
             return None
@@ -191,7 +197,9 @@ class NumbersCheck:
 
     def fill(self, value: object) -> object:
         """The value with the option `fill` applied; itself, if that changes nothing."""
-        array = as_numbers(value) if self._fill else None
+        if not self._fill:
+            return value
+        array = value if type(value) is ndarray else as_numbers(value)
         if array is None:
             return value
         result = filled(array, self._fill)

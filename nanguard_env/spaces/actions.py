@@ -154,7 +154,7 @@ class Rescale:
         low, high = box.low.astype(np.float64), box.high.astype(np.float64)
         ones = np.ones(box.shape, np.float32)
         half, middle = high / 2 - low / 2, high / 2 + low / 2
-        copy: Any = ndarray.copy if box.dtype == _FLOAT32 else methodcaller("astype", box.dtype)
+        copy: Any = ndarray.__copy__ if box.dtype == _FLOAT32 else methodcaller("astype", box.dtype)
         for convert in (
             copy,
             functools.partial(multiply, half.astype(box.dtype)),

@@ -77,11 +77,14 @@ def pack(value: object, exact: bool = False, depth: int = 0) -> Packed:
     return _text("unstored", type(value).__name__)
 
 
-def join(keys: Iterable[object], parts: list[Packed]) -> Packed:
+def join(keys: Iterable[object], parts: Iterable[Packed]) -> Packed:
     """A packed dict, from values that are packed already."""
-    names = tuple([key if type(key) is str else plain_key(key) for key in keys])
-    forms, datas = zip(*parts, strict=True) if parts else ((), ())
-    return ("dict", forms, names), b"".join(datas)
+    names, forms, datas = [], [], []
+    for key, (form, data) in zip(keys, parts, strict=True):
+        names.append(key if type(key) is str else plain_key(key))
+        forms.append(form)
+        datas.append(data)
+    return ("dict", tuple(forms), tuple(names)), b"".join(datas)
 
 
 def plain_key(key: object) -> Hashable:
