@@ -17,7 +17,6 @@ import numpy as np
 from numpy import float64, ndarray
 
 from ..faults import KEY, StepCheck
-from ..origin.live import LiveTrace
 from ..spaces import ActionMap
 from ..values import FLOAT_ERRORS, Form, quietly, size
 from ..values.bits import BitTest, Run, bit_test
@@ -69,13 +68,11 @@ class Express:
 
     __slots__ = (
         *("_alarm", "_convert", "_env", "_guard", "_model"),
-        *("_plan", "_reads_masks", "_room", "_screen_reward", "_trace", "rows"),
+        *("_plan", "_reads_masks", "_room", "_screen_reward", "rows"),
     )
 
-    def __init__(
-        self, guard: "EnvGuard", trace: LiveTrace, check: StepCheck, convert: ActionMap
-    ) -> None:
-        self._guard, self._trace = guard, trace
+    def __init__(self, guard: "EnvGuard", check: StepCheck, convert: ActionMap) -> None:
+        self._guard = guard
         self._env: Any = guard.env
         self._convert, self._reads_masks = convert, check.masks.enabled
         self._screen_reward: Any = check.screen_reward
@@ -90,12 +87,11 @@ class Express:
         state = {name: getattr(self, name) for name in self.__slots__}
         return None, state | {"_alarm": bytes(self._alarm), "_room": 0}
 
-    def step(self, action: Any, *args: object, **keywords: object) -> "StepResult":
+    def step(self, action: Any) -> "StepResult":
         """Step the env."""
         plan = self._plan
-        is_open = self._room and not (args or keywords or self._trace.is_on)
-        if not is_open or type(action) is not plan.action_type:
-            return self._guard.step(action, *args, **keywords)
+        if not self._room or type(action) is not plan.action_type:
+            return self._guard.step(action)
         sent = None
         try:
             if type(action) is not ndarray:
@@ -145,8 +141,12 @@ class Express:
             self._model, self._plan = model, _plan(*model[:2], limits, len(own))
         self._alarm, self._room = own, room if self._plan else 0
 
+    def stop(self) -> None:
+        """Leave the next step to the guard."""
+        self._room = 0
+
     def close(self) -> Steps | None:
-        """Take no more steps. Returns those that it has taken."""
+        """Stop, and return the steps that it has taken."""
         self._room = 0
         if not self.rows:
             return None

@@ -167,8 +167,8 @@ class EnvGuard(Guard):
         if not (is_flat and check.observed.shape) or check.objectives or self._ask_mask:
             return None
         size = math.prod(check.observed.shape) * np.dtype(check.observed.dtype).itemsize
-        express = Express(self, self.trace, check, self._convert)
-        return express if size <= MAX_BYTES else None
+        express = Express(self, check, self._convert)
+        return express if size <= MAX_BYTES and _takes_only_an_action(self.env.step) else None
 
     def _open_express(self, express: Express, sent: Packed, seen: Packed) -> None:
         """It must stop before the next step at which anything else is due."""
@@ -180,7 +180,9 @@ class EnvGuard(Guard):
         if self._step < self._endless_at:
             room = min(room, self._endless_at - self._step - 1)
         alarm = None if self._alarm is None else self._alarm.memory
-        express.open(Model(sent[0], seen[0], limits), alarm, room)
+        if not self.trace.is_on:
+            self.trace.on_start = express.stop
+            express.open(Model(sent[0], seen[0], limits), alarm, room)
 
     def _catch_up(self) -> None:
         """Close the express, and take in the steps that it has passed."""
@@ -232,6 +234,14 @@ class EnvGuard(Guard):
             self._may_have_alarm = self._alarm is not None
         alarm = "" if self._alarm is None else self._alarm.read()
         return self._check.inspect(Transition(0, observation, info=info, mask=mask, alarm=alarm))
+
+
+def _takes_only_an_action(step: Callable[..., object]) -> bool:
+    try:
+        kinds = [one.kind for one in inspect.signature(step).parameters.values()]
+    except ValueError:  # compiled code need not say
+        return False
+    return len(kinds) == 1 and kinds[0] <= inspect.Parameter.POSITIONAL_OR_KEYWORD
 
 
 def _lacking_parameters(method: Callable[..., object], *names: str) -> list[str]:

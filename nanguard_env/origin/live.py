@@ -47,6 +47,7 @@ class LiveTrace:
     def __init__(self, env: object, is_enabled: bool) -> None:
         self.env, self.is_enabled = env, is_enabled
         self.is_on = False  # until it is, a guard need not go through `call`
+        self.on_start: Callable[[], object] | None = None  # as another env's fault turns it on
         self.birth: Birth = lambda address: None
         self._torch_rows = 0  # of a batch that returns torch's tensors
         self._back_end: BackEnd | None = None
@@ -76,6 +77,8 @@ class LiveTrace:
         if kind is self._class and kin is not self._kin and not self._has_had_fault:
             self._kin, self._back_end = kin, None
         self.is_on |= self.is_enabled and kin is self._kin
+        if self.is_on and self.on_start is not None:
+            self.on_start()
 
     def stand_alone(self) -> None:
         """For a guard that is no part of the run: it shares no bug, and is off until enabled."""
