@@ -46,7 +46,7 @@ class EnvGuard(Guard):
         self._ask_mask = mask_method(env) if check.masks.enabled else None
         self._alarm, self._may_have_alarm = MujocoAlarm.find(innermost(env), env.unwrapped), True
         self.express = self._new_express()
-        self._until_express = 0.0  # steps
+        self._until_express, self._is_express_open = 0.0, False
 
     def reset(self, seed: int | None, options: object, **keywords: object) -> tuple[Any, Any]:
         """Reset the env, until that is clean."""
@@ -60,7 +60,7 @@ class EnvGuard(Guard):
 
     def step(self, action: Any, *args: object, **keywords: object) -> StepResult:
         """Step the env, whatever the forms of its values. A healthy step makes no transition."""
-        if self.express is not None:
+        if self._is_express_open:
             self._catch_up()
         step: Callable[[Any], StepResult] = self.env.step
         self._step += 1
@@ -181,11 +181,12 @@ class EnvGuard(Guard):
             room = min(room, self._endless_at - self._step - 1)
         alarm = None if self._alarm is None else self._alarm.memory
         if not self.trace.is_on:
-            self.trace.on_start = express.stop
+            self.trace.on_start, self._is_express_open = express.stop, True
             express.open(Model(sent[0], seen[0], limits), alarm, room)
 
     def _catch_up(self) -> None:
         """Close the express, and take in the steps that it has passed."""
+        self._is_express_open = False
         if self.express is None or (steps := self.express.close()) is None:
             return
         self._until_express = 0

@@ -25,7 +25,7 @@ from ..recovery import summary
 from .announcer import Announcer, Tell
 from .diagnosis import Diagnosis
 from .evidence import Evidence, Trainer
-from .gradients import dense, is_bad, limit, sum_of_squares
+from .gradients import HostSquares, dense, is_bad, limit, sum_of_squares
 from .log_std import LogStd, is_log_std, is_raw_std
 from .scaler import OverflowHook, Overflows, stepping_scaler
 
@@ -96,6 +96,7 @@ class LearnerGuard:
         evidence = Evidence(trainer, self.log_std, self.names)
         self.diagnosis = Diagnosis(evidence, announcer)
         self._history, self._hunt = announcer.history, self.diagnosis.hunt
+        self._squares = HostSquares()
         self._log_std_outputs: list[Tensor] = []
         self.updates, self._review_at, self._counts = 0, 0, {"skipped": 0}
         self._owed: dict[str, Any] = announcer.notes
@@ -222,19 +223,12 @@ class LearnerGuard:
             self.on_capture()
             return True
         watched, self._log_std_outputs = self._log_std_outputs or self.log_std.parameters, []
-        squares = sum_of_squares(gradients)
-        if scale is not None:
-            squares = squares / scale / scale
         state = self._screen_state(bool(watched)) if self.updates >= self._review_at else None
-        if squares.is_cpu and not state:  # which needs no sync
-            total, log_stds = squares.item(), [_largest(values) for values in watched]
-        elif watched or state:  # read together, in one device sync
-            peaks = [values.data.max().to(squares.device) for values in [*watched, *(state or ())]]
-            total, *log_stds = torch.stack([squares, *peaks]).tolist()
-            if state and not math.isfinite(log_stds.pop()):
-                self.diagnosis.review(self.updates)
+        total = None if state or scale is not None else self._squares.of(parameters, gradients)
+        if total is None:
+            total, log_stds = self._read(gradients, scale, watched, state or [])
         else:
-            total, log_stds = squares.item(), []
+            log_stds = list(map(_largest, watched))
         norm = math.sqrt(abs(total))
         is_running_away = bool(log_stds) and self.log_std.is_running_away(max(log_stds))
         self._history.append((self.updates + 1, norm, self.log_std.latest))
@@ -254,6 +248,21 @@ class LearnerGuard:
         if self._hunt.is_on:
             self._hunt.after_update()
         return True
+
+    def _read(
+        self, gradients: list[Tensor], scale: Any, watched: list[Tensor], state: list[Tensor]
+    ) -> tuple[float, list[float]]:
+        """The sum of squares and each log_std, in one device sync. It reviews a bad `state`."""
+        squares = sum_of_squares(gradients)
+        if scale is not None:
+            squares = squares / scale / scale
+        if not (watched or state):
+            return squares.item(), []
+        peaks = [values.data.max().to(squares.device) for values in [*watched, *state]]
+        total, *log_stds = torch.stack([squares, *peaks]).tolist()
+        if state and not math.isfinite(log_stds.pop()):
+            self.diagnosis.review(self.updates)
+        return total, log_stds
 
     @torch.compiler.disable
     def _screen_state(self, has_log_std: bool) -> list[Tensor]:

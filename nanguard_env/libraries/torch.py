@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 
 DispatchMode = TorchDispatchMode
 current_mode = _get_current_dispatch_mode  # the innermost of this thread
+copy_all = torch._foreach_copy_  # into each tensor of a list, in one call
 flattened = _flatten_dense_tensors  # one copy of a list of tensors
 norms = torch._foreach_norm  # of each tensor in a list, in one call
 next_node_number = torch.autograd._get_sequence_nr

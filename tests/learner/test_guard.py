@@ -338,3 +338,16 @@ def test_so_is_the_capture_of_any_other_before_anything_is_read(monkeypatch):
     weight.grad = torch.ones(2).as_subclass(Captured)
     with pytest.raises(ng.NanGuardError, match=r"being captured.*guard only the env"):
         optimizer.step()
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_norm_follows_whichever_gradients_there_are(create_graph):
+    first, second = (torch.nn.Parameter(torch.ones(size)) for size in (1, 2))
+    watch = guard_optimizer(optimizer := torch.optim.SGD([first, second], 0.0))
+    for used, norm in [([first], 2), ([second], 8**0.5), ([first, second], 12**0.5)] * 4:
+        optimizer.zero_grad()
+        torch.cat(used).square().sum().backward(create_graph=create_graph)
+        optimizer.step()
+        assert watch.stats()["grad_norm"] == pytest.approx(norm)
+    rooms = filter(None, watch._learner._squares._rooms.values())
+    assert not any(view.requires_grad for _, views in rooms for view in views)

@@ -32,7 +32,8 @@ def test_a_mode_hears_operations_and_is_current():
 
 def test_many_tensors_are_read_at_once():
     tensors = [torch.tensor([[3.0, -4.0]]), torch.tensor([1.0])]
-    assert insides.flattened(tensors).tolist() == [3, -4, 1]
+    insides.copy_all([(whole := torch.zeros(3))[:2].view(1, 2), whole[2:]], tensors)
+    assert whole.tolist() == insides.flattened(tensors).tolist() == [3, -4, 1]
     assert [norm.item() for norm in insides.norms(tensors)] == [5, 1]
     assert [norm.item() for norm in insides.norms(tensors, float("inf"))] == [4, 1]
 
