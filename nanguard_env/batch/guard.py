@@ -267,9 +267,8 @@ class BatchGuard(Guard):
         rows = suspects | {*self._bad_rows(self.whole.observation, result.observations)}
         if result.rewards is None:
             return rows & {*result.fresh}
-        check: Any = (
-            self.whole.objectives if self.whole.has_vectors(result.rewards) else self.whole.reward
-        )
+        whole = self.whole
+        check = whole.objectives if whole.has_vectors(result.rewards) else whole.reward
         return rows | {*self._bad_rows(check, result.rewards)}
 
     def _transitions(

@@ -90,7 +90,7 @@ class Express:
     def step(self, action: Any) -> "StepResult":
         """Step the env."""
         plan = self._plan
-        if not self._room or type(action) is not plan.action_type:
+        if self._room <= 0 or type(action) is not plan.action_type:
             return self._guard.step(action)
         sent = None
         try:
@@ -142,7 +142,7 @@ class Express:
         self._alarm, self._room = own, room if self._plan else 0
 
     def stop(self) -> None:
-        """Leave the next step to the guard."""
+        """Leave the next step to the guard. This may be called in the middle of one."""
         self._room = 0
 
     def close(self) -> Steps | None:

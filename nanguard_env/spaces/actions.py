@@ -2,7 +2,6 @@
 
 import functools
 import math
-import sys
 from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
@@ -19,9 +18,9 @@ from .units import UnitsWatch
 
 ActionMap = Callable[[Any], Any]
 
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32 = np.dtype("<f4")
 _SMALL = 128  # elements up to which testing the range as one integer beats clipping
-_from_bytes, _BYTE_ORDER = int.from_bytes, sys.byteorder
+_from_bytes = int.from_bytes
 
 
 def unit_action_space(space: Space) -> Space:
@@ -141,7 +140,7 @@ class Rescale:
         """A packed copy of an action that is surely ready for `convert`, and so is healthy."""
         if type(value) is ndarray and value.dtype == _FLOAT32 and value.shape == self._screened:
             data, (magnitudes, carry, alarms) = value.tobytes(), self._test
-            if not ((_from_bytes(data, _BYTE_ORDER) & magnitudes) + carry) & alarms:
+            if not ((_from_bytes(data, "little") & magnitudes) + carry) & alarms:
                 return self._form, data
         return None
 

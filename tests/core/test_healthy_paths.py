@@ -199,6 +199,19 @@ def test_the_express_yields_to_a_trace_that_another_env_has_started():
             env.step(ZERO)
 
 
+def test_it_also_yields_if_that_starts_in_the_middle_of_its_step():
+    class Nesting(Scripted):
+        def step(self, action):
+            if self.t == PAST_WARM_UP:
+                guard_of(env).express.stop()
+            return super().step(action)
+
+    env = warmed_up(Nesting(length=300))
+    for _ in range(2):
+        env.step(ZERO)
+    assert (guard_of(env).express.rows, ng.stats(env)["steps"]) == ([], PAST_WARM_UP + 2)
+
+
 def free(*shape, dtype=np.float32):
     return Box(-INF, INF, shape, dtype)
 
