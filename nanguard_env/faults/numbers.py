@@ -158,19 +158,24 @@ class NumbersCheck:
         array = as_numbers(value)
         if array is None or array.size != self._size:
             return None
-        floats = array
-        if array.dtype not in _FLOATS:
-            floats = widen(array) if array.dtype.kind == "f" else array.astype(np.float64)
-        if not (float(vdot(floats, floats)) < self._square_limit or self._is_usual(floats)):
+        if not self._is_usual(array):
             return None
         self._latest = pack(array if is_torch(value) else value)  # which spares a second read
         return self._latest
 
     def _is_usual(self, array: np.ndarray) -> bool:
-        """Some elements may have bounds that allow them more than the screen's one limit."""
+        if array.dtype.kind != "f":
+            if 256**array.itemsize <= self.screen_limit:
+                return True
+            array = array.astype(np.float64)
+        elif array.dtype not in _FLOATS:
+            array = widen(array)
+        if float(vdot(array, array)) < self._square_limit:
+            return True
         largest = _largest(array)
         if largest <= self.screen_limit:
             return True
+        # Some elements may have bounds that allow them more than the screen's one limit.
         return largest <= self._usual_size and self.is_in_range(array.reshape(self._shape)).all()
 
     def is_in_range(self, array: np.ndarray) -> Any:
