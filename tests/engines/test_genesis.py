@@ -14,8 +14,9 @@ SIZE = 4
 @pytest.fixture(scope="module")
 def world():
     gs.init(backend=gs.cpu, logging_level="error", seed=0)
-    scene = gs.Scene(sim_options=gs.options.SimOptions(dt=0.01, substeps=2))
-    scene.add_entity(gs.morphs.Plane())
+    # Contacts would take minutes to compile.
+    free = gs.options.RigidOptions(enable_collision=False, disable_constraint=True)
+    scene = gs.Scene(sim_options=gs.options.SimOptions(dt=0.01, substeps=2), rigid_options=free)
     ball = scene.add_entity(gs.morphs.Sphere(radius=0.1, pos=(0, 0, 0.11)))
     scene.build(n_envs=SIZE)
     return scene, ball
