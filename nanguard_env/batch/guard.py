@@ -35,9 +35,6 @@ from .screen import NumpyScreen
 from .sub_envs import SubEnvs
 from .terms import Terms, with_terms
 
-# Of the history's limit, for tensors until the first incident. More falls out of the caches.
-_QUIET_SHARE = 0.25
-
 
 class BatchGuard(Guard):
     """`spaces` are those of one row's observation and action. Each faulty row is one fault."""
@@ -153,8 +150,7 @@ class BatchGuard(Guard):
         self._move_on(fresh, observed)
         if self._journal is None:
             return 1
-        share = 1 if self._counts["incidents"] else _QUIET_SHARE
-        return self._journal.add(self._sent, observed, pack(rewards), share)
+        return self._journal.add(self._sent, observed, pack(rewards))
 
     def check_reset(self, result: BatchResult) -> None:
         """Check the rows that were reset, and repair the result."""

@@ -22,10 +22,10 @@ class BatchJournal:
         self._spaces: list[Space] = [acted, observed, Space()]
         self._calls: deque[tuple[Packed, Packed, Packed]] = deque(maxlen=LEAD_UP_STEPS)
 
-    def add(self, actions: Packed, observations: Packed, rewards: Packed, share: float = 1) -> int:
-        """Within that share of the limit. Returns how many calls it now has."""
+    def add(self, actions: Packed, observations: Packed, rewards: Packed) -> int:
+        """Returns how many calls it now has."""
         cost = 500 + len(actions[1]) + len(observations[1]) + len(rewards[1])
-        while self._calls and cost * (len(self._calls) + 1) > self._max_bytes * share:
+        while self._calls and cost * (len(self._calls) + 1) > self._max_bytes:
             self._calls.popleft()
         self._calls.append((actions, observations, rewards))
         return len(self._calls)

@@ -374,11 +374,11 @@ def test_so_it_does_with_a_fill():
     assert ng.stats(env)["by_kind"] == {"nan": 2}
 
 
-def test_a_large_batch_keeps_its_whole_history_from_its_first_incident_on():
+def test_a_large_batch_keeps_all_the_history_that_fits_its_limit():
     env = ng.guard(Managed({15: 1, 35: 2}, size=4096), max_history_mb=1)
     env.max_episode_length = 99
     play(env, 35)
-    assert [len(one.recent) for one in incidents()] == [4, 12]
+    assert [len(one.recent) for one in incidents()] == [12, 12]
 
 
 def test_so_it_does_again_after_a_fault_that_the_final_observations_still_hold():
