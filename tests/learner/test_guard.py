@@ -5,10 +5,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nanguard_env as ng
 from nanguard_env.cli.main import main
 from nanguard_env.integrations.torch import guard_optimizer
+from nanguard_env.learner.gradients import is_bad
 
 from ..buggy_envs import Small
 from ..helpers import INF, NAN, Scripted, episode, files, incidents, said
@@ -351,3 +354,22 @@ def test_the_norm_follows_whichever_gradients_there_are(create_graph):
         assert watch.stats()["grad_norm"] == pytest.approx(norm)
     rooms = filter(None, watch._learner._squares._rooms.values())
     assert not any(view.requires_grad for _, views in rooms for view in views)
+
+
+@given(
+    st.lists(st.floats(width=32) | st.floats(5e17, 2e18), min_size=2, max_size=2),
+    st.sampled_from([torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    st.sampled_from([1, 40_000, 210_000]),  # each size has a sum of its own
+)
+def test_the_sum_of_squares_skips_what_the_careful_look_skips(values, dtype, size):
+    parameters = [torch.nn.Parameter(torch.zeros(count, dtype=dtype)) for count in (size, 2)]
+    optimizer = torch.optim.SGD(parameters, 0.0)
+    watch = guard_optimizer(optimizer, record_dir=None)
+    for last in ([1.0, 1.0], values):  # the first step also reviews the model
+        for parameter, value in zip(parameters, last, strict=True):
+            parameter.grad = torch.zeros_like(parameter)
+            parameter.grad[-1] = torch.tensor(value)
+        with said():
+            optimizer.step()
+    assert watch.stats()["skipped"] == any(is_bad(one.grad, optimizer, None) for one in parameters)
+    watch.remove()
