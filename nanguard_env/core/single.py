@@ -173,16 +173,17 @@ class EnvGuard(Guard):
     def _open_express(self, express: Express, sent: Packed, seen: Packed) -> None:
         """It must stop before the next step at which anything else is due."""
         self._until_express = _EXPRESS_PAUSE
-        check: Any = self._check
-        action_limit = 1.0 if isinstance(check.to_env, Rescale) else check.action.screen_limit
-        limits = action_limit, check.observation.screen_limit, check.reward.screen_limit
         room = MAX_STEPS if self._journal is None else min(MAX_STEPS, self._journal.room())
         if self._step < self._endless_at:
             room = min(room, self._endless_at - self._step - 1)
+        if not room or self.trace.is_on:
+            return
+        check: Any = self._check
+        action_limit = 1.0 if isinstance(check.to_env, Rescale) else check.action.screen_limit
+        limits = action_limit, check.observation.screen_limit, check.reward.screen_limit
         alarm = None if self._alarm is None else self._alarm.memory
-        if not self.trace.is_on:
-            self.trace.on_start, self._is_express_open = express.stop, True
-            express.open(Model(sent[0], seen[0], limits), alarm, room)
+        self.trace.on_start, self._is_express_open = express.stop, True
+        express.open(Model(sent[0], seen[0], limits), alarm, room)
 
     def _catch_up(self) -> None:
         """Close the express, and take in the steps that it has passed."""
