@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import gymnasium as gym
@@ -238,19 +238,20 @@ class EnvGuard(Guard):
         return self._check.inspect(Transition(0, observation, info=info, mask=mask, alarm=alarm))
 
 
-def _takes_only_an_action(step: Callable[..., object]) -> bool:
+def _parameters(method: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
     try:
-        kinds = [one.kind for one in inspect.signature(step).parameters.values()]
-    except ValueError:  # compiled code need not say
-        return False
+        return inspect.signature(method).parameters
+    except ValueError:  # compiled code need not say, and so may take anything
+        return inspect.signature(lambda *args, **keywords: None).parameters
+
+
+def _takes_only_an_action(step: Callable[..., object]) -> bool:
+    kinds = [one.kind for one in _parameters(step).values()]
     return len(kinds) == 1 and kinds[0] <= inspect.Parameter.POSITIONAL_OR_KEYWORD
 
 
 def _lacking_parameters(method: Callable[..., object], *names: str) -> list[str]:
     """A trainer that leaves them out works with an env that does not take them."""
-    try:
-        parameters = inspect.signature(method).parameters
-    except ValueError:  # compiled code need not say
-        return []
+    parameters = _parameters(method)
     takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
     return [] if takes_any else [name for name in names if name not in parameters]
