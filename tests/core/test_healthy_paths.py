@@ -106,6 +106,34 @@ def test_the_screens_give_what_the_careful_look_gives(play, kind, fills):
         assert told() == quick
 
 
+def nested(first, second):
+    return {"a": first, "b": (second, 1)}
+
+
+NESTED_LINES = st.fixed_dictionaries(
+    {},
+    optional={
+        "observation": st.builds(nested, *[st.sampled_from(VIEWS)] * 2),
+        "reward": st.sampled_from([*(np.array([-1, value]) for value in VALUES), [1, 2], 1.0]),
+    },
+)
+
+
+@given(st.dictionaries(st.integers(1, 12), NESTED_LINES, max_size=4))
+def test_so_they_do_for_nested_views_and_vectors_of_rewards(lines):
+    script = {t: {"reward": np.float32([-1, 2])} | lines.get(t, {}) for t in range(15)}
+    space = Dict(a=FREE, b=Tuple([FREE, Discrete(2)]))
+
+    def told():
+        bare = Scripted(script, space, length=14, good=nested(ONES, ONES))
+        bare.reward_space = free(2)
+        return story(ng.guard(bare, record_dir=None, trace=False), [ZERO] * 15)
+
+    quick = told()
+    with no_screens():
+        assert told() == quick
+
+
 @settings(max_examples=40)
 @given(plays(PAST_WARM_UP))
 def test_the_express_leaves_the_record_that_the_usual_step_leaves(tmp_path_factory, play):
